@@ -1,0 +1,142 @@
+"""Located messages about a fault in the user's input."""
+
+import difflib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+_EXCERPT_WIDTH = 140
+
+
+@dataclass(frozen=True)
+class SourceFile:
+    path: Path
+    text: str = field(repr=False, compare=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Span:
+    file: SourceFile
+    start: int
+    end: int
+
+    @property
+    def text(self) -> str:
+        """The spanned source on one short line, for quoting in a message."""
+        words = " ".join(self.file.text[self.start : self.end].split())
+        return words if len(words) <= 60 else words[:57] + "..."
+
+    def to(self, last: "Span") -> "Span":
+        return Span(self.file, self.start, last.end)
+
+    def __str__(self) -> str:
+        path, before = self.file.path, self.file.text[: self.start]
+        shown = path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+        line, column = before.count("\n") + 1, self.start - before.rfind("\n")
+        return f"{shown}:{line}:{column}"
+
+    def excerpt(self) -> str:
+        """The line, with carets under the span."""
+        text = self.file.text
+        first = max(text.rfind("\n", 0, self.start) + 1, self.start - _EXCERPT_WIDTH + 20)
+        line = text[first : first + _EXCERPT_WIDTH].split("\n")[0]
+        line = "".join(character if character.isprintable() else " " for character in line).rstrip()
+        indent = self.start - first
+        return f"    {line}\n    {' ' * indent}{'^' * max(1, min(self.end - self.start, len(line) - indent))}"
+
+
+Note = tuple[Span | None, str]
+
+
+@dataclass(frozen=True)
+class Diagnostic:
+    code: str
+    message: str
+    span: Span | None = None
+    hint: str = ""
+    notes: tuple[Note, ...] = ()
+
+    def __str__(self) -> str:
+        heading = f"error[{self.code}]: {self.message}"
+        lines = [f"{self.span}: {heading}\n{self.span.excerpt()}" if self.span else heading]
+        lines += [f"  {span}: {text}\n{span.excerpt()}" for span, text in self.notes if span and span != self.span]
+        return "\n".join([*lines, f"  hint: {self.hint}"] if self.hint else lines)
+
+
+class LossloomError(Exception):
+    """Faults in the user's input. With no diagnostics, it follows from a fault that is already reported."""
+
+    def __init__(self, *diagnostics: Diagnostic) -> None:
+        super().__init__(*diagnostics)
+        self.diagnostics = diagnostics
+
+    def __str__(self) -> str:
+        return "\n\n".join(map(str, self.diagnostics))
+
+
+def fault(
+    code: str, message: str, span: Span | None = None, hint: str = "", notes: Iterable[Note] = ()
+) -> LossloomError:
+    return LossloomError(Diagnostic(code, message, span, hint, tuple(notes)))
+
+
+def unknown(what: str, name: str, known: Iterable[str], span: Span | None = None, hint: str = "") -> LossloomError:
+    """A name that isn't among `known`, with the nearest one as the suggestion."""
+    spellings = {candidate.lower(): candidate for candidate in known}
+    nearest = [spelling for spelling in spellings if spelling.endswith("." + name.lower())]
+    if nearest := nearest or difflib.get_close_matches(name.lower(), spellings, n=1):
+        hint = f"did you mean `{spellings[nearest[0]]}`?"
+    elif not hint and spellings:
+        hint = f"choose from {listed(spellings.values())}"
+    return fault("unknown-name", f"there is no {what} `{name}`", span, hint)
+
+
+def listed(names: Iterable[object], most: int = 12) -> str:
+    quoted = [f"`{name}`" for name in names]
+    return ", ".join(quoted[:most]) + (f" and {len(quoted) - most} more" if len(quoted) > most else "")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count or 'no'} {noun}{'' if count == 1 else 's'}"
+
+
+@contextmanager
+def noting(span: Span | None, text: str) -> Iterator[None]:
+    """Adds the place that led to any fault inside, or gives that place to a fault that has none."""
+    try:
+        yield
+    except LossloomError as error:
+        located = (
+            replace(found, notes=(*found.notes, (span, text))[:6]) if found.span else replace(found, span=span)
+            for found in error.diagnostics
+        )
+        raise LossloomError(*located) from error.__cause__
+
+
+class Faults:
+    """Gathers faults, so that one run reports several."""
+
+    def __init__(self) -> None:
+        self._found: dict[tuple[Span | None, str], Diagnostic] = {}
+        self.count = 0
+
+    @contextmanager
+    def gathering(self) -> Iterator[None]:
+        try:
+            yield
+        except LossloomError as error:
+            self.add(error)
+
+    def add(self, error: LossloomError) -> None:
+        self.count += 1
+        for found in error.diagnostics:
+            self._found.setdefault((found.span, found.message), found)
+
+    def raise_any(self) -> None:
+        if self.count:
+            raise LossloomError(*sorted(self._found.values(), key=_position))
+
+
+def _position(found: Diagnostic) -> tuple[str, int]:
+    return (str(found.span.file.path), found.span.start) if found.span else ("", 0)

@@ -1,0 +1,112 @@
+"""Checks the diagrams that fill a pattern's holes, inferring its type arguments from them."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from lossloom.compiler.diagnostics import LossloomError, Span, counted, fault, listed
+from lossloom.compiler.elaborate.expressions import Weaver, arity
+from lossloom.compiler.elaborate.scope import PartialTypes, Scope
+from lossloom.compiler.elaborate.sketch import Sketch
+from lossloom.compiler.graph.diagram import Box, Diagram, Key, Wires
+from lossloom.compiler.graph.types import Type, Types, instantiate, show
+from lossloom.compiler.syntax.tree import Expr
+
+Bindings = dict[str, Types]
+Arguments = Sequence[tuple[Box, Expr]]
+
+
+def infer(variables: Sequence[str], arguments: Arguments, scope: Scope, span: Span) -> Bindings:
+    """What each type parameter stands for. What is certain is bound first, and one wire each is the last resort."""
+    bindings: Bindings = {}
+    guess = False
+    while len(bindings) < len(variables):
+        before = len(bindings)
+        for hole, expr in arguments:
+            if len(bindings) == before or not guess:
+                dom, cod = _signature(hole, expr, bindings, scope, guess)
+                _match(hole.dom, dom, bindings, guess)
+                _match(hole.cod, cod, bindings, guess)
+        if len(bindings) == before and guess:
+            missing = listed(name for name in variables if name not in bindings)
+            hint = f"give them all in brackets after the pattern's name, in the order [{', '.join(variables)}]"
+            raise fault("cannot-infer", f"the arguments don't tell which types {missing} stand for", span, hint)
+        guess = len(bindings) == before
+    return bindings
+
+
+def _variable(pattern: Type) -> Type:
+    return pattern.parts[0] if pattern.kind == "gaussian" and pattern.generic else pattern
+
+
+def _unbound(patterns: Types, bindings: Bindings) -> Counter[str]:
+    variables = map(_variable, patterns)
+    return Counter(found.name for found in variables if found.kind == "variable" and found.name not in bindings)
+
+
+def _signature(
+    hole: Box, expr: Expr, bindings: Bindings, scope: Scope, guess: bool
+) -> tuple[PartialTypes, PartialTypes]:
+    """What can be told of an argument's types. Its own types come first, so that a misfit is reported as one."""
+    inputs = arity(expr, scope)
+    attempts: list[PartialTypes] = [] if inputs.stretches and not guess else [(None,) * inputs.wires]
+    if not _unbound(hole.dom, bindings):
+        dom = instantiate(hole.dom, bindings)
+        attempts = [dom] if inputs.stretches else [*attempts, dom] if len(dom) == inputs.wires else attempts
+    found: tuple[PartialTypes, PartialTypes] = (None,), (None,)
+    for attempt in attempts:
+        sketch = Sketch(attempt, expr.span)
+        outputs = Weaver(sketch, scope).feed(expr, sketch.inputs)
+        sketch.solve(with_defaults=guess)
+        found = sketch.types_of(sketch.inputs), sketch.types_of(outputs)
+        if all(found[0] + found[1]):
+            break
+    return found
+
+
+def _match(patterns: Types, found: PartialTypes, bindings: Bindings, guess: bool) -> None:
+    unbound = _unbound(patterns, bindings)
+    if not unbound or (len(unbound) > 1 and not guess):
+        return
+    bound = sum(len(instantiate((old,), bindings)) for old in patterns if _variable(old).name not in unbound)
+    width, remainder = divmod(len(found) - bound, unbound.total())
+    if remainder or width < (1 if len(patterns) > 1 else 0) or (len(unbound) > 1 and width > 1):
+        return
+    start = 0
+    for pattern in patterns:
+        name = _variable(pattern).name
+        end = start + (width if name in unbound else len(instantiate((pattern,), bindings)))
+        types = [each for each in found[start:end] if each]
+        if name in unbound and len(types) == width:
+            inside = pattern.kind == "gaussian"
+            bindings.setdefault(name, tuple(each.parts[0] if inside and each.parts else each for each in types))
+        start = end
+
+
+def fillers(arguments: Arguments, scope: Scope) -> Mapping[Key, Diagram]:
+    """Each argument as a diagram of its hole's type, whose parameters are already replaced."""
+    return {hole.key: _filler(hole, expr, scope) for hole, expr in arguments}
+
+
+def _filler(hole: Box, expr: Expr, scope: Scope) -> Diagram:
+    inputs = arity(expr, scope)
+    sketch = Sketch((None,) * (max(len(hole.dom), inputs.wires) if inputs.stretches else inputs.wires), expr.span)
+    outputs = Weaver(sketch, scope).feed(expr, sketch.inputs)
+    sketch.solve(with_defaults=False)
+    for wires, types in ((sketch.inputs, hole.dom), (outputs, hole.cod)):
+        pairs = list(zip(sketch.types_of(wires), types, strict=False))
+        if len(wires) != len(types) or any(found not in (None, wanted) for found, wanted in pairs):
+            raise _misfit(hole, expr, sketch, outputs)
+    for wire, wanted in zip(sketch.inputs + outputs, hole.dom + hole.cod, strict=True):
+        sketch.expect(wire, wanted, f"`{hole.name}` must give", expr.span, hole.span)
+    return sketch.finish(outputs, expr.span)
+
+
+def _misfit(hole: Box, expr: Expr, sketch: Sketch, outputs: Wires) -> LossloomError:
+    found = f"{show(sketch.types_of(sketch.inputs))} -> {show(sketch.types_of(outputs))}"
+    hint = "the other arguments fix the pattern's types: check them too"
+    if len(outputs) > len(hole.cod):
+        hint = f"it gives {counted(len(outputs), 'wire')}: drop one as in `data ; id @ discard`"
+    notes = [(hole.span, f"`{hole.name}` is declared here")]
+    return fault(
+        "type-mismatch", f"`{hole.name}` must be `{hole.signature}`, but this is `{found}`", expr.span, hint, notes
+    )

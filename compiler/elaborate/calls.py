@@ -1,0 +1,130 @@
+"""Adds one box to a sketch, with the rules that relate its wires' types."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from lossloom.compiler.diagnostics import Span, counted, fault, noting
+from lossloom.compiler.elaborate.scope import Arity, Instance, PartialTypes, Template
+from lossloom.compiler.elaborate.sketch import Sketch
+from lossloom.compiler.graph.diagram import Box, Params, Wires
+from lossloom.compiler.graph.types import REAL, Type, gaussian, joined, show
+from lossloom.compiler.vocabulary.boxes import BUILTINS, builtin
+
+ARITIES: Mapping[str, Arity] = {
+    "same": Arity(1),
+    "score": Arity(1),
+    "sample": Arity(1),
+    "compare": Arity(2),
+    "arithmetic": Arity(2),
+    "concat": Arity(2, stretches=True),
+}
+
+
+def check_arity(sketch: Sketch, name: str, arity: Arity, inputs: Wires, span: Span, box: Box | None = None) -> None:
+    if len(inputs) == arity.wires or (arity.stretches and len(inputs) > arity.wires):
+        return
+    got = f"{len(inputs)}, {show(sketch.types_of(inputs))}" if inputs else "none"
+    message = f"`{name}` takes {'at least ' * arity.stretches}{counted(arity.wires, 'wire')}, but gets {got}"
+    hint = f"its signature is `{box.signature}`" if box else "`id` passes a wire on, and `discard` drops one"
+    if not inputs:
+        hint = "give it its inputs in brackets, or feed a point-free law with `law Name on source: ...`"
+    raise fault("arity", message, span, hint, [(box and box.span, f"`{name}` is declared here")])
+
+
+def call_box(sketch: Sketch, box: Box, inputs: Wires, span: Span, places: Sequence[Span] = ()) -> Wires:
+    """`places` are where the arguments are written, if they are."""
+    check_arity(sketch, box.name, Arity(len(box.dom)), inputs, span, box)
+    for position, (wire, wanted) in enumerate(zip(inputs, box.dom, strict=True)):
+        who = f"`{box.name}` expects" if len(inputs) == 1 else f"input {position + 1} of `{box.name}` must be"
+        sketch.expect(wire, wanted, who, places[position] if places else span, box.span)
+    sketch.mentions.update(box.body.mentions if box.body else [box.key])
+    return sketch.add(lambda dom, cod: box, inputs, box.cod, span)
+
+
+def call_template(sketch: Sketch, name: str, template: Template, inputs: Wires, span: Span) -> Wires:
+    check_arity(sketch, name, template.arity, inputs, span)
+    sketch.mentions |= template.mentions
+
+    def instance(dom: PartialTypes, cod: PartialTypes | None, guess: bool) -> Instance:
+        with noting(span, f"`{name}` is called here"):
+            return template.instance(dom, cod, guess)
+
+    def rule(guess: bool) -> bool:
+        found = instance(sketch.types_of(inputs), sketch.types_of(outputs), guess)
+        for wire, wanted in zip(inputs + outputs, found.dom + found.cod, strict=True):
+            sketch.expect(wire, wanted, f"`{name}` expects", span)
+        return sketch.known(inputs + outputs) is not None
+
+    cod = instance(sketch.types_of(inputs), None, False).cod
+    outputs = sketch.add(lambda dom, cod: instance(dom, cod, True).box, inputs, cod, span)
+    sketch.require(rule)
+    return outputs
+
+
+def call_builtin(
+    sketch: Sketch, name: str, inputs: Wires, span: Span, params: Params = (), gives: Type | None = None
+) -> int:
+    scheme = BUILTINS[name].scheme
+    if scheme in ARITIES:
+        check_arity(sketch, name, ARITIES[scheme], inputs, span)
+    gives = REAL if scheme in ("score", "compare") else gives
+    (output,) = sketch.add(lambda dom, cod: builtin(name, dom, cod, params, span), inputs, (gives,), span)
+    if scheme == "same":
+        sketch.unify(inputs[0], output, "", span)
+    elif scheme == "compare":
+        sketch.unify(inputs[0], inputs[1], f"the wires that `{name}` compares", span)
+    elif scheme in _RULES:
+        sketch.require(lambda guess: _RULES[scheme](sketch, inputs, output, span, guess))
+    return output
+
+
+def constant(sketch: Sketch, value: Any, span: Span, gives: Type | None = None) -> int:
+    """A literal, of the type that its place needs unless `gives` says."""
+    wire = call_builtin(sketch, "constant", (), span, (("value", value),), gives)
+    if gives is None and not isinstance(value, tuple | str):
+        sketch.numbers.add(wire)
+    return wire
+
+
+def _sample(sketch: Sketch, inputs: Wires, output: int, span: Span, guess: bool) -> bool:
+    found, wanted = sketch.type_of(inputs[0]), sketch.type_of(output)
+    if found is None:
+        if guess and wanted:
+            sketch.expect(inputs[0], gaussian(wanted), "", span)
+        return False
+    if found.kind != "gaussian":
+        message = f"`sample` expects a `gaussian[...]`, but this wire carries `{found}`"
+        raise fault(
+            "type-mismatch", message, span, f"let its learner give `gaussian[{found}]`", [sketch.origin(inputs[0])]
+        )
+    sketch.expect(output, found.parts[0], "`sample` gives", span)
+    return True
+
+
+def _concat(sketch: Sketch, inputs: Wires, output: int, span: Span, guess: bool) -> bool:
+    if guess and not sketch.type_of(output) and (parts := sketch.known(inputs)):
+        sketch.expect(output, joined(parts), "", span)
+    return sketch.type_of(output) is not None
+
+
+def _arithmetic(sketch: Sketch, inputs: Wires, output: int, span: Span, guess: bool) -> bool:
+    for wire in inputs:
+        if wire in sketch.numbers and not sketch.type_of(wire):
+            sketch.expect(wire, REAL, "", span)
+    (left, right), types, who = inputs, sketch.types_of(inputs), "the operands of this arithmetic"
+    if REAL in types:
+        sketch.unify(right if types[0] == REAL else left, output, "this arithmetic and its place", span)
+        return True
+    if all(types) or guess or sketch.type_of(output) == REAL:
+        sketch.unify(left, right, who, span)
+        sketch.unify(left, output, "this arithmetic and its place", span)
+        return True
+    sketch.expect(output, types[0] or types[1], "this arithmetic gives", span)
+    return False
+
+
+_RULES: Mapping[str, Callable[[Sketch, Wires, int, Span, bool], bool]] = {
+    "sample": _sample,
+    "concat": _concat,
+    "arithmetic": _arithmetic,
+}

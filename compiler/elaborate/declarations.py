@@ -1,0 +1,128 @@
+"""Checks the top-level names, each after those that it refers to."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+import networkx as nx
+
+from lossloom.compiler.diagnostics import Faults, SourceFile, fault
+from lossloom.compiler.elaborate.definitions import define
+from lossloom.compiler.elaborate.files import Unit
+from lossloom.compiler.elaborate.order import dependencies_first
+from lossloom.compiler.elaborate.overrides import Overrides
+from lossloom.compiler.elaborate.scope import Broken, Constant, Declared, Entity, Scope, TypeName
+from lossloom.compiler.elaborate.sources import called_word, declare_source
+from lossloom.compiler.elaborate.types import read_type, widths
+from lossloom.compiler.elaborate.values import evaluate, recipe
+from lossloom.compiler.graph.diagram import Box, Kind
+from lossloom.compiler.graph.types import Type
+from lossloom.compiler.syntax import tree
+from lossloom.compiler.syntax.tree import Expr, Name
+from lossloom.compiler.vocabulary.providers import ARCHITECTURES, PROCESSES, SOURCES
+from lossloom.compiler.vocabulary.types import TYPES
+
+
+def declare_all(units: Sequence[Unit], overrides: Overrides, faults: Faults) -> Mapping[SourceFile, Scope]:
+    """Each file's scope: its own names and those of the files that it imports."""
+    written: dict[str, tree.Declaration] = {}
+    for found in (statement for unit in units for statement in unit.statements):
+        if isinstance(found, tree.Declaration) and (first := written.setdefault(found.name.text, found)) is not found:
+            note = (first.name.span, "it is first declared here")
+            faults.add(
+                fault("duplicate", f"`{found.name.text}` is declared twice", found.name.span, "rename one", [note])
+            )
+    own: dict[SourceFile, dict[str, Entity]] = {unit.file: {} for unit in units}
+    scopes = {
+        unit.file: Scope(*(own[other.file] for other in units[::-1] if other.file in unit.sees)) for unit in units
+    }
+    graph: nx.DiGraph[str] = nx.DiGraph()
+    graph.add_nodes_from(written)
+    for name, found in written.items():
+        own[found.name.span.file][name] = Broken()
+    for name, found in written.items():
+        for other in _references(found):
+            target = other.text.partition(".")[0]
+            if target in scopes[found.name.span.file].names and not graph.has_edge(name, target):
+                graph.add_edge(name, target, span=other.span)
+    for name in dependencies_first(graph, str, "uses", faults, "only a `mix` with a `depth` may name itself"):
+        file = written[name].name.span.file
+        with faults.gathering():
+            own[file][name] = _declare(written[name], scopes[file], overrides)
+    return scopes
+
+
+def _declare(found: tree.Declaration, scope: Scope, overrides: Overrides) -> Entity:
+    match found:
+        case tree.Const():
+            assert found.value
+            return Constant(overrides.const(found.name.text, evaluate(found.value, scope)))
+        case tree.TypeDef():
+            return _declare_type(found, scope)
+        case tree.Source():
+            return declare_source(found, scope)
+        case tree.BoxDef():
+            return declare_box(found, Kind(found.keyword), scope)
+    return define(found, scope)
+
+
+def _declare_type(found: tree.TypeDef, scope: Scope) -> TypeName:
+    name = found.name.text
+    if name in TYPES:
+        raise fault("duplicate", f"`{name}` is a built-in type", found.name.span, "choose another name")
+    types = read_type(found.value, scope) if found.value else (Type(name, "abstract"),)
+    return TypeName((replace(types[0], name=name),) if len(types) == 1 else types)
+
+
+def declare_box(found: tree.BoxDef, kind: Kind, scope: Scope) -> Declared:
+    """A learner or a process, at the top level or as a hole."""
+    dom, cod = read_type(found.dom, scope), read_type(found.cod, scope)
+    if not cod:
+        raise fault("arity", f"`{found.name.text}` must give at least one wire", found.cod.span)
+    words, what = (ARCHITECTURES, "architecture") if found.keyword == "learner" else (PROCESSES, "process provider")
+    made_by = found.value and recipe(found.value, words, what, scope, dom, cod)
+    params = (("role", found.keyword),) if kind is Kind.HOLE else ()
+    box = Box(kind, found.name.text, dom, cod, found.random, params, recipe=made_by, span=found.name.span)
+    return Declared(box, widths(found.cod, scope))
+
+
+def _references(found: tree.Declaration) -> Iterator[Name]:
+    match found:
+        case tree.Const() | tree.TypeDef():
+            yield from _names(found.value)
+        case tree.BoxDef():
+            yield from _names(found.dom, found.cod, *_arguments(found.value))
+        case tree.Def():
+            parameters = found.parameters or ()
+            yield from _names(found.dom, found.cod, *(parameter.type for parameter in parameters))
+            yield from _free_names(found.body, {parameter.name.text for parameter in parameters})
+        case tree.Source(value=value):
+            yield from _names(found.cod, *(option.value for option in found.options))
+            if isinstance(value, tree.Block):
+                yield from _free_names(value, set())
+            elif (word := called_word(found)) and word.text == "mix":
+                yield from (name for name in _names(*_arguments(value)) if name != found.name)
+            else:
+                yield from _names(*_arguments(value)) if word and word.text in SOURCES else _names(value)
+
+
+def _arguments(expr: Expr | None) -> tuple[Expr | None, ...]:
+    """What a provider is called with. Its own name is a built-in word, whatever else has that name."""
+    return expr.children[1:] if isinstance(expr, tree.Call) else (expr,)
+
+
+def _names(*exprs: Expr | None) -> Iterator[Name]:
+    stack = [expr for expr in reversed(exprs) if expr]
+    while stack:
+        expr = stack.pop()
+        if isinstance(expr, Name):
+            yield expr
+        elif isinstance(expr, tree.Index) and expr.head == Name(expr.span, "class") and len(expr.arguments) > 1:
+            continue
+        stack += reversed(expr.children)
+
+
+def _free_names(block: tree.Block, bound: set[str]) -> Iterator[Name]:
+    for step in (*block.steps, tree.Bind("let", (), block.result)):
+        exprs = step.sides if isinstance(step, tree.Relation) else (step.value,)
+        yield from [name for name in _names(*exprs) if name.text not in bound]
+        bound |= {name.text for name in step.names} if isinstance(step, tree.Bind) else set()

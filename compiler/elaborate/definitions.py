@@ -1,0 +1,80 @@
+"""Checks a `def`."""
+
+from functools import cache
+
+from lossloom.compiler.diagnostics import counted, fault
+from lossloom.compiler.elaborate.bindings import bind, name_wires
+from lossloom.compiler.elaborate.expressions import Weaver, arity
+from lossloom.compiler.elaborate.scope import Arity, Declared, Instance, PartialTypes, Scope, Template
+from lossloom.compiler.elaborate.sketch import Sketch
+from lossloom.compiler.elaborate.types import read_type, widths
+from lossloom.compiler.graph.diagram import Key, Wires, named
+from lossloom.compiler.graph.types import show
+from lossloom.compiler.syntax import tree
+from lossloom.compiler.syntax.tree import Expr
+
+
+def define(definition: tree.Def, scope: Scope) -> Declared | Template:
+    """A plain box if the body fixes its types, else a template that each caller's types complete."""
+    mentions: set[Key] = set()
+
+    @cache
+    def instance(dom: PartialTypes, cod: PartialTypes | None, with_defaults: bool) -> Instance:
+        sketch = Sketch(dom, definition.name.span)
+        outputs = _weave(definition, Weaver(sketch, scope.inner()))
+        for wire, wanted in zip(outputs, cod or (), strict=False):
+            sketch.expect(wire, wanted, "the caller expects", definition.body.result.span)
+        sketch.solve(with_defaults)
+        mentions.update(sketch.mentions)
+        body = sketch.diagram(outputs)
+        box = body and named(definition.name.text, body, definition.name.span)
+        return Instance(sketch.types_of(sketch.inputs), sketch.types_of(outputs), box)
+
+    inputs = _arity(definition, scope)
+    general = instance((None,) * inputs.wires, None, False)
+    if general.box:
+        return Declared(general.box, widths(definition.cod, scope) if definition.cod else ())
+    return Template(inputs, instance, frozenset(mentions))
+
+
+def _arity(definition: tree.Def, scope: Scope) -> Arity:
+    if definition.parameters is not None:
+        return Arity(sum(_width(parameter, scope) for parameter in definition.parameters))
+    if definition.dom:
+        return Arity(len(read_type(definition.dom, scope)))
+    return Arity(0) if definition.body.steps else arity(definition.body.result, scope)
+
+
+def _width(parameter: tree.Parameter, scope: Scope) -> int:
+    return len(read_type(parameter.type, scope)) if parameter.type else 1
+
+
+def _weave(definition: tree.Def, weaver: Weaver) -> Wires:
+    sketch, scope, name = weaver.sketch, weaver.scope, definition.name.text
+    outer = Scope(*scope.names.maps[1:])
+
+    def stated(wires: Wires, annotation: Expr | None, who: str, at: Expr) -> None:
+        types = read_type(annotation, outer) if annotation else None
+        if annotation and types is not None:
+            if len(types) != len(wires):
+                message = f"{who} {show(types)}, but there are {counted(len(wires), 'wire')}"
+                raise fault("arity", message, at.span, "check the signature", [(annotation.span, "it is stated here")])
+            for wire, wanted in zip(wires, types, strict=True):
+                sketch.expect(wire, wanted, who, at.span, annotation.span)
+
+    stated(sketch.inputs, definition.dom, f"`{name}` expects", definition.name)
+    groups, remaining = [], iter(sketch.inputs)
+    for parameter in definition.parameters or ():
+        groups.append(tuple(next(remaining) for _ in range(_width(parameter, outer))))
+        stated(groups[-1], parameter.type, f"`{name}` expects", parameter.name)
+        for wire in groups[-1]:
+            sketch.origins[wire] = parameter.name.span
+    name_wires(scope, [parameter.name for parameter in definition.parameters or ()], groups)
+    for step in definition.body.steps:
+        if isinstance(step, tree.Relation):
+            hint = "filter the rows in a source: `source s { draw ... where ... return ... }`"
+            raise fault("misplaced", "`where` can't stand in a `def`", step.sides[0].span, hint)
+        bind(weaver, step)
+    outputs = weaver.feed(definition.body.result, tuple(remaining))
+    stated(outputs, definition.cod, f"`{name}` must give", definition.body.result)
+    return outputs

@@ -1,0 +1,69 @@
+"""Replaces a pattern's type parameters, each by any number of wires."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from lossloom.compiler.diagnostics import fault
+from lossloom.compiler.graph.diagram import Box, Builder, Diagram, Kind, Node, Wires
+from lossloom.compiler.graph.task import Body
+from lossloom.compiler.graph.types import Types, instantiate, show
+from lossloom.compiler.vocabulary.boxes import BUILTINS, builtin
+
+
+class Instantiation:
+    """The functor that sends each parameter's colour to a list of colours."""
+
+    def __init__(self, bindings: Mapping[str, Types]) -> None:
+        self._bindings = bindings
+        self._bodies: dict[int, tuple[Diagram, Diagram]] = {}
+
+    def types(self, types: Types) -> Types:
+        return instantiate(types, self._bindings)
+
+    def box(self, box: Box) -> Box:
+        if not any(found.generic for found in box.dom + box.cod):
+            return box
+        if box.body and id(box.body) not in self._bodies:
+            self._bodies[id(box.body)] = box.body, self.diagram(box.body)
+        body = box.body and self._bodies[id(box.body)][1]
+        return replace(box, dom=self.types(box.dom), cod=self.types(box.cod), body=body)
+
+    def body(self, body: Body) -> Body:
+        pairs = zip(body.ports, body.diagram.cod, strict=True)
+        return Body(self.diagram(body.diagram), tuple(port for port, old in pairs for _ in self.types((old,))))
+
+    def diagram(self, diagram: Diagram) -> Diagram:
+        if not any(found.generic for found in diagram.types):
+            return diagram
+        builder = Builder(self.types(diagram.dom))
+        bundles = self._bundled(builder.inputs, diagram.dom)
+        for node in diagram.nodes:
+            inputs = [bundles[wire] for wire in node.inputs]
+            if node.box.kind is Kind.BUILTIN and any(found.generic for found in node.box.dom + node.box.cod):
+                outputs = self._builtin(builder, node, inputs)
+            else:
+                outputs = builder.add(self.box(node.box), sum(inputs, ()), node.span)
+            bundles += self._bundled(outputs, node.box.cod)
+        return builder.finish(wire for output in diagram.outputs for wire in bundles[output])
+
+    def _bundled(self, wires: Wires, types: Types) -> list[Wires]:
+        remaining = iter(wires)
+        return [tuple(next(remaining) for _ in self.types((old,))) for old in types]
+
+    def _builtin(self, builder: Builder, node: Node, inputs: list[Wires]) -> Wires:
+        """A box that gives a bundle works on it wire by wire. The others take all of its wires at once."""
+        box, cod = node.box, self.types(node.box.cod)
+        doms = [self.types((old,)) for old in box.dom]
+        scheme = BUILTINS[box.name].scheme
+        if scheme in ("score", "compare", "concat") and len(cod) == 1 and all(doms):
+            return builder.add(builtin(box.name, sum(doms, ()), cod, box.params, node.span), sum(inputs, ()), node.span)
+        shared = [scheme == "arithmetic" and old != box.cod[0] for old in box.dom]
+        if scheme == "concat" or any(len(dom) != len(cod) and not one for dom, one in zip(doms, shared, strict=True)):
+            raise fault("arity", f"`{box.name}` can't turn {show(sum(doms, ()))} into {show(cod)}", node.span)
+        outputs: Wires = ()
+        for position, gives in enumerate(cod):
+            picks = [0 if one else position for one in shared]
+            dom = tuple(types[pick] for types, pick in zip(doms, picks, strict=True))
+            wires = [bundle[pick] for bundle, pick in zip(inputs, picks, strict=True)]
+            outputs += builder.add(builtin(box.name, dom, (gives,), box.params, node.span), wires, node.span)
+        return outputs

@@ -1,0 +1,82 @@
+"""Applies the options of a law."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from lossloom.compiler.diagnostics import fault, noting
+from lossloom.compiler.elaborate import calls
+from lossloom.compiler.elaborate.expressions import Weaver, arity
+from lossloom.compiler.elaborate.scope import Declared, Scope, Template, describe
+from lossloom.compiler.elaborate.sketch import Sketch
+from lossloom.compiler.elaborate.values import by_name, evaluate, is_constant, option_value
+from lossloom.compiler.graph.diagram import Diagram, Key
+from lossloom.compiler.graph.task import Law, trainable
+from lossloom.compiler.graph.types import REAL, Types, show
+from lossloom.compiler.syntax import tree
+from lossloom.compiler.syntax.tree import Expr, Name
+from lossloom.compiler.vocabulary.boxes import DIVERGENCES
+from lossloom.compiler.vocabulary.training import LAW, LAW_REFERENCES
+
+LAW_OPTIONS = (*LAW.options, *LAW_REFERENCES)
+
+
+def with_options(law: Law, types: Types, options: Sequence[tree.Option], scope: Scope) -> Law:
+    """`types` are those of the law's sides."""
+    for name, expr in by_name(options, LAW_OPTIONS, "law").items():
+        if name == "trains":
+            law = replace(law, trains=frozenset(learners_named(expr, scope)))
+        elif name == "divergence":
+            with noting(law.span, f"`{law.name}` is written here"):
+                law = replace(law, divergence=_divergence(expr, law, types, scope))
+        else:
+            law = replace(law, **{name: option_value(name, LAW.options[name], expr, scope)})
+    return law
+
+
+def learners_named(expr: Expr, scope: Scope) -> list[Key]:
+    """The learners in a list such as `[enc, put]`, where a `def` stands for all those inside it."""
+    keys: dict[Key, None] = {}
+    for item in expr.parts if isinstance(expr, tree.List) else [expr]:
+        if not isinstance(item, Name):
+            raise fault("bad-value", "this place needs the name of a learner or a def", item.span)
+        if (entity := scope.get(item.text)) is None:
+            raise scope.missing("learner", item, (Declared, Template))
+        box = entity.box if isinstance(entity, Declared) else None
+        inside = entity.mentions if isinstance(entity, Template) else Diagram.of(box).mentions if box else {}
+        if not trainable(inside):
+            message = f"`{item.text}` is {describe(entity)}, with no learner in it"
+            raise fault("bad-value", message, item.span, "name a learner, or a def that calls one")
+        keys |= dict.fromkeys(sorted(trainable(inside)))
+    return list(keys)
+
+
+def _divergence(expr: Expr, law: Law, types: Types, scope: Scope) -> Diagram:
+    """A diagram from the model's wires and then the target's to one `real` a row."""
+    if law.sign == "minimize":
+        raise fault("bad-value", "a `minimize` law has one side, so it takes no divergence", expr.span, "remove it")
+    if is_constant(expr, scope) and isinstance(word := evaluate(expr, scope), str):
+        expr = Name(expr.span, word)
+    if isinstance(expr, Name) and expr.text not in DIVERGENCES and not scope.get(expr.text):
+        raise scope.missing("divergence", expr, (Declared, Template), DIVERGENCES)
+    sketch = Sketch(types + types, law.span)
+    weaver = Weaver(sketch, scope)
+    model, target = sketch.inputs[: len(types)], sketch.inputs[len(types) :]
+    pairs: list[tuple[int, ...]] = list(zip(model, target, strict=True))
+    if arity(expr, scope).wires == len(sketch.inputs):
+        pairs = [sketch.inputs]
+    elif law.sign == "~~":
+        pairs = [tuple(calls.call_builtin(sketch, "concat", side, expr.span) for side in (model, target))]
+    terms: list[int] = []
+    for pair in pairs:
+        outputs = weaver.feed(expr, pair)
+        sketch.solve(with_defaults=True)
+        found = sketch.types_of(outputs)
+        if len(found) != 1 or not (found[0] and found[0].scalar):
+            message = f"a divergence must give one `real`, but this gives `{show(found)}`"
+            raise fault("type-mismatch", message, expr.span, "use a diagram of type `(T, T) -> real`")
+        terms.append(
+            outputs[0] if found[0] == REAL else calls.call_builtin(sketch, "convert", outputs, expr.span, (), REAL)
+        )
+        if len(terms) == 2:
+            terms = [calls.call_builtin(sketch, "add", tuple(terms), expr.span)]
+    return sketch.finish(tuple(terms), expr.span)

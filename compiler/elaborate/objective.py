@@ -1,0 +1,52 @@
+"""Reads the compound function of a task."""
+
+from collections.abc import Mapping
+
+from lossloom.compiler.diagnostics import counted, fault, unknown
+from lossloom.compiler.elaborate.scope import Constant, Scope
+from lossloom.compiler.elaborate.values import evaluate, is_constant
+from lossloom.compiler.graph.task import Formula
+from lossloom.compiler.syntax import tree
+from lossloom.compiler.syntax.tree import Expr, Name
+from lossloom.compiler.vocabulary.boxes import FORMULA_FUNCTIONS
+from lossloom.compiler.vocabulary.options import Open
+
+_MINUS_ONE = Formula("number", value=-1)
+
+
+def read_formula(expr: Expr, terms: Mapping[str, Formula], scope: Scope) -> Formula:
+    """`terms` are the laws by name, and each used task's whole objective by its alias."""
+    match expr:
+        case Name(text=name) if name in terms:
+            return terms[name]
+        case Name(text="step"):
+            return Formula("step")
+        case Name() if not is_constant(expr, scope):
+            consts = [name for name, entity in scope.names.items() if isinstance(entity, Constant)]
+            raise unknown("law or const", expr.text, [*terms, "step", *consts], expr.span)
+        case Name() | tree.Literal():
+            value = evaluate(expr, scope)
+            if isinstance(value, Open):
+                return Formula("const", value=value.name)
+            if isinstance(value, int | float):
+                return Formula("number", value=value + 0)
+        case tree.Arithmetic():
+            return _arithmetic(expr.operators, [read_formula(part, terms, scope) for part in expr.parts])
+        case tree.Call(head=Name(text=name), options=()):
+            if name not in FORMULA_FUNCTIONS:
+                raise unknown("function", name, FORMULA_FUNCTIONS, expr.head.span)
+            wanted, count = FORMULA_FUNCTIONS[name], len(expr.arguments)
+            if count != wanted and (wanted or count < 2):
+                message = f"`{name}` takes {counted(wanted, 'argument') if wanted else 'two or more arguments'}"
+                raise fault("arity", message, expr.span)
+            return Formula(name, tuple(read_formula(argument, terms, scope) for argument in expr.arguments))
+    raise fault("bad-value", "an objective is arithmetic on laws, numbers and `step`", expr.span)
+
+
+def _arithmetic(operators: tuple[str, ...], parts: list[Formula]) -> Formula:
+    if operators == ("**",):
+        return Formula("power", tuple(parts))
+    for position, sign in enumerate(operators, 1):
+        if sign in "-/":
+            parts[position] = Formula("product" if sign == "-" else "power", (parts[position], _MINUS_ONE))
+    return Formula("sum" if operators[0] in "+-" else "product", tuple(parts))

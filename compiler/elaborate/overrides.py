@@ -1,0 +1,74 @@
+"""Values given from outside the file, by `--set` or `consts=`."""
+
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from lossloom.compiler.diagnostics import Faults, SourceFile, fault, unknown
+from lossloom.compiler.elaborate.scope import Scope
+from lossloom.compiler.elaborate.values import evaluate
+from lossloom.compiler.syntax import tree
+from lossloom.compiler.syntax.parse import parse_expression
+from lossloom.compiler.vocabulary.options import Text, Value, is_number
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Each value as it would be typed after `--set name=`. A relative path starts from `folder`."""
+
+    values: Mapping[str, str]
+    folder: Path
+
+    @staticmethod
+    def of(values: Mapping[str, Any] | None) -> "Settings":
+        return Settings({name: _typed(value) for name, value in (values or {}).items()}, Path.cwd())
+
+
+def _typed(value: Any) -> str:
+    if isinstance(value, str | Path):
+        return str(value)
+    return json.dumps(
+        value, ensure_ascii=False, default=lambda item: item.tolist() if hasattr(item, "tolist") else str(item)
+    )
+
+
+class Overrides:
+    """Hands settings to whatever they name, and reports those that nothing took."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._offered: dict[str, None] = {}
+
+    def _expression(self, name: str) -> tree.Expr:
+        return parse_expression(SourceFile(self._settings.folder / f"--set {name}", self._settings.values[name]))
+
+    def const(self, name: str, written: Value) -> Value:
+        self._offered[name] = None
+        typed = self._settings.values.get(name)
+        if typed is None:
+            return written
+        if isinstance(written, str) and not typed.startswith('"'):
+            return Text.written_in(self._settings.folder, typed)
+        expr = self._expression(name)
+        if is_number(written) and isinstance(expr, tree.Name):
+            raise fault("bad-value", f"`{name}` is a number, so it can't be `{typed}`", expr.span)
+        value = evaluate(expr, Scope())
+        return (value,) if isinstance(written, tuple) and not isinstance(value, tuple) else value
+
+    def options(self, owner: str, known: Iterable[str]) -> list[tree.Option]:
+        """The options that are set as `owner.option=value`."""
+        found = []
+        for option in known:
+            self._offered[name := f"{owner}.{option}"] = None
+            if name in self._settings.values:
+                value = self._expression(name)
+                found.append(tree.Option(tree.Name(value.span, option), value))
+        return found
+
+    def report_unused(self, faults: Faults) -> None:
+        for name in self._settings.values:
+            if name not in self._offered:
+                hint = "set a const as `lr=0.01`, a law as `Law.weight=0`, or a stage as `main.batch=32`"
+                faults.add(unknown("const or option to set called", name, self._offered, hint=hint))

@@ -1,0 +1,152 @@
+"""Checks a whole file with its imports."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+
+import networkx as nx
+
+from lossloom.compiler.diagnostics import Faults, LossloomError, SourceFile, fault, unknown
+from lossloom.compiler.elaborate.declarations import declare_all
+from lossloom.compiler.elaborate.files import LIBRARY, Snapshot, Unit, find, read_all
+from lossloom.compiler.elaborate.order import dependencies_first
+from lossloom.compiler.elaborate.overrides import Overrides, Settings
+from lossloom.compiler.elaborate.scope import Declared, Scope, Template
+from lossloom.compiler.elaborate.stages import read_stage
+from lossloom.compiler.elaborate.tasks import TaskChecker
+from lossloom.compiler.elaborate.uses import Pattern
+from lossloom.compiler.graph.diagram import Box, Kind
+from lossloom.compiler.graph.program import Program, Stage
+from lossloom.compiler.graph.task import Task
+from lossloom.compiler.syntax import tree
+from lossloom.compiler.syntax.tree import Name
+from lossloom.compiler.vocabulary.options import Value
+
+TaskId = tuple[SourceFile, str]
+
+
+def load_program(file: str | Path | Snapshot, settings: Settings | None = None) -> Program:
+    """Parses and type-checks a path, a shipped example or stored files. It raises every fault that it finds at once."""
+    snapshot, units = read_all(file if isinstance(file, Snapshot) else find(file))
+    faults, overrides = Faults(), Overrides(settings or Settings.of(None))
+    main = units[-1]
+    try:
+        scopes = declare_all(units, overrides, faults)
+        tasks = _Tasks(units, scopes, overrides, faults)
+        stages, made = _stages(main, tasks, scopes[main.file], overrides, faults)
+        boxes = {
+            name: _box(entity)
+            for name, entity in scopes[main.file].names.items()
+            if isinstance(entity, Declared | Template)
+        }
+    except RecursionError:
+        message = f"{main.file.path.name} nests its `def`s or tasks too deeply"
+        raise fault("limit", message, hint="state the types of the `def`s, which lifts the limit on them") from None
+    if not faults.count:
+        overrides.report_unused(faults)
+    faults.raise_any()
+    visible = {name: tasks.check(found, {}) for name, found in tasks.visible[main.file].items()}
+    return Program(snapshot.files, snapshot.imports, boxes | made, visible, stages)
+
+
+def _box(entity: Declared | Template) -> Box | None:
+    if isinstance(entity, Declared):
+        return entity.box
+    try:
+        return entity.instance((None,) * entity.arity.wires, None, True).box
+    except LossloomError:  # The guessed types don't fit, though a caller's may.
+        return None
+
+
+class _Tasks:
+    """Checks every task, each after those that it uses. A file's own task hides an imported one of the same name."""
+
+    def __init__(
+        self, units: Sequence[Unit], scopes: Mapping[SourceFile, Scope], overrides: Overrides, faults: Faults
+    ) -> None:
+        self._scopes, self._overrides = scopes, overrides
+        self._written: dict[TaskId, tree.Task] = {}
+        self._checked: dict[tuple[TaskId, str], Task] = {}
+        self._sound: set[TaskId] = set()
+        self.visible: dict[SourceFile, dict[str, TaskId]] = {}
+        for unit in units:
+            for task in (found for found in unit.statements if isinstance(found, tree.Task)):
+                if (first := self._written.setdefault((unit.file, task.name.text), task)) is not task:
+                    notes = [(first.name.span, "it is first declared here")]
+                    faults.add(
+                        fault(
+                            "duplicate", f"there are two tasks `{task.name.text}`", task.name.span, "rename one", notes
+                        )
+                    )
+            seen = [found for found in self._written if found[0] in unit.sees]
+            last = {name: (file, name) for file, name in seen}
+            self.visible[unit.file] = {found[1]: found for found in seen if last[found[1]] == found}
+        trains = (found for found in units[-1].statements if isinstance(found, tree.Train))
+        self._staged = {self.visible[units[-1].file].get(train.task.text) for train in trains}
+        for found in dependencies_first(self._uses(), lambda found: found[1], "uses", faults):
+            with faults.gathering():
+                self.check(found, {})
+                self._sound.add(found)
+
+    def _uses(self) -> "nx.DiGraph[TaskId]":
+        graph: nx.DiGraph[TaskId] = nx.DiGraph()
+        graph.add_nodes_from(self._written)
+        for (file, name), task in self._written.items():
+            patterns = [member.pattern for member in task.members if isinstance(member, tree.Use)]
+            relations = (member.relation for member in task.members if isinstance(member, tree.Law))
+            for head in patterns + [relation.sides[0] for relation in relations if relation.sign == "refines"]:
+                while isinstance(head, tree.Applied):
+                    head = head.head
+                if isinstance(head, Name) and head.text in self.visible[file]:
+                    graph.add_edge((file, name), self.visible[file][head.text], span=head.span)
+        return graph
+
+    def check(self, found: TaskId, consts: Mapping[str, Value]) -> Task:
+        key = found, repr(sorted(consts.items()))
+        if key not in self._checked:
+            checker = TaskChecker(self._written[found], self._scopes[found[0]], self.pattern)
+            self._checked[key] = checker.check(consts, self._overrides)
+        return self._checked[key]
+
+    def pattern(self, name: Name) -> Pattern:
+        visible = self.visible[name.span.file]
+        if name.text not in visible:
+            raise _unknown_task(name, list(visible))
+        if (found := visible[name.text]) not in self._sound:
+            raise LossloomError()
+        return Pattern(self._written[found], partial(self.check, found), found in self._staged)
+
+
+def _unknown_task(name: Name, visible: list[str]) -> LossloomError:
+    for path in sorted(LIBRARY.glob("std/*.diag")):
+        if any(f"\ntask {name.text}{next_sign}" in "\n" + path.read_text(encoding="utf-8") for next_sign in "[( "):
+            return fault(
+                "unknown-name", f"there is no task `{name.text}`", name.span, f'add `import "std/{path.stem}"`'
+            )
+    return unknown("task", name.text, visible, name.span)
+
+
+def _stages(
+    main: Unit, tasks: _Tasks, scope: Scope, overrides: Overrides, faults: Faults
+) -> tuple[tuple[Stage, ...], dict[str, Box]]:
+    """The main file's stages, and the learners that their tasks made from unfilled holes."""
+    trains = [found for found in main.statements if isinstance(found, tree.Train)]
+    made: dict[str, Box] = {}
+    checked: dict[str, tuple[tree.Train, Task]] = {}
+    for train in trains:
+        with faults.gathering():
+            if train.name.text.lower() in checked:
+                raise fault("duplicate", f"there are two stages `{train.name.text}`", train.name.span, "rename one")
+            task = tasks.pattern(train.task).at({})
+            checked[train.name.text.lower()] = train, task
+            for name, box in task.boxes(Kind.LEARNER).items():
+                if "." in name and (first := made.setdefault(name, box)) != box:
+                    message = f"`{name}` is `{first.signature}` in one stage and `{box.signature}` in another"
+                    raise fault("duplicate", message, box.span, "name one `use` with `as`", [(first.span, "the other")])
+    inner = scope.inner()
+    inner.names.update({name: Declared(box) for name, box in made.items()})
+    stages = []
+    for train, task in checked.values():
+        with faults.gathering():
+            stages.append(read_stage(train, task, inner, overrides))
+    return tuple(stages), made

@@ -1,0 +1,162 @@
+"""A diagram under construction, whose wires' types are still being inferred."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from lossloom.compiler import limits
+from lossloom.compiler.diagnostics import LossloomError, Note, Span, fault
+from lossloom.compiler.elaborate.scope import PartialTypes
+from lossloom.compiler.graph.diagram import Box, Builder, Diagram, Key, Wires
+from lossloom.compiler.graph.types import REAL, Type, Types
+
+# Learns what it can of some wires' types, guessing if its argument is true. It returns whether it is finished.
+Rule = Callable[[bool], bool]
+
+
+@dataclass(frozen=True)
+class _Call:
+    make: Callable[[Types, Types], Box | None]
+    inputs: Wires
+    outputs: Wires
+    span: Span
+
+
+class Sketch:
+    """Wires that must have one type are joined in a union-find, whose roots hold the types."""
+
+    def __init__(self, dom: PartialTypes, span: Span) -> None:
+        self._parents: list[int] = []
+        self._types: list[Type | None] = []
+        self._calls: list[_Call] = []
+        self._rules: list[Rule] = []
+        self._progress = 0
+        self.origins: list[Span] = []
+        self.numbers: set[int] = set()
+        self.mentions: set[Key] = set()
+        self.inputs = self._wires(dom, span)
+
+    def _wires(self, types: PartialTypes, span: Span) -> Wires:
+        wires = tuple(range(len(self._types), len(self._types) + len(types)))
+        self._parents += wires
+        self._types += types
+        self.origins += [span] * len(types)
+        return wires
+
+    def _root(self, wire: int) -> int:
+        while (parent := self._parents[wire]) != wire:
+            self._parents[wire] = self._parents[parent]
+            wire = parent
+        return wire
+
+    def type_of(self, wire: int) -> Type | None:
+        return self._types[self._root(wire)]
+
+    def types_of(self, wires: Iterable[int]) -> PartialTypes:
+        return tuple(map(self.type_of, wires))
+
+    def known(self, wires: Sequence[int]) -> Types | None:
+        types = tuple(found for found in self.types_of(wires) if found)
+        return types if len(types) == len(wires) else None
+
+    def origin(self, wire: int) -> Note:
+        return self.origins[wire], f"the `{self.type_of(wire)}` comes from here"
+
+    def expect(self, wire: int, wanted: Type | None, who: str, span: Span, declared: Span | None = None) -> None:
+        """`who` is the start of a sentence that ends with the wanted type."""
+        found = self.type_of(wire)
+        if wanted is None or found == wanted:
+            return
+        if found is not None:
+            notes = [self.origin(wire), (declared, f"the `{wanted}` is asked for here")]
+            message = f"{who} `{wanted}`, but this wire carries `{found}`"
+            raise fault("type-mismatch", message, span, _conversion_hint(found, wanted), notes)
+        self._types[self._root(wire)] = wanted
+        self._progress += 1
+
+    def unify(self, first: int, second: int, who: str, span: Span) -> None:
+        one, other = self.type_of(first), self.type_of(second)
+        if one and other and one != other:
+            message = f"{who} must have one type, but one is `{one}` and the other `{other}`"
+            notes = [self.origin(first), self.origin(second)]
+            raise fault("type-mismatch", message, span, _conversion_hint(one, other), notes)
+        # The older wire becomes the root, so that undoing a failed statement leaves no dangling link.
+        root, child = sorted((self._root(first), self._root(second)))
+        self._progress += root != child
+        self._parents[child] = root
+        self._types[root] = one or other
+
+    def add(self, make: Callable[[Types, Types], Box | None], inputs: Wires, cod: PartialTypes, span: Span) -> Wires:
+        """A call of the box that `make` will give, once its types are known."""
+        if len(self._calls) >= limits.BOXES:
+            raise fault("limit", f"this makes a diagram of more than {limits.BOXES:,} boxes", span)
+        outputs = self._wires(cod, span)
+        self._calls.append(_Call(make, inputs, outputs, span))
+        return outputs
+
+    def require(self, rule: Rule) -> None:
+        if not rule(False):
+            self._rules.append(rule)
+
+    @contextmanager
+    def statement(self) -> Iterator[None]:
+        """Undoes a statement that fails, so that the next ones can still be checked."""
+        wires, calls, rules = len(self._types), len(self._calls), len(self._rules)
+        try:
+            yield
+            for call in self._calls[calls:]:
+                self._box(call)
+        except LossloomError:
+            self.numbers.difference_update(range(wires, len(self._types)))
+            del self._parents[wires:], self._types[wires:], self.origins[wires:]
+            del self._calls[calls:], self._rules[rules:]
+            raise
+
+    def solve(self, with_defaults: bool) -> None:
+        """Applies the rules until nothing changes. Guesses come last, and a bare number is a `real` last of all."""
+        steps = [lambda: self._apply_rules(False)]
+        if with_defaults:
+            steps += [lambda: self._apply_rules(True), self._default_numbers]
+        position = 0
+        while position < len(steps):
+            before = self._progress
+            steps[position]()
+            position = 0 if self._progress != before else position + 1
+
+    def _apply_rules(self, guess: bool) -> None:
+        self._rules = [rule for rule in self._rules if not rule(guess)]
+
+    def _default_numbers(self) -> None:
+        for wire in sorted(self.numbers):
+            if self.type_of(wire) is None:
+                self.expect(wire, REAL, "", self.origins[wire])
+
+    def _box(self, call: _Call) -> Box | None:
+        dom, cod = self.known(call.inputs), self.known(call.outputs)
+        return None if dom is None or cod is None else call.make(dom, cod)
+
+    def diagram(self, outputs: Wires) -> Diagram | None:
+        """The finished diagram, unless some type is still unknown."""
+        dom, boxes = self.known(self.inputs), [self._box(call) for call in self._calls]
+        if dom is None:
+            return None
+        builder = Builder(dom)
+        for call, box in zip(self._calls, boxes, strict=True):
+            if box is None:
+                return None
+            builder.add(box, call.inputs, call.span)
+        return builder.finish(outputs)
+
+    def finish(self, outputs: Wires, span: Span) -> Diagram:
+        self.solve(with_defaults=True)
+        if (diagram := self.diagram(outputs)) is None:
+            span = next((origin for wire, origin in enumerate(self.origins) if not self.type_of(wire)), span)
+            hint = "state it with a type's name, as in `Code([0, 1])` or `def f(x : Code)`"
+            raise fault("cannot-infer", f"the type of `{span.text}` can't be inferred", span, hint)
+        return diagram
+
+
+def _conversion_hint(found: Type, wanted: Type) -> str:
+    if found.concrete and found.shape == wanted.shape:
+        return f"types go by name: if you mean it, convert with `{wanted}(...)`"
+    return "check the order of the wires, or the signature"

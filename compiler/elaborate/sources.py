@@ -1,0 +1,134 @@
+"""Checks a `source`: provided, abstract, derived, filtered or mixed."""
+
+from dataclasses import replace
+
+from lossloom.compiler.diagnostics import counted, fault, unknown
+from lossloom.compiler.elaborate.bindings import bind, relate
+from lossloom.compiler.elaborate.expressions import Weaver
+from lossloom.compiler.elaborate.scope import Declared, Scope
+from lossloom.compiler.elaborate.sketch import Sketch
+from lossloom.compiler.elaborate.types import read_type, widths
+from lossloom.compiler.elaborate.values import by_name, read_options, recipe
+from lossloom.compiler.graph.diagram import Box, Builder, Diagram, Kind, Selection, Wires, named
+from lossloom.compiler.graph.mixture import mixture, unrolled
+from lossloom.compiler.graph.substitute import expand
+from lossloom.compiler.graph.types import Types, show
+from lossloom.compiler.syntax import tree
+from lossloom.compiler.syntax.tree import Expr, Name
+from lossloom.compiler.vocabulary.boxes import WIRING, WORDS
+from lossloom.compiler.vocabulary.providers import MIX, SOURCES
+from lossloom.compiler.vocabulary.types import TYPES
+
+
+def called_word(source: tree.Source) -> Name | None:
+    """The head of `source s = word(...)`."""
+    value = source.value
+    return value.head if isinstance(value, tree.Call) and isinstance(value.head, Name) else None
+
+
+def declare_source(source: tree.Source, scope: Scope) -> Declared:
+    name, value, word = source.name, source.value, called_word(source)
+    cod = read_type(source.cod, scope) if source.cod else None
+    groups = widths(source.cod, scope) if source.cod else ()
+    if isinstance(value, tree.Call) and word and word.text == "mix":
+        return Declared(_mixed(source, value, cod, scope), groups)
+    by_name(source.options, (), "source")
+    if value is not None and not (word and word.text in SOURCES):
+        if word and not (scope.get(word.text) or word.text in {*WORDS, *WIRING, *TYPES}):
+            raise unknown("provider", word.text, [*SOURCES, "mix"], word.span)
+        return Declared(
+            _derived(source, value if isinstance(value, tree.Block) else tree.Block((), value), cod, scope), groups
+        )
+    if not cod:
+        hint = f"write it after the name: `source {name.text} : (Picture, Label)`"
+        raise fault("cannot-infer", f"`{name.text}` needs a type of at least one wire", name.span, hint)
+    provider = recipe(value, SOURCES, "provider", scope, (), cod) if isinstance(value, Expr) else None
+    return Declared(Box(Kind.SOURCE, name.text, (), cod, random=True, recipe=provider, span=name.span), groups)
+
+
+def _gives(weaver: Weaver, expr: Expr, cod: Types | None, source: tree.Source) -> Wires:
+    outputs, name = weaver.feed(expr), source.name.text
+    if not outputs or (cod is not None and len(cod) != len(outputs)):
+        wanted = show(cod) if cod else "at least one wire"
+        message = f"`{name}` must give {wanted}, but this gives {show(weaver.sketch.types_of(outputs))}"
+        raise fault("arity", message, expr.span, "`id` passes a wire on, and `discard` drops one")
+    for wire, declared in zip(outputs, cod or (), strict=False):
+        weaver.sketch.expect(wire, declared, f"`{name}` must give", expr.span, source.cod and source.cod.span)
+    return outputs
+
+
+def _derived(source: tree.Source, block: tree.Block, cod: Types | None, scope: Scope) -> Box:
+    name = source.name
+    weaver = Weaver(Sketch((), name.span), scope.inner())
+    lefts: Wires = ()
+    rights: Wires = ()
+    for step in block.steps:
+        if isinstance(step, tree.Bind):
+            bind(weaver, step)
+        else:
+            left, right = relate(weaver, step)
+            lefts, rights = lefts + left, rights + right
+    outputs = _gives(weaver, block.result, cod, source)
+    body = weaver.sketch.finish(outputs + lefts + rights, name.span)
+    return _filtered(name, body, outputs, lefts + rights) if lefts else named(name.text, body, name.span)
+
+
+def _filtered(name: Name, body: Diagram, outputs: Wires, compared: Wires) -> Box:
+    """A base source of the rows that pass. Learners in what it returns stay outside it, where gradient reaches them."""
+    body = expand(body)
+    outputs, compared = body.outputs[: len(outputs)], body.outputs[len(outputs) :]
+    decided = {node.outputs for node in body.ancestors(compared) if node.box.random}
+    after, learned = [], set[int]()
+    for node in sorted(body.ancestors(outputs), key=lambda node: node.outputs):
+        # A random call that a condition has looked at can't be made again.
+        if (node.box.kind is Kind.LEARNER or learned.intersection(node.inputs)) and node.outputs not in decided:
+            after.append(node)
+            learned.update(node.outputs)
+    read = [*(wire for node in after for wire in node.inputs), *outputs]
+    kept = tuple(dict.fromkeys(wire for wire in read if wire not in learned)) if after else outputs
+    selection = Selection(replace(body, outputs=kept + compared), len(compared) // 2)
+    base = Box(
+        Kind.SOURCE, name.text, (), tuple(body.types[wire] for wire in kept), True, (), None, selection, name.span
+    )
+    if not after:
+        return base
+    builder = Builder(())
+    moved = dict(zip(kept, builder.add(base, (), name.span), strict=True))
+    for node in after:
+        moved.update(
+            zip(node.outputs, builder.add(node.box, map(moved.__getitem__, node.inputs), node.span), strict=True)
+        )
+    return named(name.text, builder.finish(moved[wire] for wire in outputs), name.span)
+
+
+def _mixed(source: tree.Source, call: tree.Call, cod: Types | None, scope: Scope) -> Box:
+    name = source.name
+    given = by_name([*call.options, *source.options], MIX.options, "`mix`")
+    options = read_options(MIX, given, scope)
+    if not call.arguments:
+        raise fault("arity", "`mix` needs the sources to mix", call.span)
+    if cod is None and any(found == name for part in call.arguments for found, _ in tree.walk(part)):
+        hint = f"write `source {name.text} : Type = mix(...)`"
+        raise fault("cannot-infer", f"`{name.text}` names itself, so it needs a type", name.span, hint)
+    itself = Box(Kind.HOLE, name.text, (), cod or (), random=True, span=name.span)
+    inner = scope.inner()
+    inner.names[name.text] = Declared(itself)
+    parts = []
+    for part in call.arguments:
+        weaver = Weaver(Sketch((), part.span), inner)
+        parts.append(weaver.sketch.finish(_gives(weaver, part, cod, source), part.span))
+        cod = parts[0].cod
+    steps = [part for part in parts if itself.key in part.mentions]
+    weights, depth = options["weights"], options["depth"]
+    if not steps:
+        if depth is not None:
+            raise fault("bad-value", "`depth` is for a mixture that names itself", given["depth"].span, "remove it")
+        if weights is not None and (len(weights) != len(parts) or not any(weights)):
+            message = f"a mixture of {counted(len(parts), 'source')} needs as many weights, not all zero"
+            raise fault("bad-value", message, given["weights"].span)
+        return named(name.text, mixture(name.text, parts, weights), name.span)
+    starts = [part for part in parts if itself.key not in part.mentions]
+    if weights is not None or depth is None or not starts:
+        message = f"`{name.text}` names itself, so it needs a `depth`, no `weights`, and a part that doesn't name it"
+        raise fault("bad-value", message, call.span, f"write `mix(start, {name.text} ; step) with depth = 5`")
+    return named(name.text, unrolled(itself, starts, steps, depth), name.span)

@@ -1,0 +1,266 @@
+"""Checks one task."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+from lossloom.compiler import limits
+from lossloom.compiler.diagnostics import Faults, LossloomError, Span, fault, listed, unknown
+from lossloom.compiler.elaborate.bindings import bind, relate
+from lossloom.compiler.elaborate.declarations import declare_box
+from lossloom.compiler.elaborate.expressions import Weaver
+from lossloom.compiler.elaborate.laws import LAW_OPTIONS, with_options
+from lossloom.compiler.elaborate.objective import read_formula
+from lossloom.compiler.elaborate.overrides import Overrides
+from lossloom.compiler.elaborate.reasoning import read_property, read_refinement
+from lossloom.compiler.elaborate.scope import Constant, Declared, Entity, Scope, TypeName
+from lossloom.compiler.elaborate.sketch import Sketch
+from lossloom.compiler.elaborate.types import read_type, widths
+from lossloom.compiler.elaborate.uses import Pattern, parts_of, specialise
+from lossloom.compiler.elaborate.values import by_name, evaluate
+from lossloom.compiler.graph.diagram import Box, Kind, Wires
+from lossloom.compiler.graph.reach import reach
+from lossloom.compiler.graph.task import Body, Equation, Formula, Law, Port, Property, Refinement, Task, trainable
+from lossloom.compiler.graph.types import Type, show
+from lossloom.compiler.syntax import tree
+from lossloom.compiler.syntax.tree import Name
+from lossloom.compiler.vocabulary.boxes import passes_gradient
+from lossloom.compiler.vocabulary.options import Open, Value
+
+_SIGNS = {
+    "law": ("~", "~~", "minimize"),
+    "watch": ("~", "~~", "minimize"),
+    "assume": ("~", "~~", "covers", "positive"),
+    "claim": ("~", "~~", "minimize", "refines"),
+}
+
+
+class TaskChecker:
+    """Takes a task's statements in written order. One that fails is reported, and the rest are still checked."""
+
+    def __init__(self, written: tree.Task, scope: Scope, pattern: Callable[[Name], Pattern]) -> None:
+        self._written, self._pattern = written, pattern
+        self._scope = scope.inner()
+        self._weaver = Weaver(Sketch((), written.name.span), self._scope.inner())
+        self._faults = Faults()
+        self._names: dict[str, Span] = {}
+        self._failed: set[str] = set()
+        self._ports: dict[Port, Wires] = {}
+        self._bodies: dict[str, Body] = {}
+        self._laws: dict[str, Law] = {}
+        self._terms: dict[str, Formula] = {}
+        self._used_at: dict[str, Span] = {}
+        self._assumptions: list[Equation | Property] = []
+        self._claims: list[Equation | Refinement] = []
+        self._size = 0
+
+    def check(self, consts: Mapping[str, Value], overrides: Overrides) -> Task:
+        written, members = self._written, self._written.members
+        holes, open_consts = self._declare_holes(consts)
+        for member in members:
+            if isinstance(member, tree.Bind | tree.Law | tree.Use):
+                self._statement(member)
+        ports = tuple(port for port, wires in self._ports.items() for _ in wires)
+        outputs = tuple(wire for wires in self._ports.values() for wire in wires)
+        with self._faults.gathering():
+            self._bodies[""] = Body(self._weaver.sketch.finish(outputs, written.name.span), ports)
+        if "" not in self._bodies:
+            self._faults.raise_any()
+        for member in members:
+            with self._faults.gathering():
+                if isinstance(member, tree.Law) and member.keyword in ("law", "watch"):
+                    self._own_options(member)
+        for member in members:
+            with self._faults.gathering():
+                if isinstance(member, tree.Set):
+                    self._set(member.law, member.options)
+        for name in self._laws if not (written.holes or written.variables) else ():
+            with self._faults.gathering():
+                self._set(Name(written.name.span, name), tuple(overrides.options(name, LAW_OPTIONS)))
+        task = Task(
+            written.name.text,
+            written.name.span,
+            {"": self._bodies.pop(""), **self._bodies},
+            self._laws,
+            self._objective(),
+            tuple(self._assumptions),
+            tuple(self._claims),
+            tuple(name.text for name in written.variables),
+            holes,
+            open_consts,
+        )
+        self._check_training(task)
+        self._faults.raise_any()
+        return task
+
+    def _declare_holes(self, consts: Mapping[str, Value]) -> tuple[tuple[Box, ...], tuple[str, ...]]:
+        local = self._scope.names.maps[0]
+
+        def declare(name: Name, entity: Entity) -> None:
+            if name.text in local:
+                raise fault("duplicate", f"this task has two parameters called `{name.text}`", name.span, "rename one")
+            local[name.text] = entity
+
+        for name in self._written.variables:
+            declare(name, TypeName((Type(name.text, "variable"),)))
+        # Consts come first, since the other holes' types may use them.
+        for hole in sorted(self._written.holes, key=lambda hole: not isinstance(hole, tree.Const)):
+            with self._faults.gathering():
+                declare(hole.name, self._hole(hole, consts))
+        self._faults.raise_any()
+        holes = tuple(entity.box for entity in local.values() if isinstance(entity, Declared))
+        opened = (name for name, entity in local.items() if isinstance(entity, Constant) and entity.value == Open(name))
+        return holes, tuple(opened)
+
+    def _hole(self, hole: tree.Hole, consts: Mapping[str, Value]) -> Entity:
+        name, scope = hole.name, self._scope
+        if isinstance(hole, tree.BoxDef):
+            return declare_box(hole, Kind.HOLE, scope)
+        if isinstance(hole, tree.Source):
+            assert hole.cod
+            box = Box(Kind.HOLE, name.text, (), read_type(hole.cod, scope), True, (("role", "source"),), span=name.span)
+            return Declared(box, widths(hole.cod, scope))
+        if name.text in consts:
+            return Constant(consts[name.text])
+        return Constant(evaluate(hole.value, scope) if hole.value else Open(name.text))
+
+    def _statement(self, member: tree.Bind | tree.Law | tree.Use) -> None:
+        names: tuple[Name, ...] = ()
+        try:
+            with self._weaver.sketch.statement():
+                if isinstance(member, tree.Bind):
+                    names = member.names
+                    bound = bind(self._weaver, member)
+                    ports = {} if member.keyword == "forall" else {("wire", name): bound[name] for name in bound}
+                elif isinstance(member, tree.Use):
+                    names = (member.alias or parts_of(member.pattern)[0],)
+                    ports = self._use(member, names[0])
+                else:
+                    names = (member.name,)
+                    ports = self._law(member)
+            self._ports |= ports
+        except LossloomError as error:
+            self._faults.add(error)
+            if isinstance(member, tree.Law):
+                self._laws.pop(member.name.text, None)
+            else:
+                self._weaver.scope.spoil(name for name in names if name.text != "_")
+            self._failed.update(name.text for name in names)
+
+    def _claim_name(self, name: Name, hint: str) -> None:
+        if (first := self._names.setdefault(name.text, name.span)) is not name.span:
+            message = f"this task already has something called `{name.text}`"
+            raise fault("duplicate", message, name.span, hint, [(first, "it is first written here")])
+
+    def _use(self, use: tree.Use, alias: Name) -> dict[Port, Wires]:
+        self._claim_name(alias, "name this use with `as`")
+        used = specialise(self._pattern(parts_of(use.pattern)[0]), use.pattern, alias.text, self._weaver.scope)
+        self._size += sum(1 + body.diagram.size for body in used.bodies.values())
+        if self._size > limits.BOXES:
+            raise fault("limit", f"this makes a task of more than {limits.BOXES:,} boxes", use.pattern.span)
+        self._bodies |= used.bodies
+        self._laws |= used.laws
+        self._assumptions += used.assumptions
+        self._terms[alias.text] = used.objective
+        self._used_at |= dict.fromkeys(used.laws, use.pattern.span)
+        self._scope.names.update({name: Declared(box) for name, box in used.boxes(Kind.LEARNER).items() if "." in name})
+        return {}
+
+    def _law(self, law: tree.Law) -> dict[Port, Wires]:
+        name, sign, weaver = law.name, law.relation.sign, self._weaver
+        self._claim_name(name, "rename one")
+        if sign not in _SIGNS[law.keyword] or (law.source and sign in ("covers", "positive", "refines")):
+            message = f"`{sign}` can't stand in this `{law.keyword}`"
+            raise fault("misplaced", message, name.span, f"a `{law.keyword}` takes {listed(_SIGNS[law.keyword])}")
+        if sign == "refines":
+            self._claims.append(read_refinement(law, self._pattern, weaver.scope))
+            return {}
+        if law.keyword in ("assume", "claim"):
+            by_name(law.options, (), f"`{law.keyword}`")
+        if sign in ("covers", "positive"):
+            self._assumptions.append(read_property(law, self._scope))
+            return {}
+        inputs = weaver.feed(law.source) if law.source else ()
+        left, right = (self._term(law, inputs), ()) if sign == "minimize" else relate(weaver, law.relation, inputs)
+        if law.keyword in ("law", "watch"):
+            self._laws[name.text] = Law("", name.text, sign, name.span, weight=float(law.keyword == "law"))
+            self._terms[name.text] = Formula("law", value=name.text)
+        else:
+            (self._assumptions if law.keyword == "assume" else self._claims).append(
+                Equation("", name.text, sign, name.span)
+            )
+        return {("left", name.text): left, ("right", name.text): right}
+
+    def _term(self, law: tree.Law, inputs: Wires) -> Wires:
+        sketch, (expr,) = self._weaver.sketch, law.relation.sides
+        wires = self._weaver.offer(expr, inputs)
+
+        def is_scalar(guess: bool) -> bool:
+            types = sketch.types_of(wires)
+            if len(types) != 1 or (types[0] and types[0].concrete and types[0].kind != "real"):
+                hint = "score it with a divergence, as in `mse(x, 0)`"
+                raise fault("type-mismatch", f"`minimize` needs one real wire, not `{show(types)}`", expr.span, hint)
+            return types[0] is not None
+
+        sketch.require(is_scalar)
+        return wires
+
+    def _own_options(self, law: tree.Law) -> None:
+        for option in law.options:
+            if law.keyword == "watch" and option.name.text in ("weight", "trains"):
+                message = f"a `watch` is never trained, so it takes no `{option.name.text}`"
+                raise fault("bad-value", message, option.name.span, "write `law` to train it")
+        self._set(law.name, law.options)
+
+    def _set(self, name: Name, options: tuple[tree.Option, ...]) -> None:
+        if name.text not in self._laws:
+            raise (
+                LossloomError()
+                if name.text.partition(".")[0] in self._failed
+                else unknown("law", name.text, self._laws, name.span)
+            )
+        law = self._laws[name.text]
+        body = self._bodies[law.path]
+        types = tuple(body.diagram.types[wire] for wire in body.wires("left", law.label))
+        try:
+            self._laws[name.text] = with_options(law, types, options, self._scope)
+        except LossloomError:
+            self._laws[name.text] = replace(law, weight=0.0)
+            raise
+
+    def _objective(self) -> Formula:
+        written = [member for member in self._written.members if isinstance(member, tree.Objective)]
+        with self._faults.gathering():
+            if len(written) > 1:
+                raise fault("duplicate", "this task already has an objective", written[1].span, "remove one")
+            if written:
+                terms = {name: Formula("law", value=name) for name in self._laws} | self._terms
+                mentioned = (found for found, _ in tree.walk(written[0].value) if isinstance(found, Name))
+                if not any(name.text.partition(".")[0] in self._failed for name in mentioned):
+                    return read_formula(written[0].value, terms, self._scope)
+        return Formula("sum", tuple(self._terms.values()))
+
+    def _check_training(self, task: Task) -> None:
+        reached = reach(task, passes_gradient)
+        for law in task.laws.values():
+            diagram = task.bodies[law.path].diagram
+            span = self._used_at.get(law.name, law.span)
+            notes = [(law.span, f"`{law.name}` is written here")]
+            learners = trainable(reached[law.name].all)
+            if any(kind is Kind.FORALL for kind, _ in diagram.mentions) and any(
+                node.box.kind is Kind.FORALL for node in diagram.ancestors(sum(task.sides(law), ()))
+            ):
+                message = f"`{law.name}` uses a `forall` wire, which only `assume` and `claim` can"
+                self._faults.add(fault("misplaced", message, span, "`draw` it from a source"))
+            elif law.weight and not (learners if law.trains is None else learners & law.trains):
+                reason = "its gradient reaches no learner"
+                if learners:
+                    names = (
+                        listed(name for _, name in sorted(keys)) or "nothing" for keys in (law.trains or (), learners)
+                    )
+                    reason = "it names {}, but its gradient reaches only {}".format(*names)
+                hint = (
+                    f"to measure it only, `set {law.name} with weight = 0`"
+                    if law.path
+                    else "to measure it only, write `watch`"
+                )
+                self._faults.add(fault("trains-nothing", f"`{law.name}` trains nothing: {reason}", span, hint, notes))

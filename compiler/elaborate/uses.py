@@ -1,0 +1,131 @@
+"""Specialises a pattern for a `use` or a `refines`."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+
+from lossloom.compiler.diagnostics import Span, counted, fault, noting, unknown
+from lossloom.compiler.elaborate.arguments import fillers, infer
+from lossloom.compiler.elaborate.instantiate import Instantiation
+from lossloom.compiler.elaborate.scope import NamedWires, Scope
+from lossloom.compiler.elaborate.types import read_type
+from lossloom.compiler.elaborate.values import by_name, evaluate
+from lossloom.compiler.graph.diagram import Box, Diagram, Key, Kind
+from lossloom.compiler.graph.substitute import fill
+from lossloom.compiler.graph.task import Body, Equation, Law, Property, Task, qualified, trainable
+from lossloom.compiler.syntax import tree
+from lossloom.compiler.syntax.tree import Expr, Name
+from lossloom.compiler.vocabulary.options import Value
+
+
+@dataclass(frozen=True)
+class Pattern:
+    """A task that can be used. `at` checks it with values for its `const` holes."""
+
+    written: tree.Task
+    at: Callable[[Mapping[str, Value]], Task]
+    is_staged: bool
+
+
+def parts_of(expr: Expr) -> tuple[Name, tuple[Expr, ...], list[tree.Option]]:
+    """The name, the type arguments and the arguments of `P[A, B](hole = diagram, other)`."""
+    arguments: list[tree.Option] = []
+    if isinstance(expr, tree.Call):
+        for bare in expr.arguments:
+            if not isinstance(bare, Name):
+                raise fault(
+                    "bad-value", "this argument doesn't say which hole it fills", bare.span, "write `hole = ...`"
+                )
+            arguments.append(tree.Option(bare, bare))
+        arguments = sorted([*arguments, *expr.options], key=lambda option: option.name.span.start)
+        expr = expr.head
+    head, types = (expr.head, expr.arguments) if isinstance(expr, tree.Index) else (expr, ())
+    if not isinstance(head, Name):
+        raise fault("bad-value", "this place needs the name of a task", expr.span)
+    return head, types, arguments
+
+
+def specialise(pattern: Pattern, expr: Expr, alias: str | None, scope: Scope) -> Task:
+    """The pattern with its arguments substituted, named under `alias`. With none, unfilled learners stay holes."""
+    name, type_arguments, options = parts_of(expr)
+    given = by_name(options, None, "")
+    consts = {hole.name.text: hole for hole in pattern.written.holes if isinstance(hole, tree.Const)}
+    for const, hole in consts.items():
+        if hole.value is None and const not in given:
+            raise _unfilled(name, "const", const, expr.span, hole.name.span)
+    with noting(expr.span, f"`{name.text}` is used here"):
+        task = pattern.at({const: evaluate(given[const], scope) for const in consts if const in given})
+    replaceable = {**task.boxes(Kind.LEARNER, Kind.PROCESS, Kind.SOURCE), **{hole.name: hole for hole in task.holes}}
+    for option in options:
+        if option.name.text not in replaceable and option.name.text not in consts:
+            raise unknown(f"`{name.text}` hole", option.name.text, [*replaceable, *consts], option.name.span)
+        _refuse_wires(option.value, scope)
+    arguments = [(replaceable[hole], value) for hole, value in given.items() if hole not in consts]
+    unfilled = [hole for hole in task.holes if hole.name not in given]
+    for box in unfilled:
+        if (role := dict(box.params)["role"]) != "learner":
+            raise _unfilled(name, role, box.name, expr.span, box.span)
+    if type_arguments and len(type_arguments) != len(task.variables):
+        message = f"`{name.text}` takes {counted(len(task.variables), 'type')}, but gets {len(type_arguments)}"
+        raise fault("arity", message, expr.span, f"its parameters are [{', '.join(task.variables)}]")
+    stated = {key: read_type(value, scope) for key, value in zip(task.variables, type_arguments, strict=False)}
+    functor = Instantiation(stated or infer(task.variables, arguments, scope, expr.span))
+    diagrams = dict(fillers([(functor.box(hole), value) for hole, value in arguments], scope))
+    # A learner that an earlier `use` made moves under the new name, unless a stage trains it under its old one.
+    made = [box for box in task.boxes(Kind.LEARNER).values() if "." in box.name and not pattern.is_staged]
+    holes = []
+    for box in map(functor.box, unfilled + made):
+        if box.key not in diagrams:
+            if alias is None and box.kind is Kind.HOLE:
+                holes.append(box := replace(box, name=qualified(name.text, box.name)))
+                diagrams[Kind.HOLE, box.name.removeprefix(f"{name.text}.")] = Diagram.of(box)
+            else:
+                renamed = qualified(alias or name.text, box.name)
+                span = expr.span if box.kind is Kind.HOLE else box.span
+                diagrams[box.key] = Diagram.of(replace(box, kind=Kind.LEARNER, name=renamed, params=(), span=span))
+    with noting(expr.span, f"`{name.text}` is used here"):
+        return _substituted(task, functor, diagrams, alias or "", tuple(holes))
+
+
+def _unfilled(pattern: Name, role: str, hole: str, span: Span, declared: Span | None) -> Exception:
+    notes = [(declared, f"`{hole}` is declared here")]
+    return fault("unfilled-hole", f"`{pattern.text}` needs its {role} `{hole}`", span, f"add `{hole} = ...`", notes)
+
+
+def _refuse_wires(expr: Expr, scope: Scope) -> None:
+    for found, _ in tree.walk(expr):
+        if isinstance(found, Name) and isinstance(scope.names.get(found.text), NamedWires):
+            hint = "a used task makes its own draws: pass a source or a diagram, such as `data ; enc`"
+            raise fault("misplaced", f"`{found.text}` is a wire, so it can't fill a hole", found.span, hint)
+
+
+def _substituted(
+    task: Task, functor: Instantiation, diagrams: Mapping[Key, Diagram], prefix: str, holes: tuple[Box, ...]
+) -> Task:
+    def trained(key: Key) -> frozenset[Key]:
+        return trainable(diagrams[key].mentions) if key in diagrams else frozenset([key])
+
+    def move_law(law: Law) -> Law:
+        return replace(
+            law,
+            path=qualified(prefix, law.path),
+            divergence=law.divergence and fill(functor.diagram(law.divergence), diagrams),
+            trains=None if law.trains is None else frozenset[Key]().union(*map(trained, law.trains)),
+        )
+
+    def move_assumption(found: Equation | Property) -> Equation | Property:
+        if isinstance(found, Equation):
+            return replace(found, path=qualified(prefix, found.path))
+        return replace(
+            found, name=qualified(prefix, found.name), subject=fill(functor.diagram(found.subject), diagrams)
+        )
+
+    bodies = {qualified(prefix, path): functor.body(body) for path, body in task.bodies.items()}
+    return Task(
+        task.name,
+        task.span,
+        {path: Body(fill(body.diagram, diagrams), body.ports) for path, body in bodies.items()},
+        {law.name: law for law in map(move_law, task.laws.values())},
+        task.objective.within(prefix),
+        tuple(map(move_assumption, task.assumptions)),
+        holes=holes,
+    )

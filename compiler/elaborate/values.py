@@ -1,0 +1,146 @@
+"""Evaluates constants and checks them as options."""
+
+import math
+import operator
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from lossloom.compiler import limits
+from lossloom.compiler.diagnostics import counted, fault, unknown
+from lossloom.compiler.elaborate.scope import Constant, Scope, describe
+from lossloom.compiler.graph.diagram import Recipe
+from lossloom.compiler.graph.types import Types
+from lossloom.compiler.syntax import tree
+from lossloom.compiler.syntax.tree import Expr, Name
+from lossloom.compiler.vocabulary.options import REQUIRED, Open, Option, Text, Value, Word, is_number
+
+_TRUTH = {"true": True, "false": False, "True": True, "False": False}
+_OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv, "**": math.pow}
+
+
+def is_constant(expr: Expr, scope: Scope) -> bool:
+    if isinstance(expr, Name):
+        return isinstance(scope.get(expr.text), Constant)
+    if isinstance(expr, tree.Arithmetic):
+        return all(is_constant(part, scope) for part in expr.parts)
+    return isinstance(expr, tree.Literal | tree.List)
+
+
+def evaluate(expr: Expr, scope: Scope) -> Value:
+    match expr:
+        case tree.Literal(value=str(text)):
+            return Text.written_in(expr.span.file.path.parent, text)
+        case tree.Literal():
+            return expr.value
+        case tree.List() | tree.Beside():
+            return _list(expr, scope)
+        case tree.Arithmetic():
+            return _calculate(expr, scope)
+        case Name(text=name):
+            entity = scope.get(name)
+            if isinstance(entity, Constant):
+                return entity.value
+            if entity:
+                raise fault("bad-value", f"`{name}` is {describe(entity)}, but this place needs a constant", expr.span)
+            if name in _TRUTH:
+                return _TRUTH[name]
+            raise scope.missing("const", expr, (Constant,))
+    raise fault("bad-value", "this place needs a number, a string or a list", expr.span)
+
+
+def _list(expr: tree.Compound, scope: Scope) -> Value:
+    items = tuple(evaluate(part, scope) for part in expr.parts)
+    # Consts that each repeat the last would otherwise grow without bound.
+    level, total = list(items), 0
+    for _ in range(limits.NESTING):
+        total += len(level)
+        if not level or total > limits.LIST_ITEMS:
+            break
+        level = [inner for item in level if isinstance(item, tuple) for inner in item]
+    if level:
+        raise fault("limit", f"this list has over {limits.LIST_ITEMS:,} items or {limits.NESTING} levels", expr.span)
+    return Open(expr.span.text) if any(isinstance(item, Open) for item in items) else items
+
+
+def _calculate(expr: tree.Arithmetic, scope: Scope) -> Value:
+    values: list[Any] = [evaluate(part, scope) for part in expr.parts]
+    if any(isinstance(value, Open) for value in values):
+        return Open(expr.span.text)
+    for part, value in zip(expr.parts, values, strict=True):
+        if not is_number(value):
+            raise fault("bad-value", "arithmetic on constants takes numbers", part.span)
+    result: float = values[0]
+    try:
+        for sign, value in zip(expr.operators, values[1:], strict=True):
+            result = _OPERATORS[sign](result, value)  # type: ignore[operator]
+            result = result if abs(result) < 2**53 else float(result)
+        if math.isfinite(result):
+            return result
+    except (ArithmeticError, ValueError):
+        pass
+    raise fault("bad-value", f"`{expr.span.text}` has no finite value", expr.span)
+
+
+def option_value(name: str, option: Option, expr: Expr, scope: Scope) -> Any:
+    if option.words and isinstance(expr, Name) and not is_constant(expr, scope):
+        if expr.text not in option.words:
+            raise unknown(f"`{name}` called", expr.text, option.words, expr.span)
+        return expr.text
+    value = evaluate(expr, scope)
+    if isinstance(value, Open):
+        return option.default
+    if not option.accepts(value):
+        shown = "" if isinstance(value, tuple) else f", not {value!r}"
+        raise fault("bad-value", f"`{name}` must be {option.wanted}{shown}", expr.span)
+    return option.convert(value)
+
+
+def by_name(given: Iterable[tree.Option], known: Iterable[str] | None, owner: str) -> dict[str, Expr]:
+    """The options' expressions. Each must be among `known`, if that is given, and stand once."""
+    found: dict[str, Expr] = {}
+    names = None if known is None else list(known)
+    for option in given:
+        name = option.name
+        if names is not None and name.text not in names:
+            raise unknown(f"{owner} option", name.text, names, name.span, "" if names else "it takes no options")
+        if name.text in found:
+            raise fault("duplicate", f"`{name.text}` is given twice", name.span, "remove one")
+        found[name.text] = option.value
+    return found
+
+
+def read_options(word: Word, given: Mapping[str, Expr], scope: Scope) -> dict[str, Any]:
+    """Every option of `word`, with its default where it isn't given."""
+    return {
+        name: option_value(name, option, given[name], scope) if name in given else option.default
+        for name, option in word.options.items()
+    }
+
+
+def recipe(expr: Expr, words: Mapping[str, Word], what: str, scope: Scope, dom: Types = (), cod: Types = ()) -> Recipe:
+    """A call such as `mlp(hidden = [64])`. Arguments without names fill the options in order."""
+    call = expr if isinstance(expr, tree.Call) else tree.Call(expr.span, expr, (), ())
+    if not isinstance(call.head, Name):
+        hint = f"choose from {', '.join(words)}; name a diagram with `def`"
+        raise fault("bad-value", f"`{expr.span.text}` is no {what}", expr.span, hint)
+    name = (
+        evaluate(call.head, scope) if is_constant(call.head, scope) and call.head.text not in words else call.head.text
+    )
+    if name not in words:
+        raise unknown(what, str(name), words, call.head.span)
+    name = str(name)
+    word = words[name]
+    if len(call.arguments) > len(word.options):
+        message = f"`{name}` takes {counted(len(word.options), 'argument')} without a name"
+        raise fault("arity", message, call.arguments[len(word.options)].span, "write the others as `name = value`")
+    pairs = zip(word.options, call.arguments, strict=False)
+    written = [*(tree.Option(Name(value.span, key), value) for key, value in pairs), *call.options]
+    given = by_name(written, None if word.takes_any_option else word.options, f"`{name}`")
+    values = read_options(word, given, scope)
+    values |= {key: evaluate(value, scope) for key, value in given.items() if key not in values}
+    for key, option in word.options.items():
+        if option.default is REQUIRED and key not in given:
+            raise fault("arity", f"`{name}` needs its `{key}`", expr.span, f"give {option.wanted}")
+    if misfit := word.misfit(dom, cod, values):
+        raise fault("misfit", f"`{name}` {misfit}", expr.span)
+    return Recipe(name, values, expr.span)

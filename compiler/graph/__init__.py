@@ -1,0 +1,1 @@
+"""The checked program: types, diagrams, tasks and stages, all immutable."""

@@ -1,0 +1,52 @@
+"""Which boxes the gradient of each law can reach."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from lossloom.compiler.graph.diagram import Box, Diagram, Key, Kind
+from lossloom.compiler.graph.substitute import expand
+from lossloom.compiler.graph.task import Task
+
+
+@dataclass(frozen=True)
+class Reach:
+    left: frozenset[Key]
+    right: frozenset[Key]
+    divergence: frozenset[Key]
+
+    @property
+    def all(self) -> frozenset[Key]:
+        return self.left | self.right | self.divergence
+
+
+def reach(task: Task, passes_gradient: Callable[[Box], bool]) -> Mapping[str, Reach]:
+    """For each law, the boxes from which gradient can flow back along each of its parts."""
+    keys = list(task.mentions)
+    bits = {key: 1 << position for position, key in enumerate(keys)}
+
+    def upstream(diagram: Diagram) -> list[int]:
+        flat = expand(diagram)
+        masks = [0] * len(flat.dom)
+        for node in flat.nodes:
+            mask = 0 if node.box.kind is Kind.BUILTIN else bits[node.box.key]
+            for wire in node.inputs if passes_gradient(node.box) else ():
+                mask |= masks[wire]
+            masks += [mask] * len(node.outputs)
+        return [masks[wire] for wire in flat.outputs]
+
+    def members(masks: list[int]) -> frozenset[Key]:
+        found = []
+        for mask in masks:
+            while mask:
+                found.append(keys[mask.bit_length() - 1])
+                mask ^= bits[found[-1]]
+        return frozenset(found)
+
+    outputs = {path: upstream(body.diagram) for path, body in task.bodies.items()}
+    found = {}
+    for law in task.laws.values():
+        positions = task.bodies[law.path].positions
+        sides = ([outputs[law.path][at] for at in positions.get((side, law.label), ())] for side in ("left", "right"))
+        left, right = map(members, sides)
+        found[law.name] = Reach(left, right, members(upstream(law.divergence)) if law.divergence else frozenset())
+    return found

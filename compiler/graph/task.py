@@ -1,0 +1,146 @@
+"""Tasks: laws between the wires of diagrams."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from lossloom.compiler.diagnostics import Span
+from lossloom.compiler.graph.diagram import Box, Diagram, Key, Kind, Wires
+
+# What an output of a body is: ("wire", name), or ("left", law) or ("right", law).
+Port = tuple[str, str]
+
+
+def qualified(prefix: str, name: str) -> str:
+    return f"{prefix}.{name}" if prefix and name else prefix or name
+
+
+@dataclass(frozen=True)
+class Body:
+    """The draws and calls of one task body, for one use of it. `ports` says what each output is."""
+
+    diagram: Diagram
+    ports: tuple[Port, ...]
+
+    @cached_property
+    def positions(self) -> Mapping[Port, tuple[int, ...]]:
+        found: dict[Port, tuple[int, ...]] = {}
+        for position, port in enumerate(self.ports):
+            found[port] = (*found.get(port, ()), position)
+        return found
+
+    def wires(self, role: str, name: str) -> Wires:
+        return tuple(self.diagram.outputs[position] for position in self.positions.get((role, name), ()))
+
+
+@dataclass(frozen=True)
+class Equation:
+    """Two sides in the body at `path`, joined by `~` or `~~`. With the sign `minimize` there is only a left side."""
+
+    path: str
+    label: str
+    sign: str
+    span: Span = field(compare=False)
+
+    @property
+    def name(self) -> str:
+        return qualified(self.path, self.label)
+
+
+@dataclass(frozen=True)
+class Law(Equation):
+    """An atomic task. A weight of zero makes it a `watch`. `None` stands for an option's default."""
+
+    weight: float = 1.0
+    reduce: str = "mean"
+    divergence: Diagram | None = None
+    trains: frozenset[Key] | None = None
+
+
+@dataclass(frozen=True)
+class Property:
+    """The assumption `covers(subject)` or `positive(subject)`."""
+
+    name: str
+    predicate: str
+    subject: Diagram
+    span: Span = field(compare=False)
+
+
+@dataclass(frozen=True)
+class Refinement:
+    """The claim that the laws of `goal` follow. Its holes are the ones left open for a search."""
+
+    name: str
+    goal: Task
+    excluding: frozenset[Key]
+    span: Span = field(compare=False)
+
+
+@dataclass(frozen=True)
+class Formula:
+    """The compound function: a `number`, a `law`'s weighted value, `step`, or a function of `arguments`."""
+
+    head: str
+    arguments: tuple[Formula, ...] = ()
+    value: str | float = ""
+
+    def laws(self) -> Iterator[str]:
+        stack = [self]
+        while stack:
+            found = stack.pop()
+            stack += reversed(found.arguments)
+            if found.head == "law":
+                yield str(found.value)
+
+    def within(self, prefix: str) -> Formula:
+        if self.head == "law":
+            return Formula("law", value=qualified(prefix, str(self.value)))
+        return Formula(self.head, tuple(argument.within(prefix) for argument in self.arguments), self.value)
+
+
+@dataclass(frozen=True)
+class Task:
+    """With type `variables`, `holes` or `open_consts` it is a pattern. Its own body has the path ""."""
+
+    name: str
+    span: Span = field(compare=False)
+    bodies: Mapping[str, Body]
+    laws: Mapping[str, Law]
+    objective: Formula
+    assumptions: tuple[Equation | Property, ...] = ()
+    claims: tuple[Equation | Refinement, ...] = ()
+    variables: tuple[str, ...] = ()
+    holes: tuple[Box, ...] = ()
+    open_consts: tuple[str, ...] = ()
+
+    @property
+    def is_pattern(self) -> bool:
+        return bool(self.variables or self.holes or self.open_consts)
+
+    @cached_property
+    def mentions(self) -> Mapping[Key, Box]:
+        diagrams = [body.diagram for body in self.bodies.values()]
+        diagrams += [law.divergence for law in self.laws.values() if law.divergence]
+        diagrams += [found.subject for found in self.assumptions if isinstance(found, Property)]
+        return {key: box for diagram in diagrams for key, box in diagram.mentions.items()}
+
+    @cached_property
+    def minimised(self) -> tuple[Law, ...]:
+        """The laws that the objective depends on. The others are only measured."""
+        used = set(self.objective.laws())
+        return tuple(law for law in self.laws.values() if law.weight and law.name in used)
+
+    def boxes(self, *kinds: Kind) -> dict[str, Box]:
+        return {box.name: box for box in self.mentions.values() if box.kind in kinds}
+
+    def sides(self, equation: Equation) -> tuple[Wires, Wires]:
+        body = self.bodies[equation.path]
+        return body.wires("left", equation.label), body.wires("right", equation.label)
+
+
+def trainable(keys: Iterable[Key]) -> frozenset[Key]:
+    """The learners among `keys`, with the holes, which may yet be filled with learners."""
+    return frozenset(key for key in keys if key[0] in (Kind.LEARNER, Kind.HOLE))

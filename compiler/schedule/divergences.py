@@ -1,0 +1,67 @@
+"""Lowers the divergences and `entropy`, working from logits wherever a wire has them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from lossloom.compiler.graph.types import Type, Types
+from lossloom.compiler.schedule.emit import Emitter
+from lossloom.compiler.schedule.ir import Role, Slots
+
+
+def divergence(out: Emitter, name: str, types: Types, inputs: Slots, reduce: str, params: Mapping[str, Any]) -> int:
+    """One real a row. `inputs` are the model's wires and then the target's, and `types` are those of one side."""
+    model, target = inputs[: len(types)], inputs[len(types) :]
+    if name == "mmd":
+        joint = (side[0] if len(side) == 1 else out.apply("concat", *side) for side in (model, target))
+        return out.apply("mmd", *joint, **params)
+    rows = [_one_wire(out, name, *wire, reduce, params) for wire in zip(types, model, target, strict=True)]
+    return added(out, rows)
+
+
+def added(out: Emitter, slots: list[int]) -> int:
+    return slots[0] if len(slots) == 1 else out.apply("weighted_sum", *slots, weights=(1.0,) * len(slots))
+
+
+def _one_wire(
+    out: Emitter, name: str, wire: Type, model: int, target: int, reduce: str, params: Mapping[str, Any]
+) -> int:
+    if name == "cosine":
+        return out.apply(name, model, target)
+    if name == "kl" and wire.kind == "gaussian":
+        terms = out.apply("gaussian_kl", model, target)
+    elif name in ("kl", "cross_entropy", "bce"):
+        logs = ("log",) if wire.kind == "class" and name != "bce" else ("log", "log1m")
+        sides = (model, target) if name == "kl" else (model,)
+        operator = ("binary_" if len(logs) == 2 else "") + ("kl" if name == "kl" else "cross_entropy")
+        terms = out.apply(operator, target, *(_logarithm(out, log, side) for side in sides for log in logs))
+    else:
+        terms = out.apply(name, model, target, **params)
+    return out.apply("row_sum" if wire.kind == "class" or reduce == "sum" else "row_mean", terms)
+
+
+def entropy(out: Emitter, wire: Type, slot: int) -> int:
+    if wire.kind == "gaussian":
+        return out.apply("row_sum", out.apply("gaussian_entropy", slot))
+    return _one_wire(out, "cross_entropy", wire, slot, slot, "sum", {})
+
+
+def _logarithm(out: Emitter, log: str, slot: int) -> int:
+    """`log` is "log" for log p, or "log1m" for log (1 - p)."""
+    maker = out.makers[slot]
+    if maker.role is Role.APPLY:
+        if maker.name in ("softmax", "sigmoid"):
+            return out.apply(f"{log}_{maker.name}", *maker.inputs)
+        if maker.name == "stop_gradient":
+            return out.apply(maker.name, _logarithm(out, log, maker.inputs[0]))
+        if maker.name in ("mix", "repeat_rows"):
+            first, *parts = maker.inputs
+            return out.apply(maker.name, first, *(_logarithm(out, log, part) for part in parts), **dict(maker.params))
+    return out.apply(log, slot)
+
+
+def batch_average(out: Emitter, rows: int) -> int:
+    """The mean of one real a row. It reads a divergence's terms directly, which saves a reduction."""
+    maker = out.makers[rows]
+    if maker.role is Role.APPLY and maker.name in ("row_mean", "row_sum"):
+        return out.apply("mean" if maker.name == "row_mean" else "mean_row_sum", *maker.inputs)
+    return out.apply("mean", rows)

@@ -1,0 +1,108 @@
+"""The schedule: operations on numbered slots, each written once."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from lossloom.compiler.diagnostics import Span
+from lossloom.compiler.graph.diagram import Box, Params
+
+Slots = tuple[int, ...]
+# A base source and the number of the draw from it.
+Draw = tuple[str, int]
+# Names of sets of parameters. Parameters that several boxes share have a name of their own.
+Weights = frozenset[str]
+
+
+class Role(StrEnum):
+    DRAW = "draw"
+    NOISE = "noise"
+    ROWS = "rows"
+    STEP = "step"
+    CONSTANT = "constant"
+    CALL = "call"
+    APPLY = "apply"
+
+
+@dataclass(frozen=True, slots=True)
+class Op:
+    """`CALL` runs a learner or a process, and `APPLY` runs the operator called `name`. The other roles are inputs."""
+
+    role: Role
+    name: str
+    inputs: Slots
+    outputs: Slots
+    params: Params = ()
+    box: Box | None = field(default=None, repr=False)
+    span: Span | None = field(default=None, repr=False)
+    tracked: bool = False
+    evaluating: bool = False
+
+    @property
+    def draw(self) -> Draw:
+        return self.name, dict(self.params)["number"]
+
+    @property
+    def passes_gradient(self) -> bool:
+        return self.role is not Role.APPLY or self.name not in ("stop_gradient", "argmax", "threshold", "agreement")
+
+
+@dataclass(frozen=True)
+class Backward:
+    """One backward pass, from `loss` to exactly these `weights`."""
+
+    laws: tuple[str, ...]
+    loss: int
+    weights: Weights
+    keeps_graph: bool = False
+
+
+@dataclass(frozen=True)
+class Phase:
+    ops: tuple[Op, ...]
+    backwards: tuple[Backward, ...] = ()
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """`spare` computes the named wires that no law needs. If `plain`, ordinary backpropagation from `total` is exact."""
+
+    phases: tuple[Phase, ...]
+    wires: Mapping[str, Slots]
+    laws: Mapping[str, int] = field(default_factory=dict)
+    accuracies: Mapping[str, int] = field(default_factory=dict)
+    trains: Mapping[str, Weights] = field(default_factory=dict)
+    total: int | None = None
+    spare: tuple[Op, ...] = ()
+    plain: bool = False
+
+    @property
+    def ops(self) -> tuple[Op, ...]:
+        return tuple(op for phase in self.phases for op in phase.ops)
+
+    def __str__(self) -> str:
+        lines = []
+        for number, phase in enumerate(self.phases, 1):
+            lines.append(f"phase {number}")
+            lines += [f"  {op.outputs} = {op.role} {op.name}{op.inputs}{' tracked' * op.tracked}" for op in phase.ops]
+            lines += [f"  backward {found.loss} to {sorted(found.weights)}" for found in phase.backwards]
+        return "\n".join(lines)
+
+
+def cone(ops: Sequence[Op], slots: Iterable[int]) -> list[Op]:
+    """The operations among `ops` that `slots` depend on, in order."""
+    needed, found = set(slots), []
+    for op in reversed(ops):
+        if not needed.isdisjoint(op.outputs):
+            needed.update(op.inputs)
+            found.append(op)
+    return found[::-1]
+
+
+def validate(ops: Iterable[Op], after: str) -> None:
+    """A failure here is a fault of the pass called `after`, not of the user."""
+    written: set[int] = set()
+    for op in ops:
+        assert written.issuperset(op.inputs), f"after `{after}`, {op} reads a slot that is not yet written"
+        assert written.isdisjoint(op.outputs), f"after `{after}`, {op} writes a slot twice"
+        written.update(op.outputs)

@@ -1,0 +1,198 @@
+"""Lowers diagrams and laws to operations, exactly as they are written."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from lossloom.compiler.diagnostics import fault
+from lossloom.compiler.graph.diagram import Box, Diagram, Kind, Node
+from lossloom.compiler.graph.substitute import expand
+from lossloom.compiler.graph.task import Law, Task, qualified
+from lossloom.compiler.graph.types import Types
+from lossloom.compiler.schedule.divergences import added, batch_average, divergence, entropy
+from lossloom.compiler.schedule.emit import Emitter
+from lossloom.compiler.schedule.ir import Draw, Op, Role, Slots
+from lossloom.compiler.schedule.rows import batch_of_wires
+from lossloom.compiler.vocabulary.boxes import DIVERGENCES, OPERATORS
+from lossloom.compiler.vocabulary.constants import constant_values
+from lossloom.compiler.vocabulary.types import TYPES
+
+# The source whose one draw is the input of a diagram that runs on its own.
+ARGUMENTS = "arguments"
+_ACTIVATIONS = {"class": "softmax", "bit": "sigmoid"}
+
+
+@dataclass(frozen=True)
+class Lowered:
+    ops: tuple[Op, ...]
+    laws: Mapping[str, int]
+    accuracies: Mapping[str, int]
+    wires: Mapping[str, Slots]
+
+
+def lower_task(task: Task, left_is_target: Callable[[Law], bool], batches: Mapping[Draw, int]) -> Lowered:
+    out = Emitter()
+    values, accuracies, wires = {}, {}, {}
+    by_path: dict[str, list[Law]] = {path: [] for path in task.bodies}
+    for law in task.laws.values():
+        by_path[law.path].append(law)
+    for path, body in task.bodies.items():
+        lowering, flat = _Lowering(out, path), expand(body.diagram)
+        ports = {port: tuple(flat.outputs[at] for at in positions) for port, positions in body.positions.items()}
+        sides = {law: (ports["left", law.label], ports.get(("right", law.label), ())) for law in by_path[path]}
+        paired = (left + right for law, (left, right) in sides.items() if law.sign == "~")
+        sizes = batch_of_wires(flat, _numbered(flat), batches, paired) if batches else {}
+        slots = lowering.diagram(flat, (), sizes)
+        for (role, name), found in ports.items():
+            if role == "wire":
+                wires[qualified(path, name)] = tuple(slots[wire] for wire in found)
+        for law, (left, right) in sides.items():
+            model, target = (right, left) if right and left_is_target(law) else (left, right)
+            types, inputs = tuple(flat.types[wire] for wire in model), tuple(slots[wire] for wire in model + target)
+            lowering.batch = sizes.get(model[0], 0)
+            values[law.name] = batch_average(out, lowering.law(law, types, inputs))
+            labels = [inputs[at :: len(types)] for at, wire in enumerate(types) if wire.discrete and law.sign == "~"]
+            if labels:
+                accuracies[law.name] = out.apply("mean", out.apply("agreement", *sum(labels, ())))
+    return Lowered(tuple(out.ops), {name: values[name] for name in task.laws}, accuracies, wires)
+
+
+def lower_diagram(diagram: Diagram) -> tuple[tuple[Op, ...], Slots]:
+    out, flat = Emitter(), expand(diagram)
+    arguments = Box(Kind.SOURCE, ARGUMENTS, (), flat.dom)
+    inputs = out.add(Op(Role.DRAW, ARGUMENTS, (), out.fresh(len(flat.dom)), (("number", -1),), arguments))
+    slots = _Lowering(out, "").diagram(flat, inputs, {})
+    return tuple(out.ops), tuple(slots[wire] for wire in flat.outputs)
+
+
+def _numbered(flat: Diagram) -> dict[tuple[int, ...], Draw]:
+    counts: Counter[str] = Counter()
+    draws = {}
+    for node in flat.nodes:
+        if node.box.kind is Kind.SOURCE:
+            draws[node.outputs] = node.box.name, counts[node.box.name]
+            counts[node.box.name] += 1
+    return draws
+
+
+class _Lowering:
+    """One task body, which numbers its own draws from zero."""
+
+    def __init__(self, out: Emitter, path: str) -> None:
+        self.out, self._path = out, path
+        self._counts: Counter[str] = Counter()
+        self.batch = 0
+        self.reduce = "mean"
+
+    def _number(self, name: str) -> int:
+        self._counts[name] += 1
+        return self._counts[name] - 1
+
+    def diagram(self, flat: Diagram, inputs: Slots, sizes: Mapping[int, int]) -> list[int]:
+        """The slot of each wire."""
+        slots, usual = list(inputs), self.batch
+        for node in flat.nodes:
+            self.batch = sizes.get(node.outputs[0], usual) if node.outputs else usual
+            slots += self._node(node, tuple(slots[wire] for wire in node.inputs))
+        return slots
+
+    def law(self, law: Law, types: Types, inputs: Slots) -> int:
+        """One real a row."""
+        _require_concrete(types, law)
+        if law.sign == "minimize":
+            return self.out.apply(f"row_{law.reduce}", *inputs)
+        if law.divergence:
+            self.reduce, flat = law.reduce, expand(law.divergence)
+            return self.diagram(flat, inputs, {})[flat.outputs[0]]
+        if law.sign == "~~":
+            defaults = {name: option.default for name, option in DIVERGENCES["mmd"].options.items()}
+            return divergence(self.out, "mmd", types, inputs, law.reduce, defaults)
+        each = ((TYPES[wire.kind].divergence, (wire,), inputs[at :: len(types)]) for at, wire in enumerate(types))
+        return added(self.out, [divergence(self.out, *wire, law.reduce, {}) for wire in each])
+
+    def rows(self) -> int:
+        return self.out.emit(Role.ROWS, "rows", batch=self.batch)
+
+    def noise(self, name: str, distribution: str, shape: tuple[int, ...]) -> int:
+        return self.out.emit(Role.NOISE, name, self.rows(), distribution=distribution, shape=shape)
+
+    def sample_name(self, box: Box) -> str:
+        """A name that no other call of a random box has."""
+        return f"{qualified(self._path, box.name)} {self._number(f'call {box.name}')}"
+
+    def mix_name(self, source: str) -> str:
+        """Like a draw, the k-th choice is the same in every body."""
+        return f"mix {source} {self._number(f'mix {source}')}"
+
+    def _node(self, node: Node, inputs: Slots) -> Slots:
+        box, out = node.box, self.out
+        _require_concrete(box.dom + box.cod, node)
+        if box.kind is Kind.BUILTIN:
+            return LOWERINGS[box.name](self, box, inputs)
+        if box.kind in (Kind.SOURCE, Kind.FORALL):
+            params = (("number", self._number(box.name) if box.kind is Kind.SOURCE else -1),)
+            return out.add(Op(Role.DRAW, box.name, (), out.fresh(len(box.cod)), params, box, node.span))
+        # A random box with no inputs is told how many samples to make. Any other gives one row for all.
+        arguments = (self.rows(),) if box.random and not inputs else inputs
+        identity = (("sample", self.sample_name(box)),) if box.random else ()
+        results = out.add(Op(Role.CALL, box.name, arguments, out.fresh(len(box.cod)), identity, box, node.span))
+        pairs = zip(results, box.cod, strict=True)
+        wires = [out.apply(_ACTIVATIONS[wire.kind], slot) if wire.discrete else slot for slot, wire in pairs]
+        return tuple(slot if arguments else out.apply("repeat_rows", self.rows(), slot) for slot in wires)
+
+
+def _require_concrete(types: Types, place: Node | Law) -> None:
+    for wire in types:
+        if not wire.concrete:
+            hint = f"give it a shape, as in `type {wire} = real[32]`"
+            raise fault(
+                "abstract", f"`{wire}` is abstract, so this can be reasoned about but not run", place.span, hint
+            )
+
+
+def _operator(lowering: _Lowering, box: Box, inputs: Slots) -> Slots:
+    return (lowering.out.apply(box.name, *inputs),)
+
+
+def _argmax(lowering: _Lowering, box: Box, inputs: Slots) -> Slots:
+    return (lowering.out.apply("threshold" if box.cod[0].kind == "bit" else "argmax", *inputs),)
+
+
+def _constant(lowering: _Lowering, box: Box, inputs: Slots) -> Slots:
+    values = constant_values(dict(box.params)["value"], box.cod[0])
+    row = lowering.out.emit(Role.CONSTANT, "constant", values=values, shape=(1, *box.cod[0].shape))
+    return (lowering.out.apply("repeat_rows", lowering.rows(), row),)
+
+
+def _sample(lowering: _Lowering, box: Box, inputs: Slots) -> Slots:
+    noise = lowering.noise(lowering.sample_name(box), "normal", box.cod[0].shape)
+    return (lowering.out.apply("sample", *inputs, noise),)
+
+
+def _mix(lowering: _Lowering, box: Box, inputs: Slots) -> Slots:
+    params, width = dict(box.params), len(box.cod)
+    choice = lowering.noise(lowering.mix_name(params["source"]), "uniform", (1,))
+    return tuple(
+        lowering.out.apply("mix", choice, *inputs[at::width], weights=params["weights"]) for at in range(width)
+    )
+
+
+def _entropy(lowering: _Lowering, box: Box, inputs: Slots) -> Slots:
+    return (added(lowering.out, [entropy(lowering.out, *wire) for wire in zip(box.dom, inputs, strict=True)]),)
+
+
+def _divergence(lowering: _Lowering, box: Box, inputs: Slots) -> Slots:
+    types = box.dom[: len(box.dom) // 2]
+    return (divergence(lowering.out, box.name, types, inputs, lowering.reduce, dict(box.params)),)
+
+
+LOWERINGS: Mapping[str, Callable[[_Lowering, Box, Slots], Slots]] = {
+    **dict.fromkeys((*OPERATORS.values(), "concat", "batch_mean", "stop_gradient"), _operator),
+    **dict.fromkeys(DIVERGENCES, _divergence),
+    "argmax": _argmax,
+    "constant": _constant,
+    "convert": lambda lowering, box, inputs: inputs,
+    "entropy": _entropy,
+    "mix": _mix,
+    "sample": _sample,
+}

@@ -1,0 +1,29 @@
+"""Works out which batch size each wire has, when a step's draws differ in size."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+import networkx as nx
+
+from lossloom.compiler.diagnostics import fault
+from lossloom.compiler.graph.diagram import Diagram, Kind, Wires
+from lossloom.compiler.schedule.ir import Draw
+from lossloom.compiler.vocabulary.boxes import BUILTINS
+
+
+def batch_of_wires(
+    diagram: Diagram, draws: Mapping[Wires, Draw], batches: Mapping[Draw, int], paired: Iterable[Sequence[int]]
+) -> dict[int, int]:
+    """Wires that meet row by row, in a box or in one of the `paired` laws, have one size. Constants follow them."""
+    meeting: nx.utils.UnionFind[int] = nx.utils.UnionFind()
+    for node in diagram.nodes:
+        apart = node.box.kind is Kind.BUILTIN and BUILTINS[node.box.name].across_rows
+        meeting.union(*node.inputs[: len(node.inputs) // 2 or 1] if apart else node.inputs, *node.outputs)
+    for wires in paired:
+        meeting.union(*wires)
+    first: dict[int, Draw] = {}
+    for wires, draw in draws.items():
+        other = first.setdefault(meeting[wires[0]], draw)
+        if batches.get(other, 0) != batches.get(draw, 0):
+            message = f"draws of `{other[0]}` and `{draw[0]}` meet row by row, but their batches differ in size"
+            raise fault("bad-batch", message, diagram.makers[wires[0]].span, "give them the same number of rows")
+    return {wire: batches.get(first[meeting[wire]], 0) for wire in range(len(diagram.types)) if meeting[wire] in first}

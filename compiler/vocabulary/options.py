@@ -1,0 +1,116 @@
+"""The values that options take."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from lossloom.compiler.graph.types import Types
+
+
+class Text(str):
+    """A string that remembers where it was written, since a relative path starts from there."""
+
+    folder: Path
+
+    @staticmethod
+    def written_in(folder: Path, value: str) -> Text:
+        text = Text(value)
+        text.folder = folder
+        return text
+
+    def path(self, value: str | None = None) -> Path:
+        return self.folder / Path(self if value is None else value).expanduser()
+
+
+@dataclass(frozen=True)
+class Open:
+    """The value of a pattern's `const` hole, before a `use` gives one."""
+
+    name: str
+
+
+Value = int | float | bool | str | Open | tuple["Value", ...]
+REQUIRED: Any = object()
+
+
+@dataclass(frozen=True)
+class Option:
+    """`words` may be written bare, as in `reduce = sum`."""
+
+    wanted: str
+    accepts: Callable[[Any], bool]
+    default: Any = None
+    convert: Callable[[Any], Any] = lambda value: value
+    words: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Word:
+    """A word that is called with options. `misfit` says why it can't serve a signature, if it can't."""
+
+    options: Mapping[str, Option] = field(default_factory=dict)
+    misfit: Callable[[Types, Types, Mapping[str, Any]], str | None] = lambda dom, cod, options: None
+    takes_any_option: bool = False
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)
+
+
+def is_whole(value: Any, least: int = 1) -> bool:
+    return is_number(value) and value == int(value) and value >= least
+
+
+def count(default: Any = None, least: int = 1, most: int = 2**53) -> Option:
+    wanted = f"a whole number, at least {least}" + (f" and at most {most:,}" if most < 2**53 else "")
+    return Option(wanted, lambda value: is_whole(value, least) and value <= most, default, int)
+
+
+def number(default: Any = None) -> Option:
+    return Option("a number", is_number, default, float)
+
+
+def positive(default: Any = None) -> Option:
+    return Option("a number above 0", lambda value: is_number(value) and value > 0, default, float)
+
+
+def amount(default: Any = None) -> Option:
+    return Option("a number, at least 0", lambda value: is_number(value) and value >= 0, default, float)
+
+
+def fraction(default: Any = None) -> Option:
+    return Option("a number from 0 to below 1", lambda value: is_number(value) and 0 <= value < 1, default, float)
+
+
+def flag(default: bool = False) -> Option:
+    return Option("`true` or `false`", lambda value: value in (0, 1), default, bool)
+
+
+def choice(*words: str) -> Option:
+    """One of `words`, by default the first."""
+    return Option(" or ".join(f"`{word}`" for word in words), lambda value: value in words, words[0], str, words)
+
+
+def text(default: Any = REQUIRED) -> Option:
+    return Option("a string", lambda value: isinstance(value, str), default)
+
+
+def path(default: Any = REQUIRED) -> Option:
+    return Option("a path in quotes", lambda value: isinstance(value, Text), default, Text.path)
+
+
+def several(item: Option, default: Any = None, length: int | None = None) -> Option:
+    """A list. One value alone is a list of one."""
+
+    def items(value: Any) -> tuple[Any, ...]:
+        return value if isinstance(value, tuple) else (value,)
+
+    return Option(
+        f"a list of {f'{length} ' if length else ''}values, each {item.wanted}",
+        lambda value: all(map(item.accepts, items(value))) and length in (None, len(items(value))),
+        default,
+        lambda value: tuple(map(item.convert, items(value))),
+    )

@@ -1,0 +1,68 @@
+"""The options of laws and of stages."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from lossloom.compiler import limits
+from lossloom.compiler.graph.types import Types
+from lossloom.compiler.vocabulary import options
+from lossloom.compiler.vocabulary.options import Word
+
+DEFAULT_STEPS = 1000
+
+# Options that name diagrams or learners are read where those are in scope, so only their names are here.
+LAW = Word({"weight": options.number(1.0), "reduce": options.choice("mean", "sum")})
+LAW_REFERENCES = ("divergence", "trains")
+STAGE = Word(
+    {
+        "epochs": options.positive(),
+        "steps": options.count(),
+        "batch": options.count(64, most=limits.BATCH),
+        "clip": options.positive(),
+    }
+)
+STAGE_REFERENCES = ("optimizer", "schedule", "freeze", "reset", "phases")
+
+
+def _adam(weight_decay: float) -> Word:
+    return Word(
+        {
+            "lr": options.amount(0.001),
+            "betas": options.several(options.fraction(), (0.9, 0.999), length=2),
+            "eps": options.amount(1e-8),
+            "weight_decay": options.amount(weight_decay),
+            "amsgrad": options.flag(),
+            "maximize": options.flag(),
+        }
+    )
+
+
+def _sgd_misfit(dom: Types, cod: Types, given: Mapping[str, Any]) -> str | None:
+    if given["nesterov"] and (not given["momentum"] or given["dampening"]):
+        return "needs a momentum and no dampening for `nesterov`"
+    return None
+
+
+OPTIMIZERS: Mapping[str, Word] = {
+    "adam": _adam(0.0),
+    "adamw": _adam(0.01),
+    "sgd": Word(
+        {
+            "lr": options.amount(0.001),
+            "momentum": options.amount(0.0),
+            "dampening": options.amount(0.0),
+            "weight_decay": options.amount(0.0),
+            "nesterov": options.flag(),
+            "maximize": options.flag(),
+        },
+        _sgd_misfit,
+    ),
+}
+
+_WARMUP = {"warmup": options.count(0, least=0)}
+SCHEDULES: Mapping[str, Word] = {
+    "constant": Word(_WARMUP),
+    "cosine": Word({**_WARMUP, "final": options.amount(0.0)}),
+    "linear": Word({**_WARMUP, "final": options.amount(0.0)}),
+    "exponential": Word({**_WARMUP, "final": options.positive(0.01)}),
+}

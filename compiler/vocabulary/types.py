@@ -1,0 +1,56 @@
+"""The built-in types, each made from its arguments in brackets."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from lossloom.compiler import limits
+from lossloom.compiler.diagnostics import fault
+from lossloom.compiler.graph.types import BIT, REAL, Type, TypeKind, Types, gaussian, shaped
+from lossloom.compiler.vocabulary.options import is_whole
+
+
+@dataclass(frozen=True)
+class TypeWord:
+    """`arguments` is what stands in the brackets: "sizes", "labels" or "types"."""
+
+    example: str
+    arguments: str
+    make: Callable[[tuple[Any, ...]], Types | None]
+    divergence: str
+
+
+def _sized(kind: TypeKind, sizes: tuple[Any, ...]) -> Types | None:
+    if not all(map(is_whole, sizes)):
+        return None
+    made = shaped(kind, tuple(map(int, sizes)))
+    if made.size > limits.WIRE_ELEMENTS:
+        raise fault("limit", f"one row of `{made}` has more than {limits.WIRE_ELEMENTS:,} elements")
+    return (made,)
+
+
+def _class(labels: tuple[Any, ...]) -> Types | None:
+    if len(labels) == 1:
+        return _sized("class", labels) if is_whole(labels[0], 2) else None
+    names = tuple(map(str, labels))
+    if len(set(names)) < len(names):
+        raise fault("duplicate", "this class has the same label twice")
+    return (Type(f"class[{', '.join(names)}]", "class", (len(names),), names),) if names else None
+
+
+def _gaussian(inner: Types) -> Types | None:
+    return tuple(map(gaussian, inner)) if inner and not any(part.discrete for part in inner) else None
+
+
+TYPES: Mapping[str, TypeWord] = {
+    "real": TypeWord("`real` or `real[32]`", "sizes", lambda sizes: _sized("real", sizes) if sizes else (REAL,), "mse"),
+    "image": TypeWord(
+        "`image[channels, height, width]`",
+        "sizes",
+        lambda sizes: _sized("image", sizes) if len(sizes) == 3 else None,
+        "mse",
+    ),
+    "class": TypeWord("`class[10]` or `class[red, green]`, with at least two labels", "labels", _class, "kl"),
+    "bit": TypeWord("`bit`", "sizes", lambda sizes: None if sizes else (BIT,), "kl"),
+    "gaussian": TypeWord("`gaussian[T]`, for a real or image type T", "types", _gaussian, "kl"),
+}
