@@ -1,0 +1,29 @@
+"""Runs compiled tasks in PyTorch. Names load on first use, so that `lossloom check` never imports torch."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from lossloom.compiler.diagnostics import LossloomError
+
+if TYPE_CHECKING:
+    from lossloom.runtime.execute.losses import Losses
+    from lossloom.runtime.execute.objective import Objective, build
+    from lossloom.runtime.store.run import Run, load_run
+    from lossloom.runtime.train.trainer import Trainer
+
+__all__ = ["Losses", "LossloomError", "Objective", "Run", "Trainer", "build", "load_run"]
+
+_HOMES = {
+    "Losses": "execute.losses",
+    "Objective": "execute.objective",
+    "build": "execute.objective",
+    "Run": "store.run",
+    "load_run": "store.run",
+    "Trainer": "train.trainer",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,17 +12,12 @@ from lossloom.compiler.syntax import tree
 from lossloom.compiler.syntax.parse import parse_expression
 from lossloom.compiler.vocabulary.options import Text, Value, is_number
 
+# Each value as it would be typed after `--set name=`, with the folder that a relative path in it starts from.
+Settings = Mapping[str, Text]
 
-@dataclass(frozen=True)
-class Settings:
-    """Each value as it would be typed after `--set name=`. A relative path starts from `folder`."""
 
-    values: Mapping[str, str]
-    folder: Path
-
-    @staticmethod
-    def of(values: Mapping[str, Any] | None) -> "Settings":
-        return Settings({name: _typed(value) for name, value in (values or {}).items()}, Path.cwd())
+def settings_of(values: Mapping[str, Any] | None, folder: Path | None = None) -> Settings:
+    return {name: Text.written_in(folder or Path.cwd(), _typed(value)) for name, value in (values or {}).items()}
 
 
 def _typed(value: Any) -> str:
@@ -42,15 +36,15 @@ class Overrides:
         self._offered: dict[str, None] = {}
 
     def _expression(self, name: str) -> tree.Expr:
-        return parse_expression(SourceFile(self._settings.folder / f"--set {name}", self._settings.values[name]))
+        return parse_expression(SourceFile(self._settings[name].folder / f"--set {name}", self._settings[name]))
 
     def const(self, name: str, written: Value) -> Value:
         self._offered[name] = None
-        typed = self._settings.values.get(name)
+        typed = self._settings.get(name)
         if typed is None:
             return written
         if isinstance(written, str) and not typed.startswith('"'):
-            return Text.written_in(self._settings.folder, typed)
+            return typed
         expr = self._expression(name)
         if is_number(written) and isinstance(expr, tree.Name):
             raise fault("bad-value", f"`{name}` is a number, so it can't be `{typed}`", expr.span)
@@ -62,13 +56,13 @@ class Overrides:
         found = []
         for option in known:
             self._offered[name := f"{owner}.{option}"] = None
-            if name in self._settings.values:
+            if name in self._settings:
                 value = self._expression(name)
                 found.append(tree.Option(tree.Name(value.span, option), value))
         return found
 
     def report_unused(self, faults: Faults) -> None:
-        for name in self._settings.values:
+        for name in self._settings:
             if name not in self._offered:
                 hint = "set a const as `lr=0.01`, a law as `Law.weight=0`, or a stage as `main.batch=32`"
                 faults.add(unknown("const or option to set called", name, self._offered, hint=hint))

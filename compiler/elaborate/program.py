@@ -28,7 +28,7 @@ TaskId = tuple[SourceFile, str]
 def load_program(file: str | Path | Snapshot, settings: Settings | None = None) -> Program:
     """Parses and type-checks a path, a shipped example or stored files. It raises every fault that it finds at once."""
     snapshot, units = read_all(file if isinstance(file, Snapshot) else find(file))
-    faults, overrides = Faults(), Overrides(settings or Settings.of(None))
+    faults, overrides = Faults(), Overrides(settings or {})
     main = units[-1]
     try:
         scopes = declare_all(units, overrides, faults)

@@ -8,6 +8,7 @@ from functools import cached_property
 
 from lossloom.compiler.diagnostics import Span
 from lossloom.compiler.graph.diagram import Box, Diagram, Key, Kind, Wires
+from lossloom.compiler.graph.substitute import expand
 
 # What an output of a body is: ("wire", name), or ("left", law) or ("right", law).
 Port = tuple[str, str]
@@ -132,6 +133,13 @@ class Task:
         """The laws that the objective depends on. The others are only measured."""
         used = set(self.objective.laws())
         return tuple(law for law in self.laws.values() if law.weight and law.name in used)
+
+    @cached_property
+    def has_noise(self) -> bool:
+        """Whether it calls a random built-in."""
+        diagrams = [*(body.diagram for body in self.bodies.values()), *(law.divergence for law in self.laws.values())]
+        boxes = (node.box for diagram in diagrams if diagram for node in expand(diagram).nodes)
+        return any(box.random and box.kind is Kind.BUILTIN for box in boxes)
 
     def boxes(self, *kinds: Kind) -> dict[str, Box]:
         return {box.name: box for box in self.mentions.values() if box.kind in kinds}

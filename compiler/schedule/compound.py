@@ -17,7 +17,7 @@ FUNCTIONS: Mapping[str, Callable[..., sympy.Expr]] = {
     "exp": sympy.exp, "log": sympy.log, "sqrt": sympy.sqrt, "abs": sympy.Abs,
     "sin": sympy.sin, "cos": sympy.cos, "tanh": sympy.tanh,
 }  # fmt: skip
-_OPERATORS = {function: f"scalar_{name}" for name, function in FUNCTIONS.items()}
+_NAMES = {function: name for name, function in FUNCTIONS.items()}
 
 
 def compound(task: Task) -> sympy.Expr:
@@ -70,4 +70,9 @@ def lower_compound(out: Emitter, expr: sympy.Expr, law: Callable[[str], int]) ->
     if len(pairs) > 1 or pairs[0][0] is not sympy.S.One:
         terms = [lower_compound(out, term, law) for _, term in pairs]
         return out.apply("weighted_sum", *terms, weights=tuple(float(weight) for weight, _ in pairs))
-    return out.apply(_OPERATORS[expr.func], *(lower_compound(out, argument, law) for argument in expr.args))
+    name, arguments = _NAMES[expr.func], [lower_compound(out, argument, law) for argument in expr.args]
+    return (
+        out.apply(f"scalar_{name}", *arguments)
+        if arguments[1:]
+        else out.apply("scalar_function", *arguments, name=name)
+    )

@@ -19,8 +19,8 @@ class Emitter:
         self.makers.update(dict.fromkeys(op.outputs, op))
         return op.outputs
 
-    def emit(self, role: Role, name: str, *inputs: int, **params: Any) -> int:
+    def emit(self, role: Role, name: str, /, *inputs: int, **params: Any) -> int:
         return self.add(Op(role, name, inputs, self.fresh(1), tuple(params.items())))[0]
 
-    def apply(self, name: str, *inputs: int, **params: Any) -> int:
+    def apply(self, name: str, /, *inputs: int, **params: Any) -> int:
         return self.emit(Role.APPLY, name, *inputs, **params)

@@ -17,8 +17,8 @@ from lossloom.compiler.vocabulary.boxes import DIVERGENCES, OPERATORS
 from lossloom.compiler.vocabulary.constants import constant_values
 from lossloom.compiler.vocabulary.types import TYPES
 
-# The source whose one draw is the input of a diagram that runs on its own.
-ARGUMENTS = "arguments"
+# The draw that holds the inputs of a diagram that runs on its own.
+ARGUMENTS: Draw = ("inputs", -1)
 _ACTIVATIONS = {"class": "softmax", "bit": "sigmoid"}
 
 
@@ -59,8 +59,9 @@ def lower_task(task: Task, left_is_target: Callable[[Law], bool], batches: Mappi
 
 def lower_diagram(diagram: Diagram) -> tuple[tuple[Op, ...], Slots]:
     out, flat = Emitter(), expand(diagram)
-    arguments = Box(Kind.SOURCE, ARGUMENTS, (), flat.dom)
-    inputs = out.add(Op(Role.DRAW, ARGUMENTS, (), out.fresh(len(flat.dom)), (("number", -1),), arguments))
+    name, number = ARGUMENTS
+    arguments = Box(Kind.SOURCE, name, (), flat.dom)
+    inputs = out.add(Op(Role.DRAW, name, (), out.fresh(len(flat.dom)), (("number", number),), arguments))
     slots = _Lowering(out, "").diagram(flat, inputs, {})
     return tuple(out.ops), tuple(slots[wire] for wire in flat.outputs)
 
@@ -114,7 +115,7 @@ class _Lowering:
         return self.out.emit(Role.ROWS, "rows", batch=self.batch)
 
     def noise(self, name: str, distribution: str, shape: tuple[int, ...]) -> int:
-        return self.out.emit(Role.NOISE, name, self.rows(), distribution=distribution, shape=shape)
+        return self.out.emit(Role.NOISE, name, batch=self.batch, distribution=distribution, shape=shape)
 
     def sample_name(self, box: Box) -> str:
         """A name that no other call of a random box has."""

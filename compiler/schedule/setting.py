@@ -6,8 +6,8 @@ from enum import Enum, auto
 
 from lossloom.compiler.schedule.ir import Draw, Weights
 
-# Each can be switched off, and none changes a value or a gradient. `channels_last` is the runtime's.
-PASSES = frozenset({"share", "keep", "prune", "untrack", "group", "stack", "channels_last"})
+# Each can be switched off, and none changes a value or a gradient. The last two are the runtime's.
+PASSES = frozenset({"share", "keep", "prune", "untrack", "group", "stack", "channels_last", "cuda_graph"})
 
 
 class Goal(Enum):

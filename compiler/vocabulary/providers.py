@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from lossloom.compiler.diagnostics import fault
+from lossloom.compiler.graph.diagram import Recipe
 from lossloom.compiler.graph.types import Types
 from lossloom.compiler.vocabulary import options
 from lossloom.compiler.vocabulary.options import REQUIRED, Option, Text, Word
@@ -25,6 +27,13 @@ class PythonName:
 def _python_name(value: Text) -> PythonName:
     home, _, name = value.rpartition(":")
     return PythonName(value.path(home) if home.endswith(".py") else home, name)
+
+
+def require_python_file(recipe: Recipe) -> None:
+    target = recipe.options.get("target")
+    if isinstance(target, PythonName) and isinstance(target.home, Path) and not target.home.is_file():
+        hint = "a relative path starts from the folder of the file that writes it"
+        raise fault("missing-file", f"there is no file {target.home}", recipe.span, hint)
 
 
 def _is_python_name(value: Any) -> bool:
@@ -86,7 +95,7 @@ _WIDTH = options.count(most=2**20)
 _LAYERS = {"activation": options.choice(*ACTIVATIONS), "dropout": options.fraction(0.0)}
 _CONVOLUTIONS = {
     "channels": options.several(_WIDTH),
-    "kernel": options.count(3, most=99),
+    "kernel": options.count(4, most=99),
     "hidden": options.several(_WIDTH, ()),
     "norm": options.choice("none", "batch", "group"),
     **_LAYERS,
@@ -104,3 +113,9 @@ ARCHITECTURES: Mapping[str, Word] = {
 }
 
 PROCESSES: Mapping[str, Word] = {"python": _PYTHON}
+
+
+def default_architecture(dom: Types, cod: Types) -> Recipe:
+    """For a learner with no `=`."""
+    name = "cnn" if _has_picture(dom) else "deconv" if _has_picture(cod) else "mlp"
+    return Recipe(name, {key: option.default for key, option in ARCHITECTURES[name].options.items()})

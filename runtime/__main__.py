@@ -1,0 +1,3 @@
+from lossloom.runtime.cli import main
+
+main(prog_name="lossloom")

@@ -1,0 +1,120 @@
+"""The `lossloom` command. Each subcommand imports what it needs, so that `check` starts without torch."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from lossloom.compiler.diagnostics import LossloomError
+
+_RUN = click.argument("run", type=click.Path(path_type=Path))
+_STAGE = click.option("--stage", help="Use the weights of this stage, not of the last.")
+_DEVICE = click.option("--device", help="cpu, cuda or cuda:N.  [default: cuda if there is a GPU]")
+_SEED = click.option("--seed", type=int, default=0, show_default=True, help="Seed of all that is random.")
+
+
+def _settings(context: click.Context, parameter: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
+    pairs = [value.partition("=") for value in values]
+    if wrong := [name for name, equals, _ in pairs if not equals]:
+        raise click.BadParameter(f"write NAME=VALUE, not {wrong[0]!r}")
+    return {name.strip(): value.strip() for name, _, value in pairs}
+
+
+_SET = click.option(
+    "--set",
+    "settings",
+    multiple=True,
+    metavar="NAME=VALUE",
+    callback=_settings,
+    help="Override a const (lr=0.01), or an option of a law (Lens.PutGet.weight=0) or a stage (main.batch=32).",
+)
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except LossloomError as error:
+            click.echo(error, err=True)
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            click.echo(f"error[file]: {error}", err=True)
+        sys.exit(1)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="lossloom")
+def main() -> None:
+    """Compiles equations between string diagrams to PyTorch loss functions, and trains them.
+
+    FILE is a .diag file, or the name of a shipped example such as `sprites`.
+    """
+
+
+@main.command()
+@click.argument("file")
+@click.option("--task", help="Describe this task, not the last stage's.")
+@_SET
+def check(**options: Any) -> None:
+    """Parse and type-check FILE."""
+    from lossloom.runtime.cli.checking import check_file
+
+    check_file(**options)
+
+
+@main.command()
+@click.argument("file")
+@click.option("--out", type=click.Path(path_type=Path), help="A new folder for the run.")
+@_SET
+@click.option("--steps", type=click.IntRange(min=1), help="Stop each stage after at most this many steps.")
+@click.option("--stages", help="Run only these stages, as in a,b.")
+@click.option("--task", help="Run only the stages of this task.")
+@_SEED
+@_DEVICE
+@click.option("--dry-run", is_flag=True, help="Try one batch, and print shapes and parameter counts.")
+def train(**options: Any) -> None:
+    """Run the stages of FILE."""
+    if options["out"] is None and not options["dry_run"]:
+        raise click.UsageError("Missing option '--out'.")
+    from lossloom.runtime.cli.training import train_file
+
+    train_file(**options)
+
+
+@main.command("eval")
+@_RUN
+@_STAGE
+@_SET
+@_DEVICE
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+def evaluate(**options: Any) -> None:
+    """Measure each law of RUN on held-out data."""
+    from lossloom.runtime.cli.evaluating import evaluate_run
+
+    evaluate_run(**options)
+
+
+# Unknown options pass through, so that a negative number can be an input.
+@main.command(context_settings={"ignore_unknown_options": True})
+@_RUN
+@click.argument("box")
+@click.argument("inputs", nargs=-1)
+@click.option("-o", "--out", type=click.Path(path_type=Path), help="A picture, .npy, .json or .txt. Else it prints.")
+@click.option("--rows", type=click.IntRange(1, 100_000), help="How many samples to make, if BOX is random.")
+@click.option("--zoom", type=click.IntRange(1, 32), default=1, help="Enlarge a picture this many times.")
+@_STAGE
+@_SET
+@_SEED
+@_DEVICE
+def apply(**options: Any) -> None:
+    """Run BOX, a trained learner or def, on one of INPUTS for each of its wires.
+
+    An input is a picture, a .npy file, a label, a number or a list such as "[0.5, 1]".
+    """
+    if unknown := [text for text in options["inputs"] if text.startswith("--")]:
+        raise click.NoSuchOption(unknown[0])
+    from lossloom.runtime.cli.applying import apply_box
+
+    apply_box(**options)

@@ -1,0 +1,37 @@
+"""The `uniform` and `normal` sources."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+
+from lossloom.compiler.graph.diagram import Box, Recipe
+from lossloom.compiler.graph.types import Type
+from lossloom.runtime.data.streams import Generated, Rows, Source, Split, block_rows
+from lossloom.runtime.execute.chance import Key, generator
+
+Column = Callable[[np.random.Generator, Type, tuple[int, ...]], np.ndarray]
+
+
+def uniform(box: Box, recipe: Recipe, split: Split, device: torch.device) -> Source:
+    low, high = recipe.options["low"], recipe.options["high"]
+
+    def column(made: np.random.Generator, wire: Type, shape: tuple[int, ...]) -> np.ndarray:
+        if wire.discrete:
+            return made.integers(max(2, wire.size), size=shape[0])
+        return np.asarray(low + (high - low) * made.random(shape, np.float32))
+
+    return _independent(box, column, device)
+
+
+def normal(box: Box, recipe: Recipe, split: Split, device: torch.device) -> Source:
+    mean, std = recipe.options["mean"], recipe.options["std"]
+    return _independent(box, lambda made, wire, shape: mean + std * made.standard_normal(shape, np.float32), device)
+
+
+def _independent(box: Box, column: Column, device: torch.device) -> Source:
+    def make(key: Key, rows: int) -> Rows:
+        made = generator(key)
+        return tuple(torch.from_numpy(column(made, wire, (rows, *wire.shape))).to(device) for wire in box.cod)
+
+    return Generated(make, block_rows(sum(wire.size for wire in box.cod)))

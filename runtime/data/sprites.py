@@ -1,0 +1,59 @@
+"""Pictures of one coloured shape on black, after appendix C.1 of the pattern-language paper."""
+
+import torch
+from torch import Tensor
+
+from lossloom.compiler.graph.diagram import Box, Recipe
+from lossloom.compiler.graph.types import Type
+from lossloom.compiler.vocabulary.providers import SPRITE_COLOURS, SPRITE_SHAPES
+from lossloom.runtime.data.streams import Generated, Rows, Source, Split, block_rows
+from lossloom.runtime.execute.chance import Key, generator
+
+# Lengths are in pixels of a 32 by 32 picture, and colours on a scale to 255.
+_SIDE, _LENGTHS, _HUE_SPREAD, _BRIGHTNESS = 32, (5, 27), 8, (64, 255)
+
+
+def sprites(box: Box, recipe: Recipe, split: Split, device: torch.device) -> Source:
+    picture, *classes = box.cod
+    labels = [
+        _labels(wire, names).to(device) for wire, names in zip(classes, (SPRITE_SHAPES, SPRITE_COLOURS), strict=False)
+    ]
+
+    def make(key: Key, rows: int) -> Rows:
+        made = generator(key)
+        shape, colour = torch.from_numpy(made.integers(3, size=(2, rows))).to(device)
+        ranges = [_LENGTHS] * 4 + [(-_HUE_SPREAD, _HUE_SPREAD)] + [_BRIGHTNESS] * 2
+        numbers = torch.from_numpy(made.uniform(*zip(*ranges, strict=True), size=(rows, 7))).float().to(device)
+        offset, saturation, value = numbers[:, 4:].T / 255
+        paint = _rgb(colour / 3 + offset, saturation, value)
+        pictures = paint[:, :, None, None] * _coverage(shape, numbers[:, :4], *picture.shape[1:])[:, None]
+        return pictures, *(table[drawn] for table, drawn in zip(labels, (shape, colour), strict=False))
+
+    return Generated(make, block_rows(picture.size) * (1 if device.type == "cpu" else 16))
+
+
+def _labels(wire: Type, names: tuple[str, ...]) -> Tensor:
+    """Labels go by name where the type uses these names, in any order, and else by position."""
+    own = [label.lower() for label in wire.labels]
+    others = iter([position for position in range(3) if not own or own[position] not in names])
+    return torch.tensor([own.index(name) if name in own else next(others) for name in names])
+
+
+def _rgb(hue: Tensor, saturation: Tensor, value: Tensor) -> Tensor:
+    sector = (torch.tensor([5.0, 3.0, 1.0], device=hue.device) + 6 * hue[:, None]) % 6
+    return value[:, None] * (1 - saturation[:, None] * torch.minimum(sector, 4 - sector).clamp(0, 1))
+
+
+def _coverage(shape: Tensor, geometry: Tensor, height: int, width: int) -> Tensor:
+    """How much of each pixel the shape covers, from the distance to its outline."""
+    centre_x, centre_y, across, down = geometry.T[:, :, None, None]
+    a, b = across / 2, down / 2
+    x = ((torch.arange(width, device=shape.device) + 0.5) * (_SIDE / width) - centre_x).abs()
+    y = (torch.arange(height, device=shape.device)[:, None] + 0.5) * (_SIDE / height) - centre_y
+    radius = torch.hypot(x / a, y / b).clamp(min=1e-3)
+    ellipse = radius * (radius - 1) / torch.hypot(x / a**2, y / b**2).clamp(min=1e-6)
+    rectangle = torch.maximum(x - a, y.abs() - b)
+    triangle = torch.maximum((2 * b * x - a * (y + b)) / torch.hypot(2 * b, a), y.abs() - b)
+    kind = shape[:, None, None]
+    distance = torch.where(kind == 0, ellipse, torch.where(kind == 1, rectangle, triangle))
+    return (0.5 - distance * (min(height, width) / _SIDE)).clamp(0, 1)

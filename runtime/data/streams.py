@@ -1,0 +1,77 @@
+"""The two kinds of source: a finite table of rows, and rows made on demand."""
+
+from collections.abc import Callable
+from enum import StrEnum
+from functools import lru_cache
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from lossloom.runtime.execute.chance import Key, generator
+
+Rows = tuple[Tensor, ...]
+_STREAMS_KEPT = 64
+
+
+class Split(StrEnum):
+    TRAIN = "train"
+    HELD_OUT = "held_out"
+
+
+class Source(Protocol):
+    """One split of a base source. `size` is None if it never runs out."""
+
+    size: int | None
+
+    def batch(self, key: Key, step: int, rows: int) -> Rows: ...
+
+
+class Table:
+    """Each epoch visits every row once, in an order of its own. Its last batch is filled up from its first rows."""
+
+    def __init__(self, size: int, take: Callable[[Tensor], Rows]) -> None:
+        self.size: int | None = size
+        self.take, self._size = take, size
+        self._order = lru_cache(_STREAMS_KEPT)(lambda key: torch.from_numpy(generator(key).permutation(size)))
+
+    @staticmethod
+    def of(columns: Rows) -> "Table":
+        return Table(len(columns[0]), lambda indices: tuple(column[indices.to(column.device)] for column in columns))
+
+    def subset(self, indices: Tensor) -> "Table":
+        return Table(len(indices), lambda chosen: self.take(indices[chosen]))
+
+    def batch(self, key: Key, step: int, rows: int) -> Rows:
+        epoch, position = divmod(step, steps_per_epoch(self._size, rows))
+        return self.take(self._order((*key, epoch))[torch.arange(position * rows, (position + 1) * rows) % self._size])
+
+
+def steps_per_epoch(size: int, rows: int) -> int:
+    return -(-size // rows)
+
+
+class Generated:
+    """Makes rows a block at a time, which is quicker than a batch at a time and gives each row a fixed place."""
+
+    size: int | None = None
+
+    def __init__(self, make: Callable[[Key, int], Rows], block: int) -> None:
+        self._make, self._block = make, block
+        self._latest: dict[Key, tuple[int, Rows]] = {}
+
+    def batch(self, key: Key, step: int, rows: int) -> Rows:
+        start, end, parts = step * rows, (step + 1) * rows, []
+        for number in range(start // self._block, (end - 1) // self._block + 1):
+            if self._latest.get(key, (None,))[0] != number:
+                if len(self._latest) >= _STREAMS_KEPT:
+                    self._latest.clear()
+                self._latest[key] = number, self._make((*key, number), self._block)
+            first = number * self._block
+            parts.append([column[max(start - first, 0) : end - first] for column in self._latest[key][1]])
+        return tuple(torch.cat(pieces) if pieces[1:] else pieces[0] for pieces in zip(*parts, strict=True))
+
+
+def block_rows(elements: int) -> int:
+    """Rows to a block, for about a million elements."""
+    return max(1, min(4096, 2**20 // elements))

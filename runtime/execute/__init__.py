@@ -1,0 +1,1 @@
+"""Runs a schedule on modules and batches."""

@@ -1,0 +1,86 @@
+"""Calls the module of a learner or a process, and checks what it returns."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from lossloom.compiler.diagnostics import LossloomError, counted, fault
+from lossloom.compiler.graph.diagram import Box
+from lossloom.compiler.graph.types import Type
+from lossloom.runtime.execute.layout import channels_last
+from lossloom.runtime.execute.tracing import Trace
+from lossloom.runtime.execute.user_python import failure
+
+Wires = tuple[Tensor, ...]
+_CONTENTS = {"class": "its logits", "bit": "its logit", "gaussian": "its means, then its log-variances"}
+
+
+class Call:
+    def __init__(self, box: Box, module: nn.Module, trace: Trace | None, evaluating: bool, relayout: bool) -> None:
+        self._box, self._module, self._trace, self._relayout = box, module, trace, relayout
+        self._training = [inner for inner in module.modules() if inner.training and evaluating]
+
+    @cached_property
+    def _forward(self) -> Callable[[Wires], Any]:
+        module, trace = self._module, self._trace
+        if trace is None:
+            # Other calls read the same wires, and this module might write to its inputs.
+            return lambda wires: module(*(wire.clone(memory_format=torch.contiguous_format) for wire in wires))
+        on_cpu = all(weight.is_cpu for weight in module.parameters())
+        tuned = channels_last(module, trace, len(self._box.dom)) if self._relayout and on_cpu else None
+        return tuned or (lambda wires: module(*(wire.contiguous() for wire in wires)))
+
+    def __call__(self, *inputs: Any) -> Wires:
+        if self._box.dom:
+            return self._checked(self._run(inputs), inputs[0].shape[0])
+        if not inputs:
+            return self._checked(self._run(()), None)
+        samples = [self._checked(self._run(()), None) for _ in range(inputs[0])]
+        return tuple(torch.cat(wire) for wire in zip(*samples, strict=True))
+
+    def _run(self, wires: Wires) -> Any:
+        if self._training:
+            self._module.eval()
+        try:
+            return self._forward(wires)
+        except Exception as error:
+            shapes = ", ".join(str(list(wire.shape)) for wire in wires) or "no inputs"
+            raise failure(error, f"calling `{self._box.name}` on {shapes}", self._box.span) from error
+        finally:
+            if self._training:
+                self._restore_mode()
+
+    def _restore_mode(self) -> None:
+        self._module.train(self._module in self._training)
+        for inner in self._module.modules():
+            if inner.training != (inner in self._training):
+                inner.training = not inner.training
+
+    def _checked(self, result: Any, rows: int | None) -> Wires:
+        results, cod = result if isinstance(result, tuple | list) else (result,), self._box.cod
+        if len(results) != len(cod) or not all(isinstance(found, Tensor) for found in results):
+            found = ", ".join(type(each).__name__ for each in results)
+            raise self._misfit(f"it returned {found or 'nothing'}", f"return {counted(len(cod), 'tensor')}")
+        return tuple(self._fitted(found, wire, rows) for found, wire in zip(results, cod, strict=True))
+
+    def _fitted(self, found: Tensor, wire: Type, rows: int | None) -> Tensor:
+        wanted = (rows or 1, *wire.shape)
+        if found.shape != wanted:
+            # A constant may leave out its batch axis, and a scalar its last one.
+            loose = [wire.shape] * (rows is None) + [wanted[:1], ()][: 1 + (rows is None)] * (wire.shape == (1,))
+            if found.shape not in loose:
+                hint = f"return {_CONTENTS.get(wire.kind, 'it')} with shape {list(wanted)}, batch first"
+                raise self._misfit(f"it returned shape {list(found.shape)} for `{wire}`", hint)
+            found = found.reshape(wanted)
+        if not found.is_floating_point():
+            raise self._misfit(
+                f"it returned {found.dtype} for `{wire}`", f"return {_CONTENTS.get(wire.kind, 'it')} as floats"
+            )
+        return found
+
+    def _misfit(self, found: str, hint: str) -> LossloomError:
+        box = self._box
+        return fault("bad-output", f"`{box.name}` is declared `{box.signature}`, but {found}", box.span, hint)

@@ -1,0 +1,42 @@
+"""Random numbers as pure functions of a key, such as (seed, stage, step, name)."""
+
+import hashlib
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from torch import Tensor
+
+Key = tuple[int | str, ...]
+
+
+def seed_of(key: Key) -> int:
+    return int.from_bytes(hashlib.blake2b(repr(key).encode(), digest_size=8).digest()) >> 1
+
+
+def generator(key: Key) -> np.random.Generator:
+    return np.random.default_rng(seed_of(key))
+
+
+def noise(key: Key, distribution: str, shape: tuple[int, ...]) -> Tensor:
+    """Rows are made in order, so each is the same in a batch of any size and on any device."""
+    made = generator(key)
+    return torch.from_numpy((made.standard_normal if distribution == "normal" else made.random)(shape, np.float32))
+
+
+@contextmanager
+def seeded(key: Key, device: torch.device | None = None) -> Iterator[None]:
+    """Seeds the global generators that users' code draws from, and puts them back afterwards."""
+    seed, python, numpy = seed_of(key), random.getstate(), np.random.get_state()
+    devices = [device] if device and device.type != "cpu" else []
+    with torch.random.fork_rng(devices, device_type=devices[0].type if devices else "cuda"):
+        (torch.manual_seed if devices else torch.default_generator.manual_seed)(seed)
+        random.seed(seed)
+        np.random.seed(seed % 2**32)
+        try:
+            yield
+        finally:
+            random.setstate(python)
+            np.random.set_state(numpy)

@@ -1,0 +1,113 @@
+"""Makes and holds the module of each learner and process."""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from lossloom.compiler import limits
+from lossloom.compiler.diagnostics import fault, unknown
+from lossloom.compiler.graph.diagram import Box, Kind, Recipe
+from lossloom.compiler.vocabulary.providers import default_architecture
+from lossloom.runtime.execute import user_python
+from lossloom.runtime.nets.layers import Port
+from lossloom.runtime.nets.networks import ARCHITECTURES
+
+
+class Modules(nn.Module, Mapping[str, nn.Module]):  # type: ignore[misc]
+    """Modules by name. Unlike `nn.ModuleDict`, it takes any name, such as `pop` or `VAE.enc`."""
+
+    __hash__ = nn.Module.__hash__
+    __eq__ = nn.Module.__eq__
+
+    def __init__(self, modules: Mapping[str, nn.Module] | None = None) -> None:
+        super().__init__()
+        for name, module in (modules or {}).items():
+            self[name] = module
+
+    def __setitem__(self, name: str, module: nn.Module) -> None:
+        head, _, rest = name.partition(".")
+        if rest:
+            inner = self._modules.setdefault(head, Modules())
+            if not isinstance(inner, Modules):
+                raise fault("duplicate", f"`{head}` names both a module and a `use`", hint="rename one of them")
+            inner[rest] = module
+        else:
+            self._modules[name] = module
+
+    def __getitem__(self, name: str) -> nn.Module:
+        head, _, rest = name.partition(".")
+        found = self._modules.get(head)
+        if found is None or isinstance(found, Modules) != bool(rest):
+            raise KeyError(name)
+        return found[rest] if isinstance(found, Modules) else found
+
+    def __iter__(self) -> Iterator[str]:
+        for name, found in self._modules.items():
+            yield from (f"{name}.{rest}" for rest in found) if isinstance(found, Modules) else [name]
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+
+class Function(nn.Module):
+    """A plain function, as a module."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__()
+        self.function = function
+
+    def forward(self, *wires: Tensor) -> Any:
+        return self.function(*wires)
+
+
+def adopt(name: str, given: object, boxes: Mapping[str, Box]) -> nn.Module:
+    """The caller's own module or function for a box."""
+    if name not in boxes:
+        raise unknown("learner or process", name, boxes)
+    if isinstance(given, nn.Module):
+        return given
+    if callable(given) and not isinstance(given, type) and boxes[name].kind is Kind.PROCESS:
+        return Function(given)
+    found = f"the class {given.__name__}" if isinstance(given, type) else f"a {type(given).__name__}"
+    raise fault("bad-module", f"`{name}` needs an instance of torch.nn.Module, not {found}", boxes[name].span)
+
+
+def make_module(box: Box) -> nn.Module:
+    for wire in box.dom + box.cod:
+        if not wire.concrete:
+            hint = f"give it a shape, as in `type {wire} = real[32]`"
+            raise fault("abstract", f"`{wire}` is abstract, so `{box.name}` can't be built", box.span, hint)
+    if isinstance(box.recipe, Recipe):
+        return _from_python(box, box.recipe) if box.recipe.name == "python" else _built_in(box, box.recipe)
+    if box.kind is Kind.PROCESS:
+        hint = 'write `= python("file.py:name")` after it, or pass it to `build` in `learners=`'
+        raise fault("abstract", f"the process `{box.name}` has no implementation", box.span, hint)
+    return _built_in(box, default_architecture(box.dom, box.cod))
+
+
+def _built_in(box: Box, recipe: Recipe) -> nn.Module:
+    inputs, outputs = ([Port(wire.shape, wire.kind == "image") for wire in side] for side in (box.dom, box.cod))
+    make = partial(ARCHITECTURES[recipe.name], inputs, outputs, **recipe.options)
+    with torch.device("meta"):
+        count = sum(parameter.numel() for parameter in make().parameters())
+    if count > limits.PARAMETERS:
+        message = f"`{box.name}` would have {count:,} parameters, past the limit of {limits.PARAMETERS:,}"
+        raise fault("limit", message, recipe.span or box.span, "use narrower layers, or a module of your own")
+    with user_python.user_code(f"building `{box.name}`", box.span):
+        return make()
+
+
+def _from_python(box: Box, recipe: Recipe) -> nn.Module:
+    found, options = user_python.load(recipe)
+    if isinstance(found, nn.Module) or not callable(found):
+        if options:
+            raise fault("bad-module", "this object is already made, so it takes no options", recipe.span)
+    elif box.kind is Kind.PROCESS and not isinstance(found, type) and user_python.accepts(found, len(box.dom), options):
+        found = partial(found, **options)
+    else:
+        with user_python.user_code(f"building `{box.name}`", recipe.span):
+            found = found(**options)
+    return adopt(box.name, found, {box.name: box})

@@ -1,0 +1,115 @@
+"""Plans schedules for a set of modules, again whenever the modules change in a way that matters."""
+
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import replace
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from lossloom.compiler.diagnostics import unknown
+from lossloom.compiler.graph.diagram import Box, Diagram
+from lossloom.compiler.graph.task import Task
+from lossloom.compiler.schedule.ir import Op, Schedule
+from lossloom.compiler.schedule.plan import plan, plan_diagram
+from lossloom.compiler.schedule.setting import PASSES, Setting, Traits
+from lossloom.runtime.execute.batches import Placement
+from lossloom.runtime.execute.calls import Call
+from lossloom.runtime.execute.inertness import GLOBAL_HOOKS, HOOKS
+from lossloom.runtime.execute.known import Effect
+from lossloom.runtime.execute.machine import Feed, Machine
+from lossloom.runtime.execute.tracing import Trace, trace
+from lossloom.runtime.execute.watch import Watch
+
+
+class Planner:
+    """`modules` may gain or swap entries at any time. `without` names passes to switch off."""
+
+    def __init__(
+        self, boxes: Mapping[str, Box], modules: Mapping[str, nn.Module], without: frozenset[str] = frozenset()
+    ) -> None:
+        for name in without - PASSES:
+            raise unknown("pass", name, sorted(PASSES))
+        self.boxes, self.modules, self.passes = boxes, modules, PASSES - without
+        self._restless: set[str] = set()
+        self._survey()
+
+    def _survey(self) -> None:
+        self._machines: dict[Hashable, Machine] = {}
+        self._traces: dict[tuple[str, bool, tuple[bool, ...]], Trace | None] = {}
+        self._tops = list(self.modules.values())
+        self._layers = list(dict.fromkeys(inner for module in self._tops for inner in module.modules()))
+        self.parameters = list(dict.fromkeys(weight for module in self._tops for weight in module.parameters()))
+        self._structure = Watch()
+        for collection in GLOBAL_HOOKS:
+            self._structure.contents(collection.values())
+        for inner in self._layers:
+            # A scripted module keeps these in wrappers that are not dicts, and can't change them.
+            for name in ("_modules", "_parameters", *HOOKS):
+                if isinstance(collection := getattr(inner, name), dict):
+                    self._structure.contents(collection.values())
+
+    def _refresh(self) -> None:
+        if self._structure.changed() or self._tops != list(self.modules.values()):
+            self._survey()
+        elif restless := {name for (name, *_), found in self._traces.items() if found and found.watch.changed()}:
+            # An attribute that changed once, such as a temperature, may change at every step.
+            self._restless |= restless
+            self._survey()
+
+    def trace(self, name: str, evaluating: bool) -> Trace | None:
+        module = self.modules[name]
+        key = name, evaluating, () if evaluating else tuple(inner.training for inner in module.modules())
+        if key not in self._traces:
+            self._traces[key] = None if name in self._restless else trace(module, self.boxes[name].dom, evaluating)
+        return self._traces[key]
+
+    def for_task(self, task: Task, setting: Setting, feed: Feed) -> Machine:
+        key = id(task), setting.goal, setting.frozen, setting.phases, setting.tracked_draws, tuple(feed.batches.items())
+        return self._machine((*key, setting.passes), partial(plan, task), setting, feed)
+
+    def for_diagram(self, diagram: Diagram, feed: Feed) -> Machine:
+        """The caller must keep `diagram` for as long as it keeps this planner."""
+        return self._machine(id(diagram), partial(plan_diagram, diagram), Setting(), feed)
+
+    def _machine(self, key: Hashable, make: Callable[[Setting], Schedule], setting: Setting, feed: Feed) -> Machine:
+        self._refresh()
+        place = self._placement(feed)
+        modes = [inner.training for inner in self._layers], [weight.requires_grad for weight in self.parameters]
+        key = key, place, *map(tuple, modes)
+        if key not in self._machines:
+            names, tensors = self._weights()
+            passes = setting.passes & self.passes
+            schedule = make(replace(setting, weights=names, traits=self._traits, batches=feed.batches, passes=passes))
+            self._machines[key] = Machine(schedule, self._call, tensors, place)
+        return self._machines[key]
+
+    def _placement(self, feed: Feed) -> Placement:
+        tensors = self.parameters or [tensor for wires in feed.batch.values() for tensor in wires]
+        found = next((tensor for tensor in tensors if tensor.is_floating_point()), None)
+        if found is None:
+            return Placement(tensors[0].device if tensors else torch.get_default_device(), torch.get_default_dtype())
+        return Placement(found.device, found.dtype)
+
+    def _weights(self) -> tuple[dict[str, frozenset[str]], dict[str, list[Tensor]]]:
+        """Sorts the parameters into sets by the boxes that own them."""
+        owners: dict[Tensor, list[str]] = {}
+        for name, module in self.modules.items():
+            for weight in module.parameters():
+                if weight.requires_grad:
+                    owners.setdefault(weight, []).append(name)
+        names: dict[str, frozenset[str]] = dict.fromkeys(self.modules, frozenset())
+        tensors: dict[str, list[Tensor]] = {}
+        for tensor, boxes in owners.items():
+            tensors.setdefault("+".join(boxes), []).append(tensor)
+            names |= {name: names[name] | {"+".join(boxes)} for name in boxes}
+        # A box with no parameters at all keeps a name, since it may still have dropout or buffers to train.
+        return names | {name: frozenset([name]) for name in names if not list(self.modules[name].parameters())}, tensors
+
+    def _traits(self, name: str, evaluating: bool) -> Traits:
+        found = self.trace(name, evaluating)
+        return Traits(rowwise=found is not None and found.effect is Effect.ROWWISE)
+
+    def _call(self, op: Op) -> Call:
+        found = self.trace(op.name, op.evaluating)
+        return Call(self.boxes[op.name], self.modules[op.name], found, op.evaluating, "channels_last" in self.passes)

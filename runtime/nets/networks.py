@@ -1,0 +1,119 @@
+"""The built-in architectures, each for any number of wires in and out."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from lossloom.runtime.nets.convolutions import decoder, default_channels, encoder, halvings
+from lossloom.runtime.nets.layers import Port, Style, bounded, hidden_layers, linear_head, one_or_all, side_by_side
+
+Ports = Sequence[Port]
+
+
+class LearnedConstant(nn.Module):
+    def __init__(self, outputs: Ports) -> None:
+        super().__init__()
+        self.rows = nn.ParameterList(0.1 * torch.randn(1, *port.shape) for port in outputs)
+        self.bounds = nn.ModuleList(nn.Sequential(*bounded(port)) for port in outputs)
+
+    def forward(self) -> Tensor | tuple[Tensor, ...]:
+        return one_or_all([bound(row) for row, bound in zip(self.rows, self.bounds, strict=True)])
+
+
+class Funnel(nn.Module):
+    """Reads each input to a flat code, joins the codes, and gives each output a head of its own."""
+
+    def __init__(self, readers: Sequence[nn.Module], trunk: nn.Module, heads: Sequence[nn.Module]) -> None:
+        super().__init__()
+        self.readers, self.trunk, self.heads = nn.ModuleList(readers), trunk, nn.ModuleList(heads)
+
+    def forward(self, *wires: Tensor) -> Tensor | tuple[Tensor, ...]:
+        code = self.trunk(side_by_side([read(wire) for read, wire in zip(self.readers, wires, strict=True)]))
+        return one_or_all([head(code) for head in self.heads])
+
+
+class UNet(nn.Module):
+    """From pictures to pictures of the same size, with skips. Other wires join and leave at the narrowest point."""
+
+    def __init__(
+        self, inputs: Ports, outputs: Ports, channels: Sequence[int], kernel: int, hidden: Sequence[int], style: Style
+    ) -> None:
+        super().__init__()
+        self.is_picture = tuple(port.is_picture for port in inputs)
+        self.draws_picture = tuple(port.is_picture for port in outputs)
+        depth, top = sum(port.shape[0] for port in inputs if port.is_picture), channels[0]
+        steps = halvings(next(port for port in inputs if port.is_picture), len(channels), kernel)
+        blocks = list(zip(steps, [top, *channels], channels, strict=False))
+        self.stem = nn.Sequential(nn.Conv2d(depth, top, 3, padding=1), *style.after(top, True))
+        self.downs = nn.ModuleList(nn.Sequential(step.down(a, b), *style.after(b, True)) for step, a, b in blocks)
+        self.ups = nn.ModuleList(nn.Sequential(step.up(b, a), *style.after(a, True)) for step, a, b in blocks[::-1])
+        widths = [channels[-1] + sum(port.size for port in inputs if not port.is_picture), *(hidden or channels[-1:])]
+        self.middle = hidden_layers(widths, style)
+        self.shift = nn.Sequential(nn.Linear(widths[-1], channels[-1]), nn.Unflatten(1, (channels[-1], 1, 1)))
+        self.heads = nn.ModuleList(
+            nn.Sequential(nn.Conv2d(top, port.shape[0], 3, padding=1), *bounded(port))
+            if port.is_picture
+            else linear_head(widths[-1], port)
+            for port in outputs
+        )
+
+    def forward(self, *wires: Tensor) -> Tensor | tuple[Tensor, ...]:
+        marked = list(zip(wires, self.is_picture, strict=True))
+        levels = [self.stem(side_by_side([wire for wire, is_picture in marked if is_picture]))]
+        for down in self.downs:
+            levels = [down(levels[0]), *levels]
+        flat = [wire.flatten(1) for wire, is_picture in marked if not is_picture]
+        code = self.middle(side_by_side([levels[0].mean((2, 3)), *flat]))
+        picture = levels[0] + self.shift(code)
+        for up, skip in zip(self.ups, levels[1:], strict=True):
+            picture = up(picture) + skip
+        return one_or_all(
+            [head(picture if draws else code) for head, draws in zip(self.heads, self.draws_picture, strict=True)]
+        )
+
+
+def mlp(inputs: Ports, outputs: Ports, hidden: Sequence[int], bias: bool = True, **style: Any) -> nn.Module:
+    if not inputs:
+        return LearnedConstant(outputs)
+    widths = [sum(port.size for port in inputs), *hidden]
+    readers = [nn.Flatten() if len(port.shape) > 1 else nn.Sequential() for port in inputs]
+    return Funnel(readers, hidden_layers(widths, Style(**style)), [linear_head(widths[-1], p, bias) for p in outputs])
+
+
+def linear(inputs: Ports, outputs: Ports, bias: bool) -> nn.Module:
+    return mlp(inputs, outputs, (), bias)
+
+
+def cnn(
+    inputs: Ports, outputs: Ports, channels: Sequence[int] | None, kernel: int, hidden: Sequence[int], **style: Any
+) -> nn.Module:
+    if not inputs:
+        return LearnedConstant(outputs)
+    layers = Style(**style)
+    read, drawn = ([port for port in ports if port.is_picture] for ports in (inputs, outputs))
+    if read and drawn and len({port.shape[1:] for port in read + drawn}) == 1:
+        return UNet(inputs, outputs, channels or default_channels(read[0]), kernel, hidden, layers)
+    readers = [
+        encoder(port, channels or default_channels(port), kernel, layers)
+        if port.is_picture
+        else (nn.Flatten(), port.size)
+        for port in inputs
+    ]
+    # Without a hidden layer, the inputs could only be added to one another.
+    widths = [sum(width for _, width in readers), *(hidden or ([256] if read and (inputs[1:] or drawn) else []))]
+    heads = [
+        decoder(widths[-1], port, channels or default_channels(port), kernel, layers)
+        if port.is_picture
+        else linear_head(widths[-1], port)
+        for port in outputs
+    ]
+    return Funnel([reader for reader, _ in readers], hidden_layers(widths, layers), heads)
+
+
+def deconv(inputs: Ports, outputs: Ports, channels: Sequence[int] | None, **options: Any) -> nn.Module:
+    return cnn(inputs, outputs, channels and channels[::-1], **options)
+
+
+ARCHITECTURES: Mapping[str, Callable[..., nn.Module]] = {"linear": linear, "mlp": mlp, "cnn": cnn, "deconv": deconv}

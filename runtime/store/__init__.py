@@ -1,0 +1,1 @@
+"""Run folders: writing them, and opening them again."""

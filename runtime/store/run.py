@@ -1,0 +1,93 @@
+"""A trained run, opened for use."""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lossloom.compiler.diagnostics import counted, fault, listed, unknown
+from lossloom.compiler.elaborate.overrides import settings_of
+from lossloom.compiler.graph.diagram import Box, Diagram, Kind
+from lossloom.compiler.graph.program import modules_of
+from lossloom.runtime.data.streams import Split
+from lossloom.runtime.execute.batches import read_wires
+from lossloom.runtime.execute.diagrams import draws_of, run_diagram
+from lossloom.runtime.nets.layers import one_or_all
+from lossloom.runtime.store.folder import RunFolder
+from lossloom.runtime.train.evaluate import Figures, evaluate
+from lossloom.runtime.train.model import Model, choose_device
+
+
+class Run:
+    """`run[name]` is a learner, process, source or `def` as a function of batches, in evaluation mode."""
+
+    def __init__(
+        self, folder: RunFolder, stage: str | None, device: torch.device, consts: Mapping[str, Any] | None
+    ) -> None:
+        saved = {found.name: found for found in folder.manifest.stages}
+        if not saved:
+            raise fault("no-run", f"{folder.path} has no weights: its training ended before a stage was saved")
+        if stage is not None and stage not in saved:
+            raise unknown("saved stage", stage, saved)
+        self.saved = saved[stage] if stage else folder.manifest.stages[-1]
+        self.program = folder.program(settings_of(consts))
+        stages = {found.name: found for found in self.program.stages}
+        if self.saved.name not in stages:
+            raise fault("no-run", f"the stored source of {folder.path} has no stage `{self.saved.name}`")
+        self.stage = stages[self.saved.name]
+        boxes = modules_of({key: box for found in stages.values() for key, box in found.task.mentions.items()})
+        self._model = Model(self.program, folder.manifest.seed, device)
+        self._model.make({box.key: box for name, box in boxes.items() if name in self.saved.modules})
+        self.learners = self._model.modules
+        folder.load_stage(self.saved, self.learners.eval())
+        self._diagrams: dict[str, Diagram] = {}
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.program.boxes)
+
+    def __getitem__(self, name: str) -> Callable[..., Any]:
+        self.diagram(name)
+        return partial(self._call, name)
+
+    def diagram(self, name: str) -> Diagram:
+        if name not in self._diagrams:
+            diagram = self.program.diagram(name)
+            learners = (box.name for box in modules_of(diagram.mentions).values() if box.kind is Kind.LEARNER)
+            if untrained := [found for found in learners if found not in self.saved.modules]:
+                message = f"this run has no weights for {listed(untrained)}: no stage up to `{self.stage.name}` used it"
+                raise fault("untrained", message, diagram.nodes[0].box.span)
+            self._model.make(diagram.mentions)
+            self._diagrams[name] = diagram
+        return self._diagrams[name]
+
+    def _call(self, name: str, *wires: Any, rows: int = 1) -> Tensor | tuple[Tensor, ...]:
+        """`rows` is the batch size if there are no inputs. Draws are held-out rows, chosen by torch's generator."""
+        diagram, model = self._diagrams[name], self._model
+        if len(wires) != len(diagram.dom):
+            box = diagram.nodes[0].box
+            message = f"`{name}` takes {counted(len(diagram.dom), 'input')}, but got {len(wires)}"
+            raise fault("arity", message, hint=f"its signature is `{box.signature}`")
+        arguments = read_wires(wires, Box(Kind.SOURCE, name, (), diagram.dom)) if wires else ()
+        rows = len(arguments[0]) if arguments else rows
+        key = (int(torch.randint(2**62, (), device="cpu")),) if diagram.random else ()
+        draws = (
+            model.data[Split.HELD_OUT].batch(draws_of(model.planner, diagram), key, 0, rows) if diagram.random else {}
+        )
+        return one_or_all(run_diagram(model.planner, diagram, arguments, draws, key, rows))
+
+    def evaluate(self) -> Figures:
+        """Each law's held-out `loss`, and `accuracy` where it has one."""
+        return evaluate(self.stage, self._model.planner, self._model.data[Split.HELD_OUT])
+
+
+def load_run(
+    path: str | Path,
+    stage: str | None = None,
+    device: str | torch.device = "cpu",
+    consts: Mapping[str, Any] | None = None,
+) -> Run:
+    """Opens a run folder at its last saved stage, or at `stage`. It reads data only for what draws from a source."""
+    return Run(RunFolder.open(Path(path).expanduser()), stage, choose_device(device), consts)

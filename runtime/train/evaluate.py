@@ -1,0 +1,39 @@
+"""Measures every law on the held-out split."""
+
+import torch
+
+from lossloom.compiler.graph.program import Stage
+from lossloom.compiler.schedule.setting import Goal, Setting
+from lossloom.runtime.data.catalog import Catalog
+from lossloom.runtime.execute.chance import seeded
+from lossloom.runtime.execute.machine import Feed, Values
+from lossloom.runtime.execute.planner import Planner
+
+# Fixed, so that figures compare across seeds, stages and batch sizes.
+KEY = ("evaluation",)
+_BATCH = 256
+_GENERATED_ROWS = 2048
+
+Figures = dict[str, dict[str, float]]
+
+
+def evaluate(stage: Stage, planner: Planner, held_out: Catalog, most_rows: int | None = None) -> Figures:
+    """Each law's `loss`, and its `accuracy` if it compares classes or bits, over one pass of the largest source."""
+    setting = Setting(Goal.MEASURE, frozenset(stage.freeze))
+    machine = planner.for_task(stage.task, setting, Feed({}, KEY))
+    total = most_rows or held_out.largest(machine.draws) or _GENERATED_ROWS
+    slots = {(name, "loss"): slot for name, slot in machine.schedule.laws.items()}
+    slots |= {(name, "accuracy"): slot for name, slot in machine.schedule.accuracies.items()}
+    sums = torch.zeros(len(slots), dtype=torch.float64)
+    with torch.no_grad(), seeded(KEY, machine.place.device):
+        for step, start in enumerate(range(0, total, _BATCH)):
+            rows = min(_BATCH, total - start)
+            batch = held_out.batch(machine.draws, KEY, step, _BATCH)
+            values: Values = {}
+            feed = Feed({draw: tuple(wire[:rows] for wire in wires) for draw, wires in batch.items()}, KEY, step, rows)
+            machine.run(0, values, feed)
+            sums += rows * torch.stack([values[slot] for slot in slots.values()]).cpu().double()
+    figures: Figures = {name: {} for name in stage.task.laws}
+    for (name, figure), value in zip(slots, (sums / total).tolist(), strict=True):
+        figures[name][figure] = value
+    return figures

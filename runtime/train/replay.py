@@ -1,0 +1,94 @@
+"""Records a whole training step as one CUDA graph, so that the GPU never waits for Python."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+from torch.optim import Optimizer
+
+from lossloom.compiler.schedule.ir import Role
+from lossloom.runtime.execute.machine import Feed, Machine, Values
+from lossloom.runtime.train.update import Gate
+
+
+def signature(feed: Feed, optimizers: Sequence[Optimizer], tensors: Sequence[Tensor]) -> Hashable | None:
+    """Everything that a recording takes as fixed, or None if Python must run during the step."""
+    hooked = any(tensor._backward_hooks or tensor._post_accumulate_grad_hooks for tensor in tensors)
+    hooked |= any(found._optimizer_step_pre_hooks or found._optimizer_step_post_hooks for found in optimizers)
+    if hooked or torch.is_autocast_enabled() or torch.is_anomaly_enabled():
+        return None
+    groups = (group for optimizer in optimizers for group in optimizer.param_groups)
+    return (
+        tuple((draw, wire.shape, wire.dtype) for draw, wires in feed.batch.items() for wire in wires),
+        tuple(
+            value for group in groups for name, value in group.items() if name not in ("params", "lr", "param_names")
+        ),
+        tuple(id(optimizer.state) for optimizer in optimizers),
+        tuple(tensor.data_ptr() for tensor in tensors),
+    )
+
+
+class Replay:
+    """`step` must already have run once, so that the optimizers have their state."""
+
+    def __init__(
+        self, machine: Machine, step: Callable[[Feed, Gate], Values | None], optimizers: Sequence[Optimizer], feed: Feed
+    ) -> None:
+        self._machine, device = machine, machine.place.device
+        self._batch = {draw: tuple(wire.to(device, copy=True) for wire in wires) for draw, wires in feed.batch.items()}
+        self._inputs = [op for op in machine.schedule.ops if op.role in (Role.NOISE, Role.STEP)]
+        self._given = {op.name: machine.make_input(op, feed).to(*machine.place) for op in self._inputs}
+        self._groups = [group for optimizer in optimizers for group in optimizer.param_groups]
+        self._rates = [torch.zeros((), device=device) for _ in self._groups]
+        self._last_rates: list[float | None] = [None] * len(self._groups)
+        self._failed = torch.zeros((), device=device)
+        self._graph = torch.cuda.CUDAGraph()
+        saved = [{name: group[name] for name in ("lr", "capturable") if name in group} for group in self._groups]
+        for group, rate in zip(self._groups, self._rates, strict=True):
+            group.update({"lr": rate, "capturable": True} if "capturable" in group else {"lr": rate})
+        try:
+            with torch.cuda.device(device), torch.cuda.graph(self._graph, capture_error_mode="thread_local"):
+                self._failed.zero_()
+                values = step(replace(feed, batch=self._batch, given=self._given, check_labels=False), self._gate) or {}
+                kept = {slot: value.detach() for slot, value in values.items() if isinstance(value, Tensor)}
+                self._packed = torch.cat([value.flatten() for value in kept.values()])
+        finally:
+            for group, options in zip(self._groups, saved, strict=True):
+                group.update(options)
+            for optimizer in optimizers:
+                vars(optimizer).pop("found_inf", None)
+        ends = torch.tensor([value.numel() for value in kept.values()]).cumsum(0).tolist()
+        self._places = {
+            slot: (end - value.numel(), end, value.shape) for (slot, value), end in zip(kept.items(), ends, strict=True)
+        }
+        self._gradients = [(tensor, tensor.grad) for group in self._groups for tensor in group["params"]]
+
+    def _gate(self, finite: Tensor, optimizer: Optimizer) -> bool:
+        """A fused optimizer skips its update on the device when `found_inf` is set."""
+        self._failed.masked_fill_(~finite, 1.0)
+        vars(optimizer)["found_inf"] = self._failed
+        return True
+
+    def __call__(self, feed: Feed) -> Callable[[int], Tensor] | None:
+        """A reader of the step's slots, or None if a loss or a gradient was not finite."""
+        for draw, wires in self._batch.items():
+            for static, wire in zip(wires, feed.batch[draw], strict=True):
+                static.copy_(wire, non_blocking=True)
+        for op in self._inputs:
+            self._given[op.name].copy_(self._machine.make_input(op, feed), non_blocking=True)
+        for number, group in enumerate(self._groups):
+            if self._last_rates[number] != (rate := float(group["lr"])):
+                self._rates[number].fill_(rate)
+                self._last_rates[number] = rate
+        self._graph.replay()
+        packed = self._packed.clone()
+        for tensor, gradient in self._gradients:
+            if tensor.grad is not gradient:
+                tensor.grad = gradient
+
+        def read(slot: int) -> Tensor:
+            start, end, shape = self._places[slot]
+            return packed[start:end].view(shape)
+
+        return None if self._failed.item() else read

@@ -1,0 +1,57 @@
+"""The work of one training step: for each phase, forward, backward and update."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from lossloom.runtime.execute.machine import Feed, Machine, Values
+
+# Told whether a phase's loss and gradients are finite, it says whether to call the phase's optimizer.
+Gate = Callable[[Tensor, Optimizer], bool]
+
+
+class Update:
+    def __init__(self, machine: Machine, optimizers: Sequence[Optimizer | None], clip: float | None) -> None:
+        self.machine, self._optimizers, self._clip = machine, optimizers, clip
+        self._backwards = [
+            [(found.loss, machine.tensors(found.weights), found.keeps_graph) for found in phase.backwards]
+            for phase in machine.schedule.phases
+        ]
+        self._trained = [
+            list(dict.fromkeys(t for _, tensors, _ in phase for t in tensors)) for phase in self._backwards
+        ]
+
+    def __call__(self, feed: Feed, gate: Gate) -> Values | None:
+        """The step's values, or None if the gate stopped it."""
+        values: Values = {}
+        for phase, (optimizer, trained) in enumerate(zip(self._optimizers, self._trained, strict=True)):
+            self.machine.run(phase, values, feed)
+            if optimizer is None:
+                continue
+            for tensors in (trained, *(group["params"] for group in optimizer.param_groups)):
+                for tensor in tensors:
+                    tensor.grad = None
+            losses = []
+            for slot, tensors, keeps_graph in self._backwards[phase]:
+                losses.append(values[slot].detach())
+                if tensors and values[slot].requires_grad:
+                    values[slot].backward(inputs=tensors, retain_graph=keeps_graph)
+            if gradients := [tensor.grad for tensor in trained if tensor.grad is not None]:
+                size = _norm(gradients)
+                if not gate(sum(losses, size).isfinite(), optimizer):
+                    return None
+                if self._clip is not None:
+                    nn.utils.clip_grads_with_norm_(trained, self._clip, size)
+                optimizer.step()
+        return values
+
+
+def _norm(gradients: list[Tensor]) -> Tensor:
+    dense = [gradient.coalesce().values() if gradient.is_sparse else gradient for gradient in gradients]
+    if dense[0].is_cpu:
+        # On a CPU a dot product is several times faster than a norm.
+        flat = [gradient.reshape(-1) for gradient in dense]
+        return torch.stack([torch.dot(each, each) for each in flat]).sum().sqrt()
+    return nn.utils.get_total_norm(dense)
