@@ -131,7 +131,7 @@ def _tuned(phases: Sequence[Phase], setting: Setting, fresh: Iterator[int]) -> t
     for phase in phases:
         marked = tuple(replace(op, tracked=everything or bool(flow[op.outputs].crossing)) for op in phase.ops)
         if "stack" in setting.passes:
-            marked = stack_calls(marked, partial(_stackable, flow, setting), fresh)
+            marked = stack_calls(marked, partial(_stackable, flow, setting), partial(_most_stacked, setting), fresh)
         kept = (
             replace(backward, keeps_graph=any(bits >> at & 1 and bits >> at + 1 for bits in crossings))
             for at, backward in enumerate(phase.backwards, number)
@@ -141,6 +141,10 @@ def _tuned(phases: Sequence[Phase], setting: Setting, fresh: Iterator[int]) -> t
     validate((op for phase in result for op in phase.ops), "stack")
     tracked = (op.name for phase in result for op in phase.ops if op.tracked and op.role is Role.CALL)
     return tuple(result), len(backwards) == 1 and setting.weights_of(*tracked) <= backwards[0].weights
+
+
+def _most_stacked(setting: Setting, call: Op) -> int:
+    return max(1, setting.room[call.tracked] // setting.traits(call.name, call.evaluating).widest)
 
 
 def _stackable(flow: Mapping[Slots, Flow], setting: Setting, op: Op) -> Hashable | None:

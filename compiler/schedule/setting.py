@@ -6,8 +6,9 @@ from enum import Enum, auto
 
 from lossloom.compiler.schedule.ir import Draw, Weights
 
-# Each can be switched off, and none changes a value or a gradient. The last two are the runtime's.
-PASSES = frozenset({"share", "keep", "prune", "untrack", "group", "stack", "channels_last", "cuda_graph"})
+# Each can be switched off, and none changes a value or a gradient. The runtime applies the last four.
+KERNEL_PASSES = frozenset({"channels_last", "in_place", "onednn"})
+PASSES = frozenset({"share", "keep", "prune", "untrack", "group", "stack", "cuda_graph"}) | KERNEL_PASSES
 
 
 class Goal(Enum):
@@ -18,9 +19,13 @@ class Goal(Enum):
 
 @dataclass(frozen=True)
 class Traits:
-    """`rowwise` promises that a module is deterministic, keeps no state and treats each row alone."""
+    """`rowwise` promises that a module is deterministic, keeps no state and treats each row alone.
+
+    `widest` is the most elements that one row has at any point inside it.
+    """
 
     rowwise: bool = False
+    widest: int = 1
 
 
 @dataclass(frozen=True)
@@ -29,6 +34,7 @@ class Setting:
 
     `traits` takes a box's name and whether it runs in evaluation mode. `batches` numbers the draws by their size,
     where it isn't the usual one, which is 0. `tracked_draws` are those whose own gradient the caller wants.
+    `room` is how many elements of one row's activation a stack of calls may have: without autograd, and with it.
     """
 
     goal: Goal = Goal.STEP
@@ -38,6 +44,7 @@ class Setting:
     traits: Callable[[str, bool], Traits] = lambda name, evaluating: Traits()
     batches: Mapping[Draw, int] = field(default_factory=dict)
     tracked_draws: frozenset[str] = frozenset()
+    room: tuple[int, int] = (2**62, 2**62)
     passes: frozenset[str] = PASSES
 
     def weights_of(self, *names: str) -> Weights:

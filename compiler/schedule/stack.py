@@ -7,7 +7,9 @@ from dataclasses import replace
 from lossloom.compiler.schedule.ir import Op, Role
 
 
-def stack_calls(ops: Sequence[Op], kind: Callable[[Op], Hashable | None], fresh: Iterator[int]) -> tuple[Op, ...]:
+def stack_calls(
+    ops: Sequence[Op], kind: Callable[[Op], Hashable | None], most: Callable[[Op], int], fresh: Iterator[int]
+) -> tuple[Op, ...]:
     """Calls of one `kind` may be joined. It runs everything else first, so that as many as possible are ready at once."""
     kinds = [kind(op) for op in ops]
     repeated = {found for found, count in Counter(kinds).items() if count > 1 and found is not None}
@@ -56,7 +58,9 @@ def stack_calls(ops: Sequence[Op], kind: Callable[[Op], Hashable | None], fresh:
             group, covered[chosen] = sorted(ready.pop(chosen)), 0
             for number in group:
                 pending[chosen] ^= 1 << (later[number].bit_length() - 1)
-        result += _joined([ops[number] for number in group], fresh)
+        stacks = -(-len(group) // most(ops[group[0]])) if group[1:] else 1
+        for first in range(stacks):
+            result += _joined([ops[number] for number in group[first::stacks]], fresh)
         for reader in (reader for number in group for reader in readers[number]):
             unmet[reader] -= 1
             if not unmet[reader]:

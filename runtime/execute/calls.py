@@ -1,7 +1,6 @@
 """Calls the module of a learner or a process, and checks what it returns."""
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
 import torch
@@ -10,7 +9,8 @@ from torch import Tensor, nn
 from lossloom.compiler.diagnostics import LossloomError, counted, fault
 from lossloom.compiler.graph.diagram import Box
 from lossloom.compiler.graph.types import Type
-from lossloom.runtime.execute.layout import channels_last
+from lossloom.runtime.execute.known import MODAL_LAYERS
+from lossloom.runtime.execute.lowering import lower
 from lossloom.runtime.execute.tracing import Trace
 from lossloom.runtime.execute.user_python import failure
 
@@ -19,19 +19,20 @@ _CONTENTS = {"class": "its logits", "bit": "its logit", "gaussian": "its means, 
 
 
 class Call:
-    def __init__(self, box: Box, module: nn.Module, trace: Trace | None, evaluating: bool, relayout: bool) -> None:
-        self._box, self._module, self._trace, self._relayout = box, module, trace, relayout
-        self._training = [inner for inner in module.modules() if inner.training and evaluating]
+    def __init__(
+        self, box: Box, module: nn.Module, trace: Trace | None, evaluating: bool, passes: frozenset[str]
+    ) -> None:
+        self._box, self._module = box, module
+        self._forward: Callable[[Wires], Any] = (
+            lower(module, trace, len(box.dom), passes) if trace else self._as_written
+        )
+        # A trace has already taken the branches of evaluation mode, so only its layers can still ask for the mode.
+        asks = trace is None or any(isinstance(inner, MODAL_LAYERS) for inner in module.modules())
+        self._training = {inner for inner in module.modules() if inner.training and evaluating and asks}
 
-    @cached_property
-    def _forward(self) -> Callable[[Wires], Any]:
-        module, trace = self._module, self._trace
-        if trace is None:
-            # Other calls read the same wires, and this module might write to its inputs.
-            return lambda wires: module(*(wire.clone(memory_format=torch.contiguous_format) for wire in wires))
-        on_cpu = all(weight.is_cpu for weight in module.parameters())
-        tuned = channels_last(module, trace, len(self._box.dom)) if self._relayout and on_cpu else None
-        return tuned or (lambda wires: module(*(wire.contiguous() for wire in wires)))
+    def _as_written(self, wires: Wires) -> Any:
+        # Other calls read the same wires, and this module might write to its inputs.
+        return self._module(*(wire.clone(memory_format=torch.contiguous_format) for wire in wires))
 
     def __call__(self, *inputs: Any) -> Wires:
         if self._box.dom:

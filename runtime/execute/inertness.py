@@ -78,7 +78,7 @@ class _Reader:
         owners = (owner for owner in type(module).__mro__[:-1] if not owner.__module__.startswith("torch."))
         found = [vars(owner) for owner in owners if name in vars(owner)]
         for namespace in found:
-            self._watch.entry(namespace, name)  # type: ignore[arg-type]
+            self._watch.entry(namespace, name)
             self._watch.entry(vars(module), name)
         return all(self._value(namespace[name]) for namespace in found)
 

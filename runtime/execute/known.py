@@ -52,6 +52,12 @@ _ROWWISE_LAYERS = _words("""
 """)
 
 
+_DROPOUTS = (nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.AlphaDropout)
+_BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
+_INSTANCE_NORMS = (nn.InstanceNorm1d, nn.InstanceNorm2d)
+MODAL_LAYERS = (*_DROPOUTS, *_BATCH_NORMS, *_INSTANCE_NORMS, nn.MultiheadAttention)
+
+
 def of_function(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Effect:
     """`name` is a function's or a tensor method's. A trailing underscore makes no difference."""
     name = name.strip("_")
@@ -83,11 +89,11 @@ def of_layer(layer: nn.Module, args: Sequence[Any]) -> Effect:
     name = type(layer).__name__
     if name in _ROWWISE_LAYERS:
         return Effect.ROWWISE
-    if isinstance(layer, nn.Dropout | nn.Dropout1d | nn.Dropout2d | nn.AlphaDropout):
+    if isinstance(layer, _DROPOUTS):
         return _dropout(layer.p, layer.training)
-    if isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d | nn.BatchNorm3d):
+    if isinstance(layer, _BATCH_NORMS):
         return Effect.ACROSS_ROWS if layer.training or layer.running_mean is None else Effect.ROWWISE
-    if isinstance(layer, nn.InstanceNorm1d | nn.InstanceNorm2d):
+    if isinstance(layer, _INSTANCE_NORMS):
         return Effect.ACROSS_ROWS if layer.training and layer.track_running_stats else Effect.ROWWISE
     if isinstance(layer, nn.Softmax | nn.LogSoftmax) and _avoids_rows(args[0], layer.dim):
         return Effect.ROWWISE

@@ -1,6 +1,5 @@
 """A task as an `nn.Module`."""
 
-from collections import ChainMap
 from collections.abc import Iterable, Mapping
 from contextlib import nullcontext
 from pathlib import Path
@@ -50,7 +49,7 @@ class Objective(nn.Module):
     @property
     def planner(self) -> Planner:
         if self._planner is None:
-            self._planner = Planner(self._boxes, ChainMap(self.processes, self.learners), self._without)  # type: ignore[arg-type]
+            self._planner = Planner(self._boxes, self.learners, self.processes, without=self._without)
         return self._planner
 
     def forward(self, draws: Draws, step: int | None = None) -> Losses:

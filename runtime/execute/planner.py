@@ -12,34 +12,37 @@ from lossloom.compiler.graph.diagram import Box, Diagram
 from lossloom.compiler.graph.task import Task
 from lossloom.compiler.schedule.ir import Op, Schedule
 from lossloom.compiler.schedule.plan import plan, plan_diagram
-from lossloom.compiler.schedule.setting import PASSES, Setting, Traits
+from lossloom.compiler.schedule.setting import KERNEL_PASSES, PASSES, Setting, Traits
 from lossloom.runtime.execute.batches import Placement
 from lossloom.runtime.execute.calls import Call
 from lossloom.runtime.execute.inertness import GLOBAL_HOOKS, HOOKS
 from lossloom.runtime.execute.known import Effect
 from lossloom.runtime.execute.machine import Feed, Machine
+from lossloom.runtime.execute.modules import Modules
 from lossloom.runtime.execute.tracing import Trace, trace
 from lossloom.runtime.execute.watch import Watch
 
+# The elements of one activation, without autograd and with it, past which a taller batch only spills out of the cache.
+_CPU_ROOM = (2**20, 2**23)
+_GPU_ROOM = (2**26, 2**27)
+
 
 class Planner:
-    """`modules` may gain or swap entries at any time. `without` names passes to switch off."""
+    """The `holders` may gain or swap modules at any time. `without` names passes to switch off."""
 
-    def __init__(
-        self, boxes: Mapping[str, Box], modules: Mapping[str, nn.Module], without: frozenset[str] = frozenset()
-    ) -> None:
+    def __init__(self, boxes: Mapping[str, Box], *holders: Modules, without: frozenset[str] = frozenset()) -> None:
         for name in without - PASSES:
             raise unknown("pass", name, sorted(PASSES))
-        self.boxes, self.modules, self.passes = boxes, modules, PASSES - without
+        self.boxes, self._holders, self.passes = boxes, holders, PASSES - without
         self._restless: set[str] = set()
         self._survey()
 
     def _survey(self) -> None:
         self._machines: dict[Hashable, Machine] = {}
         self._traces: dict[tuple[str, bool, tuple[bool, ...]], Trace | None] = {}
-        self._tops = list(self.modules.values())
-        self._layers = list(dict.fromkeys(inner for module in self._tops for inner in module.modules()))
-        self.parameters = list(dict.fromkeys(weight for module in self._tops for weight in module.parameters()))
+        holders = nn.ModuleList(self._holders)
+        self._layers, self.parameters = list(holders.modules())[1:], list(holders.parameters())
+        self.modules = {name: module for holder in self._holders for name, module in holder.items()}
         self._structure = Watch()
         for collection in GLOBAL_HOOKS:
             self._structure.contents(collection.values())
@@ -50,7 +53,7 @@ class Planner:
                     self._structure.contents(collection.values())
 
     def _refresh(self) -> None:
-        if self._structure.changed() or self._tops != list(self.modules.values()):
+        if self._structure.changed():
             self._survey()
         elif restless := {name for (name, *_), found in self._traces.items() if found and found.watch.changed()}:
             # An attribute that changed once, such as a temperature, may change at every step.
@@ -76,12 +79,14 @@ class Planner:
         self._refresh()
         place = self._placement(feed)
         modes = [inner.training for inner in self._layers], [weight.requires_grad for weight in self.parameters]
-        key = key, place, *map(tuple, modes)
+        rows = 1 << (max(feed.sizes) - 1).bit_length()
+        key = key, place, rows, *map(tuple, modes)
         if key not in self._machines:
             names, tensors = self._weights()
-            passes = setting.passes & self.passes
-            schedule = make(replace(setting, weights=names, traits=self._traits, batches=feed.batches, passes=passes))
-            self._machines[key] = Machine(schedule, self._call, tensors, place)
+            untracked, tracked = _CPU_ROOM if place.device.type == "cpu" else _GPU_ROOM
+            setting = replace(setting, room=(untracked // rows, tracked // rows), passes=setting.passes & self.passes)
+            schedule = make(replace(setting, weights=names, traits=self._traits, batches=feed.batches))
+            self._machines[key] = Machine(schedule, partial(self._call, place), tensors, place)
         return self._machines[key]
 
     def _placement(self, feed: Feed) -> Placement:
@@ -108,8 +113,10 @@ class Planner:
 
     def _traits(self, name: str, evaluating: bool) -> Traits:
         found = self.trace(name, evaluating)
-        return Traits(rowwise=found is not None and found.effect is Effect.ROWWISE)
+        return Traits(found.effect is Effect.ROWWISE, found.widest) if found else Traits()
 
-    def _call(self, op: Op) -> Call:
-        found = self.trace(op.name, op.evaluating)
-        return Call(self.boxes[op.name], self.modules[op.name], found, op.evaluating, "channels_last" in self.passes)
+    def _call(self, place: Placement, op: Op) -> Call:
+        passes = self.passes if place.device.type == "cpu" else self.passes - KERNEL_PASSES
+        return Call(
+            self.boxes[op.name], self.modules[op.name], self.trace(op.name, op.evaluating), op.evaluating, passes
+        )

@@ -32,6 +32,11 @@ class Trace:
     effect: Effect
     watch: Watch
 
+    @property
+    def widest(self) -> int:
+        """The most elements that one row has at any point."""
+        return max((node.meta.get("row_size", 1) for node in self.graph.nodes), default=1)
+
 
 class Root(nn.Module):
     def __init__(self, module: nn.Module, wires: int) -> None:
@@ -134,4 +139,5 @@ def _effect(root: Root, graph: fx.Graph, dom: Types) -> Effect:
             if not keeps_rows or (reads_size and (is_layer or name not in known.RESHAPING)):
                 return Effect.UNKNOWN
             batched.add(node)
+            node.meta.update(axes=pairs[0][0].dim(), row_size=pairs[0][0][0].numel())
     return effect

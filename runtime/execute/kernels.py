@@ -1,0 +1,55 @@
+"""Faster equivalents of PyTorch's default CPU kernels."""
+
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+# Below this many multiplications, oneDNN's set-up costs more than it saves.
+_ONEDNN_LEAST_WORK = 4_000_000
+
+
+@cache
+def onednn_is_faster() -> bool:
+    """On AMD processors the default, Intel's MKL, multiplies at about half the rate of the oneDNN that PyTorch carries."""
+    name = getattr(torch.cpu, "get_capabilities", dict)().get("cpu_name", "")
+    return "AMD" in name and torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
+
+
+def _product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`left @ right.T + bias`, differentiable only when a graph of the backward pass is being built."""
+    if torch.is_grad_enabled():
+        return F.linear(left, right, bias)
+    result: Tensor = torch.ops.mkldnn._linear_pointwise(left, right, bias, "none", [], "")
+    return result
+
+
+class _OneDnnLinear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.save_for_backward(rows, weight)
+        return _product(rows, weight, bias)
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+        (rows, weight), (for_rows, for_weight, for_bias) = ctx.saved_tensors, ctx.needs_input_grad
+        upstream = upstream.contiguous()
+        return (
+            _product(upstream, weight.T) if for_rows else None,
+            _product(upstream.T, rows.T) if for_weight else None,
+            upstream.sum(0) if for_bias else None,
+        )
+
+
+def linear(rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    is_large = rows.numel() * weight.shape[0] >= _ONEDNN_LEAST_WORK
+    if not (is_large and rows.dtype == weight.dtype == torch.float32) or torch.is_autocast_enabled("cpu"):
+        return F.linear(rows, weight, bias)
+    result: Tensor = _OneDnnLinear.apply(rows.reshape(-1, rows.shape[-1]).contiguous(), weight.contiguous(), bias)
+    return result if rows.dim() == 2 else result.unflatten(0, rows.shape[:-1])
+
+
+def channels_last(picture: Tensor) -> Tensor:
+    return picture.to(memory_format=torch.channels_last)
