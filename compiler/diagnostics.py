@@ -107,11 +107,15 @@ def noting(span: Span | None, text: str) -> Iterator[None]:
     try:
         yield
     except LossloomError as error:
-        located = (
-            replace(found, notes=(*found.notes, (span, text))[:6]) if found.span else replace(found, span=span)
-            for found in error.diagnostics
-        )
-        raise LossloomError(*located) from error.__cause__
+        raise LossloomError(*(_led_to(found, span, text) for found in error.diagnostics)) from error.__cause__
+
+
+def _led_to(found: Diagnostic, span: Span | None, text: str) -> Diagnostic:
+    if found.span is None:
+        return replace(found, span=span)
+    if span and span.file != found.span.file:  # The reader can more likely mend their own file than an imported one.
+        return replace(found, span=span, notes=((found.span, "the fault shows here"), *found.notes)[:6])
+    return replace(found, notes=(*found.notes, (span, text))[:6])
 
 
 class Faults:

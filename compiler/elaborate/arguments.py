@@ -29,7 +29,7 @@ def infer(variables: Sequence[str], arguments: Arguments, scope: Scope, span: Sp
         if len(bindings) == before and guess:
             missing = listed(name for name in variables if name not in bindings)
             hint = f"give them all in brackets after the pattern's name, in the order [{', '.join(variables)}]"
-            raise fault("cannot-infer", f"the arguments don't tell which types {missing} stand for", span, hint)
+            raise fault("cannot-infer", f"the arguments don't tell what type to take for {missing}", span, hint)
         guess = len(bindings) == before
     return bindings
 

@@ -28,7 +28,7 @@ def check_arity(sketch: Sketch, name: str, arity: Arity, inputs: Wires, span: Sp
     hint = f"its signature is `{box.signature}`" if box else "`id` passes a wire on, and `discard` drops one"
     if not inputs:
         hint = "give it its inputs in brackets, or feed a point-free law with `law Name on source: ...`"
-    raise fault("arity", message, span, hint, [(box and box.span, f"`{name}` is declared here")])
+    raise fault("arity", message, span, hint, [(box.span if box else None, f"`{name}` is declared here")])
 
 
 def call_box(sketch: Sketch, box: Box, inputs: Wires, span: Span, places: Sequence[Span] = ()) -> Wires:

@@ -79,7 +79,7 @@ def declare_box(found: tree.BoxDef, kind: Kind, scope: Scope) -> Declared:
     if not cod:
         raise fault("arity", f"`{found.name.text}` must give at least one wire", found.cod.span)
     words, what = (ARCHITECTURES, "architecture") if found.keyword == "learner" else (PROCESSES, "process provider")
-    made_by = found.value and recipe(found.value, words, what, scope, dom, cod)
+    made_by = recipe(found.value, words, what, scope, dom, cod) if found.value else None
     params = (("role", found.keyword),) if kind is Kind.HOLE else ()
     box = Box(kind, found.name.text, dom, cod, found.random, params, recipe=made_by, span=found.name.span)
     return Declared(box, widths(found.cod, scope))

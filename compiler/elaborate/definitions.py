@@ -27,7 +27,7 @@ def define(definition: tree.Def, scope: Scope) -> Declared | Template:
         sketch.solve(with_defaults)
         mentions.update(sketch.mentions)
         body = sketch.diagram(outputs)
-        box = body and named(definition.name.text, body, definition.name.span)
+        box = named(definition.name.text, body, definition.name.span) if body else None
         return Instance(sketch.types_of(sketch.inputs), sketch.types_of(outputs), box)
 
     inputs = _arity(definition, scope)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from lossloom.compiler.diagnostics import fault, noting
+from lossloom.compiler.diagnostics import fault
 from lossloom.compiler.elaborate import calls
 from lossloom.compiler.elaborate.expressions import Weaver, arity
 from lossloom.compiler.elaborate.scope import Declared, Scope, Template, describe
@@ -26,8 +26,7 @@ def with_options(law: Law, types: Types, options: Sequence[tree.Option], scope: 
         if name == "trains":
             law = replace(law, trains=frozenset(learners_named(expr, scope)))
         elif name == "divergence":
-            with noting(law.span, f"`{law.name}` is written here"):
-                law = replace(law, divergence=_divergence(expr, law, types, scope))
+            law = replace(law, divergence=_divergence(expr, law, types, scope))
         else:
             law = replace(law, **{name: option_value(name, LAW.options[name], expr, scope)})
     return law

@@ -13,7 +13,7 @@ T = TypeVar("T", bound=Hashable)
 def dependencies_first(
     graph: "nx.DiGraph[T]", name: Callable[[T], str], verb: str, faults: Faults, hint: str = ""
 ) -> list[T]:
-    """Each node after those it points to, else in written order. A cycle is reported at an edge's `span`, and left out."""
+    """Each node after those it points to, else in written order. A cycle is reported at its `span`, and left out."""
     position = {node: number for number, node in enumerate(graph)}
     acyclic = graph.copy()
     for component in nx.strongly_connected_components(graph):

@@ -53,7 +53,7 @@ def _gives(weaver: Weaver, expr: Expr, cod: Types | None, source: tree.Source) -
         message = f"`{name}` must give {wanted}, but this gives {show(weaver.sketch.types_of(outputs))}"
         raise fault("arity", message, expr.span, "`id` passes a wire on, and `discard` drops one")
     for wire, declared in zip(outputs, cod or (), strict=False):
-        weaver.sketch.expect(wire, declared, f"`{name}` must give", expr.span, source.cod and source.cod.span)
+        weaver.sketch.expect(wire, declared, f"`{name}` must give", expr.span, source.cod.span if source.cod else None)
     return outputs
 
 

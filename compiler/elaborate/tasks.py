@@ -154,9 +154,10 @@ class TaskChecker:
     def _use(self, use: tree.Use, alias: Name) -> dict[Port, Wires]:
         self._claim_name(alias, "name this use with `as`")
         used = specialise(self._pattern(parts_of(use.pattern)[0]), use.pattern, alias.text, self._weaver.scope)
-        self._size += sum(1 + body.diagram.size for body in used.bodies.values())
-        if self._size > limits.BOXES:
-            raise fault("limit", f"this makes a task of more than {limits.BOXES:,} boxes", use.pattern.span)
+        self._size += sum(body.diagram.size for body in used.bodies.values())
+        if self._size > limits.BOXES or len(self._bodies) + len(used.bodies) > limits.USES:
+            message = f"this makes a task of more than {limits.BOXES:,} boxes or {limits.USES:,} uses"
+            raise fault("limit", message, use.pattern.span)
         self._bodies |= used.bodies
         self._laws |= used.laws
         self._assumptions += used.assumptions

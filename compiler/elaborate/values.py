@@ -72,7 +72,7 @@ def _calculate(expr: tree.Arithmetic, scope: Scope) -> Value:
     result: float = values[0]
     try:
         for sign, value in zip(expr.operators, values[1:], strict=True):
-            result = _OPERATORS[sign](result, value)  # type: ignore[operator]
+            result = _OPERATORS[sign](result, value)
             result = result if abs(result) < 2**53 else float(result)
         if math.isfinite(result):
             return result
@@ -82,11 +82,10 @@ def _calculate(expr: tree.Arithmetic, scope: Scope) -> Value:
 
 
 def option_value(name: str, option: Option, expr: Expr, scope: Scope) -> Any:
-    if option.words and isinstance(expr, Name) and not is_constant(expr, scope):
-        if expr.text not in option.words:
-            raise unknown(f"`{name}` called", expr.text, option.words, expr.span)
-        return expr.text
-    value = evaluate(expr, scope)
+    is_bare = option.words and isinstance(expr, Name) and not is_constant(expr, scope)
+    value = expr.text if is_bare and isinstance(expr, Name) else evaluate(expr, scope)
+    if option.words and isinstance(value, str) and value not in option.words:
+        raise unknown(f"`{name}` called", value, option.words, expr.span)
     if isinstance(value, Open):
         return option.default
     if not option.accepts(value):

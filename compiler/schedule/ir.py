@@ -65,7 +65,7 @@ class Phase:
 
 @dataclass(frozen=True)
 class Schedule:
-    """`spare` computes the named wires that no law needs. If `plain`, ordinary backpropagation from `total` is exact."""
+    """`spare` computes the named wires that no law needs. If `plain`, backpropagation from `total` is exact."""
 
     phases: tuple[Phase, ...]
     wires: Mapping[str, Slots]

@@ -1,7 +1,7 @@
 """Runs the passes that turn a task into its schedule."""
 
 import itertools
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -23,66 +23,78 @@ RESULT = "result"
 
 
 def plan(task: Task, setting: Setting | None = None) -> Schedule:
-    setting = setting or Setting()
     if task.is_pattern:
         hint = f"fill its holes in a task of your own: `task Mine {{ use {task.name}(...) }}`"
         raise fault("unfilled-hole", f"`{task.name}` is a pattern, so it can't be run", task.span, hint)
-    routes = Routes(task, setting)
-    lowered = lower_task(task, routes.left_is_target, setting.batches)
-    objective = compound(task)
-    minimised = _in_order(task, objective)
+    return _Planning(task, setting or Setting()).schedule()
 
-    def is_evaluating(call: Op) -> bool:
+
+class _Planning:
+    """Copies what each phase needs from the task as written, through the merger."""
+
+    def __init__(self, task: Task, setting: Setting) -> None:
+        self._setting, self._routes, self._objective = setting, Routes(task, setting), compound(task)
+        self._lowered = lower_task(task, self._routes.left_is_target, setting.batches)
+        used = laws_in(self._objective)
+        self._minimised = [name for name in task.laws if name in used]
+        self._out = Merger(setting, self._is_evaluating)
+        # Where each slot of the task as written is first computed.
+        self._first: dict[int, int] = {}
+
+    def schedule(self) -> Schedule:
+        lowered, out, goal, first = self._lowered, self._out, self._setting.goal, self._first
+        updates = [frozenset[str]()] if goal is Goal.MEASURE else self._routes.phases
+        idle = {name for name in self._minimised if self._routes.trained.isdisjoint(self._routes.trains[name])}
+        phases = [self._phase(updated, set() if number else idle) for number, updated in enumerate(updates)]
+        accuracies = lowered.accuracies if goal is Goal.MEASURE else {}
+        # What is only measured must leave the model as it is.
+        out.evaluating = lambda call: True
+        if goal is not Goal.STEP:
+            self._compute(slot for slot in [*lowered.laws.values(), *accuracies.values()] if slot not in first)
+        total = lower_compound(out, self._objective, lambda name: first[lowered.laws[name]])
+        phases[-1] = replace(phases[-1], ops=phases[-1].ops + out.end_phase())
+        if goal is not Goal.STEP:
+            self._compute(slot for slots in lowered.wires.values() for slot in slots if slot not in first)
+        validate(out.ops, "share")
+        tuned, plain = _tuned(phases, self._setting, itertools.count(len(out.makers)))
+        computed = {name: slots for name, slots in lowered.wires.items() if first.keys() >= set(slots)}
+        return Schedule(
+            phases=tuned,
+            wires={name: tuple(first[slot] for slot in slots) for name, slots in computed.items()},
+            laws={name: first[slot] for name, slot in lowered.laws.items() if slot in first},
+            accuracies={name: first[slot] for name, slot in accuracies.items()},
+            trains={name: self._routes.trains[name] & self._routes.trained for name in self._minimised},
+            total=total,
+            spare=out.end_phase(),
+            plain=plain and all(backward.loss == total for backward in tuned[0].backwards),
+        )
+
+    def _is_evaluating(self, call: Op) -> bool:
         assert call.box
-        if setting.goal is Goal.MEASURE or call.name in setting.frozen:
+        if self._setting.goal is Goal.MEASURE or call.name in self._setting.frozen:
             return True
         if call.box.kind is Kind.PROCESS:
             return not call.box.random
-        return routes.trained.isdisjoint(setting.weights_of(call.name))
+        return self._routes.trained.isdisjoint(self._setting.weights_of(call.name))
 
-    out = Merger(setting, is_evaluating)
-    phases: list[Phase] = []
-    first: dict[int, int] = {}
-    updates = routes.phases if setting.goal is not Goal.MEASURE else [frozenset()]
-    idle = [name for name in minimised if routes.trains[name].isdisjoint(frozenset().union(*updates))]
-    for number, updated in enumerate(updates):
-        groups = [(laws, weights, terms_with(objective, laws)) for laws, weights in routes.groups(minimised, updated)]
-        needed = set().union(*(laws_in(terms) for _, _, terms in groups), idle if number == 0 else ())
-        wanted = [lowered.laws[name] for name in minimised if name in needed]
-        moved = out.copy(lowered.ops, wanted if "prune" in setting.passes else [*wanted, *_harmless(lowered, out)])
-        first = moved | first
-        backwards = tuple(
-            _backward(out, {name: moved[lowered.laws[name]] for name in needed}, *group) for group in groups
-        )
-        if number == len(updates) - 1:
-            total = lower_compound(out, objective, lambda name, slots=first: slots[lowered.laws[name]])  # type: ignore[misc]
-        phases.append(Phase(out.end_phase(updated if setting.goal is Goal.STEP else frozenset()), backwards))
-    accuracies = lowered.accuracies if setting.goal is Goal.MEASURE else {}
-    spare: tuple[Op, ...] = ()
-    if setting.goal is not Goal.STEP:
-        # What is only measured must leave the model as it is.
-        out.evaluating = lambda call: True
-        watched = [slot for slot in [*lowered.laws.values(), *accuracies.values()] if slot not in first]
-        first = out.copy(lowered.ops, watched) | first
-        phases[0] = replace(phases[0], ops=phases[0].ops + out.end_phase())
-        first = out.copy(lowered.ops, (slot for slots in lowered.wires.values() for slot in slots)) | first
-        spare = out.end_phase()
-    validate(out.ops, "share")
-    tuned, plain = _tuned(phases, setting, itertools.count(len(out.makers)))
-    return Schedule(
-        phases=tuned,
-        wires={
-            name: tuple(first[slot] for slot in slots)
-            for name, slots in lowered.wires.items()
-            if first.keys() >= set(slots)
-        },
-        laws={name: first[slot] for name, slot in lowered.laws.items() if slot in first},
-        accuracies={name: first[slot] for name, slot in accuracies.items()},
-        trains={name: routes.trains[name] & routes.trained for name in minimised},
-        total=total,
-        spare=spare,
-        plain=plain and all(backward.loss == total for backward in tuned[0].backwards),
-    )
+    def _compute(self, slots: Iterable[int]) -> dict[int, int]:
+        moved = self._out.copy(self._lowered.ops, slots)
+        self._first.update(moved | self._first)
+        return moved
+
+    def _phase(self, updated: Weights, also: set[str]) -> Phase:
+        laws, out = self._lowered.laws, self._out
+        groups = [
+            (names, weights, terms_with(self._objective, names))
+            for names, weights in self._routes.groups(self._minimised, updated)
+        ]
+        needed = also.union(*(laws_in(terms) for _, _, terms in groups))
+        moved = self._compute(laws[name] for name in needed)
+        if "prune" not in self._setting.passes:
+            out.copy(self._lowered.ops, _harmless(self._lowered, out))
+        values = {name: moved[laws[name]] for name in needed}
+        backwards = tuple(_backward(out, values, *group) for group in groups)
+        return Phase(out.end_phase(updated if self._setting.goal is Goal.STEP else frozenset()), backwards)
 
 
 def plan_diagram(diagram: Diagram, setting: Setting) -> Schedule:
@@ -92,11 +104,6 @@ def plan_diagram(diagram: Diagram, setting: Setting) -> Schedule:
     moved = out.copy(ops, outputs)
     phases, _ = _tuned([Phase(out.end_phase())], setting, itertools.count(len(out.makers)))
     return Schedule(phases, {RESULT: tuple(moved[slot] for slot in outputs)})
-
-
-def _in_order(task: Task, objective: sympy.Expr) -> list[str]:
-    used = laws_in(objective)
-    return [name for name in task.laws if name in used]
 
 
 def _harmless(lowered: Lowered, out: Merger) -> set[int]:
@@ -121,7 +128,7 @@ def _backward(
 
 
 def _tuned(phases: Sequence[Phase], setting: Setting, fresh: Iterator[int]) -> tuple[tuple[Phase, ...], bool]:
-    """Marks what autograd must track, and stacks calls. It also says whether one unrestricted backward pass is exact."""
+    """Marks what autograd must track, and stacks calls. It also says whether plain backpropagation is exact."""
     ops = [op for phase in phases for op in phase.ops]
     backwards = [backward for phase in phases for backward in phase.backwards]
     flow = flows(ops, backwards, setting)

@@ -10,7 +10,7 @@ from lossloom.compiler.schedule.ir import Op, Role
 def stack_calls(
     ops: Sequence[Op], kind: Callable[[Op], Hashable | None], most: Callable[[Op], int], fresh: Iterator[int]
 ) -> tuple[Op, ...]:
-    """Calls of one `kind` may be joined. It runs everything else first, so that as many as possible are ready at once."""
+    """Calls of one `kind` may be joined. Everything else runs first, so that many are ready at once."""
     kinds = [kind(op) for op in ops]
     repeated = {found for found, count in Counter(kinds).items() if count > 1 and found is not None}
     if not repeated:

@@ -9,7 +9,7 @@ from lossloom.compiler.schedule.setting import Setting
 
 @dataclass(frozen=True)
 class Flow:
-    """Sets of backward passes, as bits: those whose loss depends on an operation, and those that must run through it."""
+    """Sets of backward passes, as bits: those whose loss depends on an operation, and those that run through it."""
 
     reaching: int = 0
     crossing: int = 0

@@ -37,11 +37,11 @@ def explain(error: UnexpectedInput, file: SourceFile) -> tuple[LossloomError, in
         span = Span(file, error.token.start_pos or 0, error.token.end_pos or 0)
         return fault("syntax", "the text ends too soon, after this", span, _expecting(expected)), len(text)
     # The next statement's keyword is read as a name where this statement stops short.
-    if keyword := _LONE_KEYWORD.search(text, text.rfind("\n", 0, position) + 1, position):
-        if "NAME" not in expected and "STRING" not in expected:
-            message = f"the statement before this `{keyword[1]}` is not finished"
-            hint = "look for a missing operand or closing bracket above"
-            return fault("syntax", message, Span(file, *keyword.span(1)), hint), keyword.start()
+    keyword = _LONE_KEYWORD.search(text, text.rfind("\n", 0, position) + 1, position)
+    if keyword and not expected & {"NAME", "STRING"}:
+        message = f"the statement before this `{keyword[1]}` is not finished"
+        hint = "look for a missing operand or closing bracket above"
+        return fault("syntax", message, Span(file, *keyword.span(1)), hint), keyword.start()
     match = _WORD.match(text, position)
     word = match[0] if match else ""
     span = Span(file, position, position + len(word))

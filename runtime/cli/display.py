@@ -24,8 +24,8 @@ def _table(rows: Sequence[Sequence[str]]) -> str:
 
 
 def _heading(run: StageRun) -> str:
-    stage = run.stage
-    return f"stage {stage.name}: {stage.task.name}, {counted(run.steps, 'step')} of batch {stage.batch} on {run.model.device}"
+    stage, steps = run.stage, counted(run.steps, "step")
+    return f"stage {stage.name}: {stage.task.name}, {steps} of batch {stage.batch} on {run.model.device}"
 
 
 @contextmanager

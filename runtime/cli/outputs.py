@@ -1,6 +1,6 @@
 """Writes the result of `apply`: a picture, arrays, JSON or text."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -43,7 +43,8 @@ def write_outputs(wires: Sequence[Tensor], types: Types, out: Path | None, zoom:
         click.echo(_text([pair for pair in pairs if not _is_picture(pair[1])]), nl=False)
     elif suffix in (".npy", ".npz"):
         with out.open("wb") as file:
-            (np.save if suffix == ".npy" else np.savez)(file, *(wire.numpy() for wire in wires))
+            save: Callable[..., None] = np.save if suffix == ".npy" else np.savez
+            save(file, *(wire.numpy() for wire in wires))
     else:
         document = {"outputs": [_described(*pair) for pair in pairs]} if suffix == ".json" else None
         out.write_text(to_json(document) + "\n" if document else _text(pairs), encoding="utf-8")

@@ -35,6 +35,7 @@ def train_file(
         require_free(out)
     # Adam's moments decay into denormal numbers, which some processors handle many times more slowly.
     torch.set_flush_denormal(True)
+    click.get_current_context().call_on_close(lambda: torch.set_flush_denormal(False))
     model = Model(program, seed, choose_device(device))
     runs = [StageRun(model, stage, steps) for stage in chosen]
     if dry_run or out is None:

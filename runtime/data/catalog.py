@@ -60,5 +60,5 @@ class Catalog:
 
 def by_source(batch: Batch) -> dict[str, list[Rows | None]]:
     """A batch as `Trainer.step` takes it, with None for a draw that nothing reads."""
-    last = {name: number for name, number in sorted(batch)}
+    last = dict(sorted(batch))
     return {name: [batch.get((name, number)) for number in range(most + 1)] for name, most in last.items()}

@@ -16,7 +16,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lossloom.compiler.diagnostics import fault, noting
+from lossloom.compiler.diagnostics import fault, listed, noting
 from lossloom.compiler.graph.diagram import Box, Recipe
 from lossloom.runtime.data.streams import Source, Split, Table
 
@@ -67,7 +67,7 @@ def _find(folder: Path, splits: tuple[str, ...], kind: str) -> Path:
     for depth in ("*", "*/*", "*/*/*"):
         found = sorted(path for path in folder.glob(depth) if pattern.fullmatch(path.name) and path.is_file())
         if len({str(path).removesuffix(".gz").replace(".idx", "-idx") for path in found}) > 1:
-            message = f"{folder} holds more than one data set: {found[0].relative_to(folder)} and {found[-1].relative_to(folder)}"
+            message = f"{folder} holds more than one data set: {listed(path.relative_to(folder) for path in found)}"
             raise fault("bad-data", message, hint="name a folder that holds only one")
         if found:
             return found[0]

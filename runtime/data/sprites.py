@@ -23,7 +23,8 @@ def sprites(box: Box, recipe: Recipe, split: Split, device: torch.device) -> Sou
         made = generator(key)
         shape, colour = torch.from_numpy(made.integers(3, size=(2, rows))).to(device)
         ranges = [_LENGTHS] * 4 + [(-_HUE_SPREAD, _HUE_SPREAD)] + [_BRIGHTNESS] * 2
-        numbers = torch.from_numpy(made.uniform(*zip(*ranges, strict=True), size=(rows, 7))).float().to(device)
+        lows, highs = zip(*ranges, strict=True)
+        numbers = torch.from_numpy(made.uniform(lows, highs, (rows, 7))).float().to(device)
         offset, saturation, value = numbers[:, 4:].T / 255
         paint = _rgb(colour / 3 + offset, saturation, value)
         pictures = paint[:, :, None, None] * _coverage(shape, numbers[:, :4], *picture.shape[1:])[:, None]

@@ -14,16 +14,14 @@ from typing import Any
 import torch
 from torch import nn
 
-from lossloom.runtime.execute.known import FUNCTIONS
+from lossloom.runtime.execute.known import FUNCTIONS, words
 from lossloom.runtime.execute.watch import Watch
 
 _EFFECTS = ("STORE_ATTR", "DELETE_ATTR", "STORE_GLOBAL", "DELETE_GLOBAL", "IMPORT_NAME", "PUSH_EXC_INFO", "MATCH_CLASS")
-_BUILTINS = frozenset(
-    "abs all any enumerate float int len list map max min range reversed round sum super tuple zip".split()
-)
-_ERRORS = frozenset({"AssertionError", "NotImplementedError", "RuntimeError", "TypeError", "ValueError"})
-_MODULE_CHANGES = frozenset("train eval apply requires_grad_ register_buffer register_parameter zero_grad".split())
-_CONTAINER_CHANGES = frozenset("append clear extend insert pop popitem remove reverse setdefault sort update".split())
+_BUILTINS = words("abs all any enumerate float int len list map max min range reversed round sum super tuple zip")
+_ERRORS = words("AssertionError NotImplementedError RuntimeError TypeError ValueError")
+_MODULE_CHANGES = words("train eval apply requires_grad_ zero_grad")
+_CONTAINER_CHANGES = words("append clear extend insert pop popitem remove reverse setdefault sort update")
 _PLAIN = (type(None), bool, int, float, str, range, slice, torch.dtype, torch.device, torch.memory_format)
 _OWN_ATTRIBUTES = frozenset(vars(nn.Module()))
 HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")

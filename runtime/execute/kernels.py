@@ -13,8 +13,8 @@ _ONEDNN_LEAST_WORK = 4_000_000
 
 @cache
 def onednn_is_faster() -> bool:
-    """On AMD processors the default, Intel's MKL, multiplies at about half the rate of the oneDNN that PyTorch carries."""
-    name = getattr(torch.cpu, "get_capabilities", dict)().get("cpu_name", "")
+    """On AMD processors the default, Intel's MKL, multiplies at about half the rate of PyTorch's own oneDNN."""
+    name = torch.cpu.get_capabilities().get("cpu_name", "")
     return "AMD" in name and torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
 
 

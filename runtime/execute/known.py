@@ -18,13 +18,17 @@ class Effect(IntEnum):
     UNKNOWN = 3
 
 
-def _words(text: str) -> frozenset[str]:
+def words(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-RESHAPING = _words("view reshape expand repeat unflatten new_zeros new_ones new_full")
-_ROWWISE = RESHAPING | _words("""
-    add sub mul div truediv floordiv mod pow neg pos abs iadd isub imul itruediv gt ge lt le eq ne and or invert
+RESHAPING = words("view reshape expand repeat unflatten new_zeros new_ones new_full")
+IN_PLACE_OPERATORS = words("iadd isub imul itruediv")
+_ROWWISE = (
+    RESHAPING
+    | IN_PLACE_OPERATORS
+    | words("""
+    add sub mul div truediv floordiv mod pow neg pos abs gt ge lt le eq ne and or invert
     exp expm1 log log1p sqrt rsqrt square reciprocal sin cos tanh sigmoid erf sign floor ceil round clamp clip lerp
     maximum minimum where masked_fill relu relu6 leaky_relu gelu silu elu selu celu mish softplus softsign hardtanh
     hardswish hardsigmoid logsigmoid log_sigmoid prelu glu sum mean amax amin max min var std norm logsumexp
@@ -34,16 +38,17 @@ _ROWWISE = RESHAPING | _words("""
     pixel_unshuffle avg_pool1d avg_pool2d max_pool1d max_pool2d adaptive_avg_pool1d adaptive_avg_pool2d
     adaptive_max_pool2d cosine_similarity
 """)
+)
 # Where each takes the axis that it works along: a position among its arguments, and its default.
 _ALONG: Mapping[str, tuple[int, int | None]] = {
     **dict.fromkeys(("softmax", "log_softmax", "cumsum", "flip"), (1, None)),
     "roll": (2, None),
     "normalize": (2, 1),
 }
-_ATTRIBUTES = _words("shape ndim dtype device T mT values indices")
-FUNCTIONS = _ROWWISE | _ALONG.keys() | _words("dropout dropout2d pad scaled_dot_product_attention")
+_ATTRIBUTES = words("shape ndim dtype device T mT values indices")
+FUNCTIONS = _ROWWISE | _ALONG.keys() | words("dropout dropout2d pad scaled_dot_product_attention")
 
-_ROWWISE_LAYERS = _words("""
+_ROWWISE_LAYERS = words("""
     Linear Bilinear Identity Flatten Unflatten Conv1d Conv2d Conv3d ConvTranspose1d ConvTranspose2d ConvTranspose3d
     ReLU ReLU6 LeakyReLU PReLU GELU SiLU ELU SELU CELU Mish Tanh Sigmoid LogSigmoid Softplus Softsign Hardtanh Hardswish
     Hardsigmoid GLU LayerNorm GroupNorm RMSNorm Upsample UpsamplingNearest2d UpsamplingBilinear2d PixelShuffle

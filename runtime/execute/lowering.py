@@ -1,4 +1,4 @@
-"""Rewrites a traced module for the CPU. The result shares the module's own parameters, and leaves their layout alone."""
+"""Rewrites a traced module for the CPU. The result shares the module's parameters, and leaves their layout alone."""
 
 import copy
 from collections.abc import Callable, Mapping
@@ -9,7 +9,7 @@ from torch import Tensor, fx, nn
 from torch.nn import functional as F
 
 from lossloom.runtime.execute import kernels
-from lossloom.runtime.execute.known import Effect
+from lossloom.runtime.execute.known import IN_PLACE_OPERATORS, Effect
 from lossloom.runtime.execute.tracing import Root, Trace
 
 Layers = Mapping[fx.Node, nn.Module]
@@ -42,7 +42,7 @@ def lower(module: nn.Module, trace: Trace, wires: int, passes: frozenset[str]) -
 def _writes_in_place(graph: fx.Graph, layers: Layers) -> bool:
     names = (getattr(node.target, "__name__", node.target) for node in graph.nodes if node.op != "call_module")
     return (
-        any(name.endswith("_") or name in ("iadd", "isub", "imul", "itruediv") for name in names)
+        any(name.endswith("_") or name in IN_PLACE_OPERATORS for name in names)
         or any(node.kwargs.get("inplace") for node in graph.nodes)
         or any(getattr(layer, "inplace", False) for layer in layers.values())
     )

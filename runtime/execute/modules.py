@@ -16,7 +16,7 @@ from lossloom.runtime.nets.layers import Port
 from lossloom.runtime.nets.networks import ARCHITECTURES
 
 
-class Modules(nn.Module, Mapping[str, nn.Module]):  # type: ignore[misc]
+class Modules(nn.Module, Mapping[str, nn.Module]):
     """Modules by name. Unlike `nn.ModuleDict`, it takes any name, such as `pop` or `VAE.enc`."""
 
     __hash__ = nn.Module.__hash__

@@ -44,7 +44,7 @@ class Objective(nn.Module):
         self._planner: Planner | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_planner": None}
+        return {**super().__getstate__(), "_planner": None}
 
     @property
     def planner(self) -> Planner:

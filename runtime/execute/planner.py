@@ -41,7 +41,8 @@ class Planner:
         self._machines: dict[Hashable, Machine] = {}
         self._traces: dict[tuple[str, bool, tuple[bool, ...]], Trace | None] = {}
         holders = nn.ModuleList(self._holders)
-        self._layers, self.parameters = list(holders.modules())[1:], list(holders.parameters())
+        self._layers = list(holders.modules())[1:]
+        self.parameters: list[Tensor] = list(holders.parameters())
         self.modules = {name: module for holder in self._holders for name, module in holder.items()}
         self._structure = Watch()
         for collection in GLOBAL_HOOKS:

@@ -21,7 +21,7 @@ from lossloom.runtime.execute.known import Effect
 from lossloom.runtime.execute.watch import Watch
 
 # Meta tensors hold no data, so the second batch can be larger than any slice or chunk that code would take.
-_BATCHES = (2, 10_000_019)
+_BATCHES = (2, 200_003)
 
 
 @dataclass(frozen=True)
@@ -107,37 +107,34 @@ def _effect(root: Root, graph: fx.Graph, dom: Types) -> Effect:
     dtype = next((tensor.dtype for tensor in state if tensor.is_floating_point()), None)
     inputs = [tuple(torch.empty(rows, *wire.shape, dtype=dtype, device="meta") for wire in dom) for rows in _BATCHES]
     versions = [tensor._version for tensor in state]
-    small, large = runs = [fx.Interpreter(root, garbage_collect_values=False, graph=graph) for _ in _BATCHES]
-    for run, wires in zip(runs, inputs, strict=True):
-        run.run(wires)
-    if any(wire._version for wire in inputs[0]):
-        return Effect.UNKNOWN
-    effect = Effect.ROWWISE if versions == [tensor._version for tensor in state] else Effect.ACROSS_ROWS
-    batched: set[fx.Node] = set()
-    sized: set[fx.Node] = set()
-    for node in graph.nodes:
-        if node.op == "placeholder":
-            batched.add(node)
-        if not node.op.startswith("call_"):
-            continue
-        args, kwargs = small.fetch_args_kwargs_from_env(node)
+    small, large = runs = [fx.Interpreter(root, graph=graph) for _ in _BATCHES]
+    wires, *nodes, _ = graph.nodes
+    small.env[wires], large.env[wires] = inputs
+    effect, batched, sized = Effect.ROWWISE, {wires}, set[fx.Node]()
+    for node in nodes:
         name = node.target if isinstance(node.target, str) else node.target.__name__
-        is_layer = node.op == "call_module"
-        effect = max(
-            effect,
-            known.of_layer(root.get_submodule(name), args) if is_layer else known.of_function(name, args, kwargs),
-        )
+        args, kwargs = small.fetch_args_kwargs_from_env(node)
+        if node.op == "call_module":
+            effect = max(effect, known.of_layer(root.get_submodule(name), args))
+        elif node.op != "get_attr":
+            effect = max(effect, known.of_function(name, args, kwargs))
+        if effect is Effect.UNKNOWN:  # It is not run, since it might loop over the rows.
+            return effect
+        for run in runs:
+            run.env[node] = run.run_node(node)
         reads_size = not sized.isdisjoint(node.all_input_nodes)
         pairs = list(zip(_tensors(small.env[node]), _tensors(large.env[node]), strict=True))
         if not pairs:
-            if (reads_size and name != "getitem") or name in ("iadd", "isub", "imul", "itruediv"):
+            if (reads_size and name != "getitem") or name in known.IN_PLACE_OPERATORS:
                 return Effect.UNKNOWN
             if small.env[node] != large.env[node]:
                 sized.add(node)
         elif reads_size or not batched.isdisjoint(node.all_input_nodes):
-            keeps_rows = all((a.shape[:1] + b.shape[:1]) == _BATCHES and a.shape[1:] == b.shape[1:] for a, b in pairs)
-            if not keeps_rows or (reads_size and (is_layer or name not in known.RESHAPING)):
+            keeps_rows = all(a.shape[:1] + b.shape[:1] == _BATCHES and a.shape[1:] == b.shape[1:] for a, b in pairs)
+            if not keeps_rows or (reads_size and name not in known.RESHAPING):
                 return Effect.UNKNOWN
             batched.add(node)
-            node.meta.update(axes=pairs[0][0].dim(), row_size=pairs[0][0][0].numel())
-    return effect
+            node.meta.update(axes=pairs[0][0].dim(), row_size=pairs[0][0].shape[1:].numel())
+    if any(wire._version for wire in inputs[0]):
+        return Effect.UNKNOWN
+    return effect if versions == [tensor._version for tensor in state] else max(effect, Effect.ACROSS_ROWS)

@@ -132,7 +132,8 @@ class RunFolder:
         except (OSError, SafetensorError) as error:
             raise fault("no-run", f"{self._weights(stage.name)} can't be read: {error}") from None
         except RuntimeError as error:
-            message = f"the weights in {self._weights(stage.name)} don't fit the modules: {' '.join(str(error).split())[:400]}"
+            reason = " ".join(str(error).split())[:400]
+            message = f"the weights in {self._weights(stage.name)} don't fit the modules: {reason}"
             raise fault("no-run", message, hint="has a network changed since it was trained?") from None
 
     def log(self, record: Mapping[str, Any]) -> None:

@@ -44,7 +44,7 @@ class Replay:
         self._last_rates: list[float | None] = [None] * len(self._groups)
         self._failed = torch.zeros((), device=device)
         self._graph = torch.cuda.CUDAGraph()
-        saved = [{name: group[name] for name in ("lr", "capturable") if name in group} for group in self._groups]
+        saved = [dict(group) for group in self._groups]
         for group, rate in zip(self._groups, self._rates, strict=True):
             group.update({"lr": rate, "capturable": True} if "capturable" in group else {"lr": rate})
         try:

@@ -77,8 +77,7 @@ class Trainer:
             if choice.lower() not in OPTIMIZERS:
                 raise unknown("optimizer", choice, OPTIMIZERS)
             return fused(choice.lower(), parameters, rate)
-        made = choice(parameters, **rate) if isinstance(choice, type | partial) else choice(parameters)
-        return made
+        return choice(parameters, **rate) if isinstance(choice, type | partial) else choice(parameters)
 
     def _machine(self, feed: Feed) -> Machine:
         return self.objective.planner.for_task(self.objective.task, self.setting, feed)

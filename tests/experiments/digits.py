@@ -41,7 +41,8 @@ def figures(run, judge, pictures, labels):
         measure.__name__: torch.corrcoef(torch.stack([measure(pictures), measure(edited)]))[0, 1].item()
         for measure in (slant, ink)
     }
-    return f"target read in {share_read_as(judge, edited, targets):.2%}, slant r = {kept['slant']:.3f}, ink r = {kept['ink']:.3f}"
+    correlations = ", ".join(f"{name} r = {value:.3f}" for name, value in kept.items())
+    return f"target read in {share_read_as(judge, edited, targets):.2%}, {correlations}"
 
 
 if __name__ == "__main__":

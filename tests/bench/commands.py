@@ -1,0 +1,39 @@
+"""Times each command as a whole process. Usage: python -m tests.bench.commands"""
+
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from lossloom.compiler.elaborate.files import LIBRARY
+
+
+def report(label, *arguments, repeats=5):
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        subprocess.run(
+            [sys.executable, "-m", "lossloom.runtime", *map(str, arguments)], check=True, capture_output=True
+        )
+        times.append(time.perf_counter() - start)
+    print(f"{label:36} {statistics.median(times):.2f} s")
+
+
+def large(laws, boxes):
+    chain = " ; ".join(["f"] * (boxes // laws))
+    body = "\n".join(f"law L{number} on s: {chain} ~ id" for number in range(laws))
+    return f"type X = real[2] source s : X learner f : X -> X task T {{ {body} }} train main = T"
+
+
+if __name__ == "__main__":
+    for example in sorted(LIBRARY.glob("examples/*.diag")):
+        report(f"check {example.stem}", "check", example.stem)
+    with tempfile.TemporaryDirectory() as folder:
+        path, run = Path(folder, "large.diag"), Path(folder, "run")
+        path.write_text(large(1000, 10_000))
+        report("check 1,000 laws of 10,000 boxes", "check", path, repeats=3)
+        report("train sprites --steps 1", "train", "sprites", "--steps", 1, "--out", run, repeats=1)
+        report("eval", "eval", run, repeats=3)
+        report("apply to one sprite", "apply", run, "edits", "-o", run / "edits.png", repeats=3)

@@ -1,0 +1,85 @@
+import gzip
+import struct
+
+import pytest
+import torch
+from click.testing import CliRunner
+from hypothesis import HealthCheck, settings
+
+from lossloom.compiler import load_program
+from lossloom.runtime import build
+from lossloom.runtime.cli import main
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _isolated(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    torch.manual_seed(0)
+    torch.backends.cudnn.allow_tf32 = False
+
+
+@pytest.fixture(params=["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"])
+def device(request):
+    with torch.device(request.param):
+        yield request.param
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(text, name="task.diag"):
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text, encoding="utf-8")
+        return path
+
+    return write
+
+
+@pytest.fixture
+def program(write):
+    return lambda text: load_program(write(text))
+
+
+@pytest.fixture
+def objective(write):
+    return lambda text, **options: build(write(text), **options)
+
+
+@pytest.fixture
+def cli():
+    def run(*arguments, status=0):
+        result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+        assert result.exit_code == status, result.output
+        return result
+
+    return run
+
+
+def idx(array):
+    return struct.pack(f">{1 + array.dim()}I", 0x800 + array.dim(), *array.shape) + array.numpy().tobytes()
+
+
+@pytest.fixture
+def idx_files():
+    """A small stand-in for MNIST, in which a bright row gives away the label and a corner pixel numbers the image."""
+    files = {}
+    for split, count in (("train", 200), ("t10k", 50)):
+        labels = torch.arange(count, dtype=torch.uint8) % 10
+        images = torch.zeros(count, 28, 28, dtype=torch.uint8)
+        images[torch.arange(count), 2 * labels.long() + 4] = 255
+        images[:, 0, 0] = torch.arange(count) + (200 if split == "t10k" else 0)
+        files |= {f"{split}-images-idx3-ubyte": idx(images), f"{split}-labels-idx1-ubyte": idx(labels)}
+    return files
+
+
+@pytest.fixture
+def mnist_folder(tmp_path, idx_files):
+    (folder := tmp_path / "mnist").mkdir()
+    for name, content in idx_files.items():
+        (folder / f"{name}.gz").write_bytes(gzip.compress(content))
+    return folder
