@@ -1,0 +1,39 @@
+"""Runs each page's examples in order. A block whose fence names a file is saved under that name."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+import torch
+from PIL import Image
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+BLOCK = re.compile(r"^```(\w+) ?(\S*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(page.read_text("utf-8"))], ids=lambda page: page.name)
+def test_examples(page, cli, write, mnist_folder):
+    Image.fromarray(torch.zeros(28, 28, dtype=torch.uint8).numpy()).save("seven.png")
+    names = {}
+    for language, name, text in BLOCK.findall(page.read_text("utf-8")):
+        if language == "diag":
+            cli("check", write(text, name or "example.diag"))
+        elif name:
+            write(text, name)
+        elif language == "python":
+            exec(text, names)
+        for words in map(shlex.split, text.splitlines()) if language == "sh" else ():
+            if words[:1] == ["lossloom"]:
+                stand_in = ["--set", f"data={mnist_folder}"] * (words[1:3] == ["train", "digits"])
+                cli(*words[1:], *stand_in, *["--steps", 2] * (words[1] == "train"))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links(page):
+    for target, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        assert (linked := page.parent / target if target else page).exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", linked.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
