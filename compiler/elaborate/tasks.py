@@ -14,16 +14,15 @@ from lossloom.compiler.elaborate.overrides import Overrides
 from lossloom.compiler.elaborate.reasoning import read_property, read_refinement
 from lossloom.compiler.elaborate.scope import Constant, Declared, Entity, Scope, TypeName
 from lossloom.compiler.elaborate.sketch import Sketch
+from lossloom.compiler.elaborate.trainability import untrainable
 from lossloom.compiler.elaborate.types import read_type, widths
 from lossloom.compiler.elaborate.uses import Pattern, parts_of, specialise
 from lossloom.compiler.elaborate.values import by_name, evaluate
 from lossloom.compiler.graph.diagram import Box, Kind, Wires
-from lossloom.compiler.graph.reach import reach
-from lossloom.compiler.graph.task import Body, Equation, Formula, Law, Port, Property, Refinement, Task, trainable
+from lossloom.compiler.graph.task import Body, Equation, Formula, Law, Port, Property, Refinement, Task
 from lossloom.compiler.graph.types import Type, show
 from lossloom.compiler.syntax import tree
 from lossloom.compiler.syntax.tree import Name
-from lossloom.compiler.vocabulary.boxes import passes_gradient
 from lossloom.compiler.vocabulary.options import Open, Value
 
 _SIGNS = {
@@ -88,7 +87,8 @@ class TaskChecker:
             holes,
             open_consts,
         )
-        self._check_training(task)
+        for found in untrainable(task, self._used_at):
+            self._faults.add(found)
         self._faults.raise_any()
         return task
 
@@ -239,29 +239,3 @@ class TaskChecker:
                 if not any(name.text.partition(".")[0] in self._failed for name in mentioned):
                     return read_formula(written[0].value, terms, self._scope)
         return Formula("sum", tuple(self._terms.values()))
-
-    def _check_training(self, task: Task) -> None:
-        reached = reach(task, passes_gradient)
-        for law in task.laws.values():
-            diagram = task.bodies[law.path].diagram
-            span = self._used_at.get(law.name, law.span)
-            notes = [(law.span, f"`{law.name}` is written here")]
-            learners = trainable(reached[law.name].all)
-            if any(kind is Kind.FORALL for kind, _ in diagram.mentions) and any(
-                node.box.kind is Kind.FORALL for node in diagram.ancestors(sum(task.sides(law), ()))
-            ):
-                message = f"`{law.name}` uses a `forall` wire, which only `assume` and `claim` can"
-                self._faults.add(fault("misplaced", message, span, "`draw` it from a source"))
-            elif law.weight and not (learners if law.trains is None else learners & law.trains):
-                reason = "its gradient reaches no learner"
-                if learners:
-                    names = (
-                        listed(name for _, name in sorted(keys)) or "nothing" for keys in (law.trains or (), learners)
-                    )
-                    reason = "it names {}, but its gradient reaches only {}".format(*names)
-                hint = (
-                    f"to measure it only, `set {law.name} with weight = 0`"
-                    if law.path
-                    else "to measure it only, write `watch`"
-                )
-                self._faults.add(fault("trains-nothing", f"`{law.name}` trains nothing: {reason}", span, hint, notes))

@@ -26,7 +26,9 @@ def outline(pictures):
 def judge_and_test_set():
     box = load_program("sprites").boxes["scenes"]
     source = sprites(box, box.recipe, Split.HELD_OUT, torch.device("cpu"))
-    return trained_judge(lambda step: source.batch(("judge",), step, 64)[:2], 3, 32, 3, 4000), source.batch(("test",), 0, 2000)
+    return trained_judge(lambda step: source.batch(("judge",), step, 64)[:2], 3, 32, 3, 4000), source.batch(
+        ("test",), 0, 2000
+    )
 
 
 def figures(run, judge, pictures, shapes, colours):

@@ -78,6 +78,13 @@ def test_a_top_level_learner_can_be_substituted_inside_defs_and_trains(program):
     assert task.laws["P.Idle"].trains == {(Kind.LEARNER, "g")}
 
 
+def test_a_pattern_may_train_a_learner_that_only_its_filling_reaches(program):
+    task = program(f"""{TYPES} source s : A learner f : A -> A learner g : A -> A
+        task P(learner net : A -> A) {{ law Idle on s: net ~ id with trains = [g] }}
+        task T {{ use P(net = f ; g) }}""").task()
+    assert task.laws["P.Idle"].trains == {(Kind.LEARNER, "g")}
+
+
 def test_holes_shadow_top_level_names_but_arguments_are_read_in_the_callers_scope(program):
     task = program(f"""import "std/autoencoder" {TYPES} source data : A learner enc : B -> A learner dec : A -> B
         task T {{ use Autoencoder(data, enc = dec, dec = enc) }}""").task()
@@ -130,7 +137,8 @@ def test_reasoning_statements_are_checked_and_kept(program):
 
 def test_thousands_of_boxes_and_defs_need_no_deep_recursion(program):
     defs = " ".join(f"def d{level + 1} = d{level} ; f" for level in range(1500))
-    task = program(f"""{TYPES} source s : A learner f : A -> A learner g : A -> A def d0 = {" ; ".join(["f"] * 3000)} {defs}
+    task = program(f"""{TYPES} source s : A learner f : A -> A learner g : A -> A
+        def d0 = {" ; ".join(["f"] * 3000)} {defs}
         task P {{ law Idle on s: d1500 ~ id }} task T {{ use P(f = g) }}""").task()
     assert sum(op.name == "g" for op in plan(task).ops) == 4500
 
