@@ -30,7 +30,8 @@ class Instantiation:
 
     def body(self, body: Body) -> Body:
         pairs = zip(body.ports, body.diagram.cod, strict=True)
-        return Body(self.diagram(body.diagram), tuple(port for port, old in pairs for _ in self.types((old,))))
+        ports = tuple(port for port, old in pairs for _ in self.types((old,)))
+        return Body(self.diagram(body.diagram), ports, body.parts)
 
     def diagram(self, diagram: Diagram) -> Diagram:
         if not any(found.generic for found in diagram.types):

@@ -24,7 +24,8 @@ def with_options(law: Law, types: Types, options: Sequence[tree.Option], scope: 
     """`types` are those of the law's sides."""
     for name, expr in by_name(options, LAW_OPTIONS, "law").items():
         if name == "trains":
-            law = replace(law, trains=frozenset(learners_named(expr, scope)))
+            items = expr.parts if isinstance(expr, tree.List) else [expr]
+            law = replace(law, named=tuple(frozenset(learners_named(item, scope)) for item in items))
         elif name == "divergence":
             law = replace(law, divergence=_divergence(expr, law, types, scope))
         else:

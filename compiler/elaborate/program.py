@@ -1,6 +1,7 @@
 """Checks a whole file with its imports."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from lossloom.compiler.elaborate.uses import Pattern
 from lossloom.compiler.graph.diagram import Box, Kind
 from lossloom.compiler.graph.program import Program, Stage
 from lossloom.compiler.graph.task import Task
+from lossloom.compiler.graph.types import ANY, gaussian
 from lossloom.compiler.syntax import tree
 from lossloom.compiler.syntax.tree import Name
 from lossloom.compiler.vocabulary.options import Value
@@ -35,7 +37,7 @@ def load_program(file: str | Path | Snapshot, settings: Settings | None = None) 
         tasks = _Tasks(units, scopes, overrides, faults)
         stages, made = _stages(main, tasks, scopes[main.file], overrides, faults)
         boxes = {
-            name: _box(entity)
+            name: _box(name, entity)
             for name, entity in scopes[main.file].names.items()
             if isinstance(entity, Declared | Template)
         }
@@ -49,13 +51,20 @@ def load_program(file: str | Path | Snapshot, settings: Settings | None = None) 
     return Program(snapshot.files, snapshot.imports, boxes | made, visible, stages)
 
 
-def _box(entity: Declared | Template) -> Box | None:
+def _box(name: str, entity: Declared | Template) -> Box:
+    """A `def` at the types that its body suggests, with an abstract one wherever it suggests none."""
     if isinstance(entity, Declared):
         return entity.box
-    try:
-        return entity.instance((None,) * entity.arity.wires, None, True).box
-    except LossloomError:  # The guessed types don't fit, though a caller's may.
-        return None
+    found = entity.instance((None,) * entity.arity.wires, None, False)
+    with suppress(LossloomError):  # The guessed types may not fit, though a caller's do.
+        found = entity.instance(found.dom, None, True)
+        for placeholder in (ANY, gaussian(ANY)):
+            with suppress(LossloomError):
+                dom = tuple(wire or placeholder for wire in found.dom)
+                cod = entity.instance(dom, None, True).cod
+                if box := entity.instance(dom, tuple(wire or ANY for wire in cod), True).box:
+                    return box
+    return Box(Kind.DEF, name, tuple(wire or ANY for wire in found.dom), tuple(wire or ANY for wire in found.cod))
 
 
 class _Tasks:

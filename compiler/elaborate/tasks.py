@@ -19,7 +19,7 @@ from lossloom.compiler.elaborate.types import read_type, widths
 from lossloom.compiler.elaborate.uses import Pattern, parts_of, specialise
 from lossloom.compiler.elaborate.values import by_name, evaluate
 from lossloom.compiler.graph.diagram import Box, Kind, Wires
-from lossloom.compiler.graph.task import Body, Equation, Formula, Law, Port, Property, Refinement, Task
+from lossloom.compiler.graph.task import Body, Equation, Formula, Law, Port, Property, Refinement, Task, trainable
 from lossloom.compiler.graph.types import Type, show
 from lossloom.compiler.syntax import tree
 from lossloom.compiler.syntax.tree import Name
@@ -61,7 +61,10 @@ class TaskChecker:
         ports = tuple(port for port, wires in self._ports.items() for _ in wires)
         outputs = tuple(wire for wires in self._ports.values() for wire in wires)
         with self._faults.gathering():
-            self._bodies[""] = Body(self._weaver.sketch.finish(outputs, written.name.span), ports)
+            diagram = self._weaver.sketch.finish(outputs, written.name.span)
+            boxes = {node.box.name: node.box for node in diagram.nodes}
+            parts = {name: trainable(box.body.mentions if box.body else [box.key]) for name, box in boxes.items()}
+            self._bodies[""] = Body(diagram, ports, parts)
         if "" not in self._bodies:
             self._faults.raise_any()
         for member in members:

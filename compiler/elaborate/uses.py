@@ -62,8 +62,8 @@ def specialise(pattern: Pattern, expr: Expr, alias: str | None, scope: Scope) ->
     arguments = [(replaceable[hole], value) for hole, value in given.items() if hole not in consts]
     unfilled = [hole for hole in task.holes if hole.name not in given]
     for box in unfilled:
-        if (role := dict(box.params)["role"]) != "learner":
-            raise _unfilled(name, role, box.name, expr.span, box.span)
+        if box.role is not Kind.LEARNER:
+            raise _unfilled(name, box.role, box.name, expr.span, box.span)
     if type_arguments and len(type_arguments) != len(task.variables):
         message = f"`{name.text}` takes {counted(len(task.variables), 'type')}, but gets {len(type_arguments)}"
         raise fault("arity", message, expr.span, f"its parameters are [{', '.join(task.variables)}]")
@@ -101,15 +101,19 @@ def _refuse_wires(expr: Expr, scope: Scope) -> None:
 def _substituted(
     task: Task, functor: Instantiation, diagrams: Mapping[Key, Diagram], prefix: str, holes: tuple[Box, ...]
 ) -> Task:
-    def trained(key: Key) -> frozenset[Key]:
-        return trainable(diagrams[key].mentions) if key in diagrams else frozenset([key])
+    def filled(keys: frozenset[Key]) -> frozenset[Key]:
+        return trainable(found for key in keys for found in (diagrams[key].mentions if key in diagrams else [key]))
+
+    def move_body(body: Body) -> Body:
+        parts = {name: filled(keys) for name, keys in body.parts.items()}
+        return Body(fill(body.diagram, diagrams), body.ports, parts)
 
     def move_law(law: Law) -> Law:
         return replace(
             law,
             path=qualified(prefix, law.path),
             divergence=law.divergence and fill(functor.diagram(law.divergence), diagrams),
-            trains=None if law.trains is None else frozenset[Key]().union(*map(trained, law.trains)),
+            named=law.named and tuple(map(filled, law.named)),
         )
 
     def move_assumption(found: Equation | Property) -> Equation | Property:
@@ -119,11 +123,10 @@ def _substituted(
             found, name=qualified(prefix, found.name), subject=fill(functor.diagram(found.subject), diagrams)
         )
 
-    bodies = {qualified(prefix, path): functor.body(body) for path, body in task.bodies.items()}
     return Task(
         task.name,
         task.span,
-        {path: Body(fill(body.diagram, diagrams), body.ports) for path, body in bodies.items()},
+        {qualified(prefix, path): move_body(functor.body(body)) for path, body in task.bodies.items()},
         {law.name: law for law in map(move_law, task.laws.values())},
         task.objective.within(prefix),
         tuple(map(move_assumption, task.assumptions)),

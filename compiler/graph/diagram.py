@@ -72,6 +72,11 @@ class Box:
         return self.kind, self.name
 
     @property
+    def role(self) -> Kind:
+        """Its kind, or for a hole the kind that it was declared with."""
+        return Kind(dict(self.params)["role"]) if self.kind is Kind.HOLE and self.params else self.kind
+
+    @property
     def signature(self) -> str:
         return f"{show(self.dom)} -> {show(self.cod)}"
 
@@ -152,12 +157,16 @@ class Diagram:
 
     def cone(self, wires: Sequence[int]) -> Diagram:
         """The part that computes `wires`, with those as its outputs."""
+        return self.extract(wires)[0]
+
+    def extract(self, wires: Sequence[int]) -> tuple[Diagram, dict[int, int]]:
+        """The `cone`, and the number that each wire has in it."""
         builder = Builder(self.dom)
         moved = dict(enumerate(builder.inputs))
         for node in sorted(self.ancestors(wires), key=lambda node: node.outputs):
             made = builder.add(node.box, [moved[wire] for wire in node.inputs], node.span)
             moved.update(zip(node.outputs, made, strict=True))
-        return builder.finish(moved[wire] for wire in wires)
+        return builder.finish(moved[wire] for wire in wires), moved
 
     @cached_property
     def makers(self) -> Mapping[int, Node]:
@@ -180,6 +189,11 @@ class Diagram:
         number = {wire: position for position, wire in enumerate(order)}
         calls = tuple((node.box, node.box.body, tuple(number[wire] for wire in node.inputs)) for node in nodes)
         return self.dom, calls, tuple(number[wire] for wire in self.outputs)
+
+    def _repr_svg_(self) -> str:
+        from lossloom.compiler.draw import to_svg
+
+        return to_svg(self)
 
     def __eq__(self, other: object) -> bool:
         return self is other or (isinstance(other, Diagram) and self._wiring == other._wiring)

@@ -28,11 +28,11 @@ class Stage:
 
 @dataclass(frozen=True)
 class Program:
-    """`files` starts with the main one. A `def` whose types depend on its caller is in `boxes` as `None`."""
+    """`files` starts with the main one. A `def` whose types depend on its caller has abstract ones in `boxes`."""
 
     files: tuple[SourceFile, ...]
     imports: Mapping[tuple[int, str], int]
-    boxes: Mapping[str, Box | None]
+    boxes: Mapping[str, Box]
     tasks: Mapping[str, Task]
     stages: tuple[Stage, ...]
 
@@ -48,14 +48,15 @@ class Program:
             raise fault("no-task", f"{self.files[0].path.name} has no task", hint="write one: `task Name { law ... }`")
         return list(self.tasks.values())[-1]
 
+    def stage_of(self, task: Task) -> Stage | None:
+        """The last stage that trains `task`."""
+        return next((stage for stage in reversed(self.stages) if stage.task is task), None)
+
     def diagram(self, name: str) -> Diagram:
         """A learner, process, source or `def`, as a diagram."""
         if name not in self.boxes:
             raise unknown("learner or def", name, self.boxes)
-        if (box := self.boxes[name]) is None:
-            message = f"the types of `{name}` depend on its caller"
-            raise fault("cannot-infer", message, hint=f"state them: `def {name}(x : A) -> B = ...`")
-        return Diagram.of(box)
+        return Diagram.of(self.boxes[name])
 
 
 def modules_of(boxes: Mapping[tuple[Kind, str], Box]) -> dict[str, Box]:

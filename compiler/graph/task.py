@@ -20,10 +20,14 @@ def qualified(prefix: str, name: str) -> str:
 
 @dataclass(frozen=True)
 class Body:
-    """The draws and calls of one task body, for one use of it. `ports` says what each output is."""
+    """The draws and calls of one task body, for one use of it. `ports` says what each output is.
+
+    `parts` has the learners inside each box that the body names, which outlasts the filling of a hole.
+    """
 
     diagram: Diagram
     ports: tuple[Port, ...]
+    parts: Mapping[str, frozenset[Key]]
 
     @cached_property
     def positions(self) -> Mapping[Port, tuple[int, ...]]:
@@ -31,6 +35,14 @@ class Body:
         for position, port in enumerate(self.ports):
             found[port] = (*found.get(port, ()), position)
         return found
+
+    @cached_property
+    def names(self) -> Mapping[int, str]:
+        """The first name that each named wire was given."""
+        pairs = zip(self.diagram.outputs, self.ports, strict=True)
+        return dict(
+            [(wire, port[1]) for wire, port in pairs if port[0] == "wire" and not self.positions[port][1:]][::-1]
+        )
 
     def wires(self, role: str, name: str) -> Wires:
         return tuple(self.diagram.outputs[position] for position in self.positions.get((role, name), ()))
@@ -57,7 +69,12 @@ class Law(Equation):
     weight: float = 1.0
     reduce: str = "mean"
     divergence: Diagram | None = None
-    trains: frozenset[Key] | None = None
+    # The learners inside each entry of the `trains` list.
+    named: tuple[frozenset[Key], ...] | None = None
+
+    @property
+    def trains(self) -> frozenset[Key] | None:
+        return None if self.named is None else frozenset[Key]().union(*self.named)
 
 
 @dataclass(frozen=True)
@@ -135,6 +152,10 @@ class Task:
         return tuple(law for law in self.laws.values() if law.weight and law.name in used)
 
     @cached_property
+    def minimised_names(self) -> frozenset[str]:
+        return frozenset(law.name for law in self.minimised)
+
+    @cached_property
     def has_noise(self) -> bool:
         """Whether it calls a random built-in."""
         diagrams = [*(body.diagram for body in self.bodies.values()), *(law.divergence for law in self.laws.values())]
@@ -143,6 +164,11 @@ class Task:
 
     def boxes(self, *kinds: Kind) -> dict[str, Box]:
         return {box.name: box for box in self.mentions.values() if box.kind in kinds}
+
+    def _repr_svg_(self) -> str:
+        from lossloom.compiler.draw import to_svg
+
+        return to_svg(self)
 
     def sides(self, equation: Equation) -> tuple[Wires, Wires]:
         body = self.bodies[equation.path]

@@ -50,6 +50,7 @@ class Type:
 
 Types = tuple[Type, ...]
 REAL = Type("real", "real", (1,))
+ANY = Type("any type", "abstract")
 BIT = Type("bit", "bit", (1,))
 
 

@@ -13,9 +13,8 @@ from lossloom.compiler.schedule.divergences import added, batch_average, diverge
 from lossloom.compiler.schedule.emit import Emitter
 from lossloom.compiler.schedule.ir import Draw, Op, Role, Slots
 from lossloom.compiler.schedule.rows import batch_of_wires
-from lossloom.compiler.vocabulary.boxes import DIVERGENCES, OPERATORS
+from lossloom.compiler.vocabulary.boxes import DIVERGENCES, OPERATORS, default_divergence
 from lossloom.compiler.vocabulary.constants import constant_values
-from lossloom.compiler.vocabulary.types import TYPES
 
 # The draw that holds the inputs of a diagram that runs on its own.
 ARGUMENTS: Draw = ("inputs", -1)
@@ -41,7 +40,7 @@ def lower_task(task: Task, left_is_target: Callable[[Law], bool], batches: Mappi
         ports = {port: tuple(flat.outputs[at] for at in positions) for port, positions in body.positions.items()}
         sides = {law: (ports["left", law.label], ports.get(("right", law.label), ())) for law in by_path[path]}
         paired = (left + right for law, (left, right) in sides.items() if law.sign == "~")
-        sizes = batch_of_wires(flat, _numbered(flat), batches, paired) if batches else {}
+        sizes = batch_of_wires(flat, numbered_draws(flat), batches, paired) if batches else {}
         slots = lowering.diagram(flat, (), sizes)
         for (role, name), found in ports.items():
             if role == "wire":
@@ -66,11 +65,12 @@ def lower_diagram(diagram: Diagram) -> tuple[tuple[Op, ...], Slots]:
     return tuple(out.ops), tuple(slots[wire] for wire in flat.outputs)
 
 
-def _numbered(flat: Diagram) -> dict[tuple[int, ...], Draw]:
+def numbered_draws(flat: Diagram) -> dict[tuple[int, ...], Draw]:
+    """The draw that each source's call makes, by the call's outputs. A pattern's source hole counts as a base source."""
     counts: Counter[str] = Counter()
     draws = {}
     for node in flat.nodes:
-        if node.box.kind is Kind.SOURCE:
+        if node.box.role is Kind.SOURCE:
             draws[node.outputs] = node.box.name, counts[node.box.name]
             counts[node.box.name] += 1
     return draws
@@ -102,14 +102,8 @@ class _Lowering:
         _require_concrete(types, law)
         if law.sign == "minimize":
             return self.out.apply(f"row_{law.reduce}", *inputs)
-        if law.divergence:
-            self.reduce, flat = law.reduce, expand(law.divergence)
-            return self.diagram(flat, inputs, {})[flat.outputs[0]]
-        if law.sign == "~~":
-            defaults = {name: option.default for name, option in DIVERGENCES["mmd"].options.items()}
-            return divergence(self.out, "mmd", types, inputs, law.reduce, defaults)
-        each = ((TYPES[wire.kind].divergence, (wire,), inputs[at :: len(types)]) for at, wire in enumerate(types))
-        return added(self.out, [divergence(self.out, *wire, law.reduce, {}) for wire in each])
+        self.reduce, flat = law.reduce, expand(law.divergence or default_divergence(law.sign, types))
+        return self.diagram(flat, inputs, {})[flat.outputs[0]]
 
     def rows(self) -> int:
         return self.out.emit(Role.ROWS, "rows", batch=self.batch)

@@ -14,7 +14,7 @@ from lossloom.compiler.vocabulary.boxes import passes_gradient
 
 class Routes:
     def __init__(self, task: Task, setting: Setting) -> None:
-        self._setting = setting
+        self._setting, self._boxes = setting, task.mentions
         self._reach = reach(task, passes_gradient)
         self._frozen = setting.weights_of(*setting.frozen)
         self.reached = {name: self._weights(found.all) for name, found in self._reach.items()}
@@ -31,7 +31,9 @@ class Routes:
 
     def _named(self, law: Law) -> Weights:
         mentioned = self._reach[law.name].all
-        learners = (key for key in mentioned if key[0] is Kind.LEARNER) if law.trains is None else law.trains
+        learners = (
+            (key for key in mentioned if self._boxes[key].role is Kind.LEARNER) if law.trains is None else law.trains
+        )
         return self._weights([*learners, *(key for key in mentioned if key[0] is Kind.SOURCE)])
 
     def left_is_target(self, law: Law) -> bool:

@@ -2,14 +2,16 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import Any, Literal
 
 from lossloom.compiler.diagnostics import Span, fault
-from lossloom.compiler.graph.diagram import Box, Kind, Params, Wires
-from lossloom.compiler.graph.types import Types, joined
+from lossloom.compiler.graph.diagram import Box, Builder, Diagram, Kind, Params, Wires
+from lossloom.compiler.graph.types import REAL, Types, joined
 from lossloom.compiler.vocabulary import options
 from lossloom.compiler.vocabulary.constants import constant_values
 from lossloom.compiler.vocabulary.options import Option
+from lossloom.compiler.vocabulary.types import TYPES
 
 # How a box's types relate:
 #   same  T -> T            score  T -> real          compare  (T, T) -> real      sample  gaussian[T] -> T
@@ -27,6 +29,7 @@ class Builtin:
     random: bool = False
     passes_gradient: bool = True
     across_rows: bool = False
+    meaning: str = ""
 
 
 @dataclass(frozen=True)
@@ -47,16 +50,21 @@ WIRING: Mapping[str, Wiring] = {
 }
 
 DIVERGENCES: Mapping[str, Builtin] = {
-    "mse": Builtin("compare"),
-    "l1": Builtin("compare"),
-    "huber": Builtin("compare", options={"delta": options.positive(1.0)}),
-    "cosine": Builtin("compare"),
-    "cross_entropy": Builtin("compare", ("class", "bit", "image")),
-    "bce": Builtin("compare", ("class", "bit", "image", "real")),
-    "kl": Builtin("compare", ("class", "bit", "image", "gaussian")),
-    "ssim": Builtin("compare", ("image",), {"window": options.count(11)}),
+    "mse": Builtin("compare", meaning="the mean of (p - t)^2"),
+    "l1": Builtin("compare", meaning="the mean of |p - t|"),
+    "huber": Builtin("compare", (), {"delta": options.positive(1.0)}, meaning="the mean Huber loss"),
+    "cosine": Builtin("compare", meaning="one minus the cosine similarity"),
+    "cross_entropy": Builtin("compare", ("class", "bit", "image"), meaning="the cross-entropy of p against t"),
+    "bce": Builtin("compare", ("class", "bit", "image", "real"), meaning="the binary cross-entropy of p against t"),
+    "kl": Builtin("compare", ("class", "bit", "image", "gaussian"), meaning="the Kullback-Leibler divergence"),
+    "ssim": Builtin(
+        "compare", ("image",), {"window": options.count(11)}, meaning="one minus the structural similarity"
+    ),
     "mmd": Builtin(
-        "compare", options={"scales": options.several(options.positive(), (0.01, 0.1, 1.0, 10.0))}, across_rows=True
+        "compare",
+        options={"scales": options.several(options.positive(), (0.01, 0.1, 1.0, 10.0))},
+        across_rows=True,
+        meaning="the squared maximum mean discrepancy between the two batches",
     ),
 }
 
@@ -105,6 +113,25 @@ def builtin(name: str, dom: Types, cod: Types, params: Params = (), span: Span |
             message = f"`{made}` has shape {list(made.shape)}, so it can't become `{cod[0]}`, of {list(cod[0].shape)}"
             raise fault("type-mismatch", message, span, "shapes never broadcast: put a learner between them")
     return Box(Kind.BUILTIN, name, dom, cod, word.random, params)
+
+
+def default_divergence(sign: str, types: Types) -> Diagram:
+    """From the model's wires and the target's to one real a row. A type that is not yet known gets a box `D`."""
+    builder = Builder(types + types)
+
+    def compared(name: str, wires: Wires) -> int:
+        dom = tuple(builder.dom[wire] for wire in wires)
+        if name not in DIVERGENCES:
+            return builder.add(Box(Kind.PROCESS, name, dom, (REAL,)), wires)[0]
+        defaults = tuple((key, option.default) for key, option in DIVERGENCES[name].options.items())
+        return builder.add(builtin(name, dom, (REAL,), defaults), wires)[0]
+
+    if sign == "~~" or not types:
+        return builder.finish([compared("mmd" if types else "D", builder.inputs)])
+    names = (TYPES[wire.kind].divergence if wire.kind in TYPES else "D" for wire in types)
+    terms = [compared(name, builder.inputs[at :: len(types)]) for at, name in enumerate(names)]
+    plus = builtin("add", (REAL, REAL), (REAL,))
+    return builder.finish([reduce(lambda total, term: builder.add(plus, (total, term))[0], terms)])
 
 
 def passes_gradient(box: Box) -> bool:

@@ -7,8 +7,12 @@ from typing import Any
 import click
 
 from lossloom.compiler.diagnostics import LossloomError
+from lossloom.compiler.elaborate.overrides import settings_of
+from lossloom.compiler.elaborate.program import load_program
+from lossloom.runtime.cli.writing import write_text
 
 _RUN = click.argument("run", type=click.Path(path_type=Path))
+_TASK = click.option("--task", help="Take this task, not the last stage's or the file's last.")
 _STAGE = click.option("--stage", help="Use the weights of this stage, not of the last.")
 _DEVICE = click.option("--device", help="cpu, cuda or cuda:N.  [default: cuda if there is a GPU]")
 _SEED = click.option("--seed", type=int, default=0, show_default=True, help="Seed of all that is random.")
@@ -55,13 +59,57 @@ def main() -> None:
 
 @main.command()
 @click.argument("file")
-@click.option("--task", help="Describe this task, not the last stage's.")
+@_TASK
 @_SET
 def check(**options: Any) -> None:
     """Parse and type-check FILE."""
     from lossloom.runtime.cli.checking import check_file
 
     check_file(**options)
+
+
+@main.command()
+@click.argument("file")
+@click.option("-o", "--out", type=click.Path(path_type=Path), help="A .svg, .tex or .dot file. Else it prints SVG.")
+@_TASK
+@click.option("--law", multiple=True, help="Draw only this law. It can be repeated.")
+@click.option("--box", help="Draw this def, source or learner instead.")
+@click.option("--expand", is_flag=True, help="Open every def.")
+@_SET
+def render(**options: Any) -> None:
+    """Draw a task of FILE as string diagrams."""
+    from lossloom.runtime.cli.rendering import render_file
+
+    render_file(**options)
+
+
+@main.command()
+@click.argument("file")
+@_TASK
+@click.option("--latex", is_flag=True, help="Print the formulas alone, for amsmath.")
+@_SET
+def explain(file: str, task: str | None, latex: bool, settings: dict[str, str]) -> None:
+    """Print a task's objective as formulas, who trains what, and the work that a step does."""
+    from lossloom.compiler.explain import document
+
+    program = load_program(file, settings_of(settings))
+    found = program.task(task)
+    click.echo((document.formulas_latex if latex else document.explain)(found, program.stage_of(found)))
+
+
+@main.command("compile")
+@click.argument("file")
+@click.option("-o", "--out", type=click.Path(path_type=Path), help="A .py file. Else it prints.")
+@_TASK
+@_SET
+def export(file: str, out: Path | None, task: str | None, settings: dict[str, str]) -> None:
+    """Write a task of FILE as a PyTorch module that needs no lossloom."""
+    from lossloom.runtime.export.file import export_task
+
+    if out and out.suffix != ".py":
+        raise click.BadParameter("end its name in .py", param_hint="-o")
+    program = load_program(file, settings_of(settings))
+    write_text(out, export_task(program, program.task(task), out))
 
 
 @main.command()
@@ -94,6 +142,20 @@ def evaluate(**options: Any) -> None:
     from lossloom.runtime.cli.evaluating import evaluate_run
 
     evaluate_run(**options)
+
+
+@main.command()
+@_RUN
+@click.option("-o", "--out", type=click.Path(path_type=Path), help="The page.  [default: RUN/report.html]")
+@_SET
+@_DEVICE
+def report(run: Path, out: Path | None, settings: dict[str, str], device: str | None) -> None:
+    """Write one self-contained HTML page about RUN."""
+    from lossloom.runtime.report.page import report_page
+
+    if out and out.suffix.lower() not in (".html", ".htm"):
+        raise click.BadParameter("end its name in .html", param_hint="-o")
+    write_text(out or run / "report.html", report_page(run, settings, device or "auto"))
 
 
 # Unknown options pass through, so that a negative number can be an input.

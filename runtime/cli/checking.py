@@ -15,7 +15,7 @@ def check_file(file: str, task: str | None, settings: Mapping[str, str]) -> None
     program, faults = load_program(file, settings_of(settings)), Faults()
     for box in program.boxes.values():
         with faults.gathering():
-            if box and isinstance(box.recipe, Recipe):
+            if isinstance(box.recipe, Recipe):
                 require_python_file(box.recipe)
     faults.raise_any()
     summary = f"{program.files[0].path.name} is well typed"

@@ -11,16 +11,12 @@ from rich.live import Live
 from rich.text import Text
 
 from lossloom.compiler.diagnostics import counted
+from lossloom.compiler.explain.document import table
 from lossloom.runtime.execute.losses import Losses
 from lossloom.runtime.train.evaluate import Figures
 from lossloom.runtime.train.stage import Progress, StageRun
 
 _SECONDS_BETWEEN_LINES = 5
-
-
-def _table(rows: Sequence[Sequence[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
 def _heading(run: StageRun) -> str:
@@ -51,7 +47,7 @@ def progress_display(run: StageRun) -> Iterator[Callable[[Progress], None]]:
     def redraw(progress: Progress) -> None:
         bar.update(task, completed=progress.step)
         rows = [(name, f"{value:.4g}") for name, value in [*progress.laws.items(), ("total", progress.total)]]
-        live.update(Group(bar, Text(_table(rows))))
+        live.update(Group(bar, Text(table(rows))))
 
     with Live(bar, console=console, refresh_per_second=4) as live:
         yield redraw
@@ -63,7 +59,7 @@ def show_figures(stage: str, figures: Figures) -> None:
         for name, found in figures.items()
     ]
     click.echo(f"held out, after stage {stage}:")
-    click.echo(_table([("law", "loss", "accuracy" if any(row[2] for row in rows) else ""), *rows]))
+    click.echo(table([("law", "loss", "accuracy" if any(row[2] for row in rows) else ""), *rows]))
 
 
 def describe_stage(run: StageRun, losses: Losses) -> None:
@@ -87,8 +83,6 @@ def describe_stage(run: StageRun, losses: Losses) -> None:
     ]
     total = sum(weight.numel() for weight in run.objective.parameters())
     click.echo(_heading(run))
-    click.echo(_table([("draw", "shapes"), *draws]) + "\n")
-    click.echo(_table([("box", "shapes", "parameters", "trained"), *rows, ("total", "", f"{total:,}", "")]) + "\n")
-    click.echo(
-        _table([("law", "first value"), *((name, f"{float(value):.4g}") for name, value in losses.laws.items())])
-    )
+    click.echo(table([("draw", "shapes"), *draws]) + "\n")
+    click.echo(table([("box", "shapes", "parameters", "trained"), *rows, ("total", "", f"{total:,}", "")]) + "\n")
+    click.echo(table([("law", "first value"), *((name, f"{float(value):.4g}") for name, value in losses.laws.items())]))

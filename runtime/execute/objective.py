@@ -112,7 +112,7 @@ def build(
     chosen = program.task(task)
     plan(chosen)  # A task that can't run is refused before any module is made.
     boxes = modules_of(chosen.mentions)
-    declared = {name: box for name, box in program.boxes.items() if box and box.kind in (Kind.LEARNER, Kind.PROCESS)}
+    declared = {name: box for name, box in program.boxes.items() if box.kind in (Kind.LEARNER, Kind.PROCESS)}
     modules, faults, given = {}, Faults(), learners or {}
     for name, module in given.items():
         with faults.gathering():

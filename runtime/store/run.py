@@ -12,6 +12,7 @@ from lossloom.compiler.diagnostics import counted, fault, listed, unknown
 from lossloom.compiler.elaborate.overrides import settings_of
 from lossloom.compiler.graph.diagram import Box, Diagram, Kind
 from lossloom.compiler.graph.program import modules_of
+from lossloom.compiler.graph.types import ANY
 from lossloom.runtime.data.streams import Split
 from lossloom.runtime.execute.batches import read_wires
 from lossloom.runtime.execute.diagrams import draws_of, run_diagram
@@ -55,6 +56,9 @@ class Run:
     def diagram(self, name: str) -> Diagram:
         if name not in self._diagrams:
             diagram = self.program.diagram(name)
+            if any(ANY in (wire, *wire.parts) for wire in diagram.dom + diagram.cod):
+                hint = f"state them: `def {name}(x : A) -> B = ...`"
+                raise fault("cannot-infer", f"the types of `{name}` depend on its caller", hint=hint)
             learners = (box.name for box in modules_of(diagram.mentions).values() if box.kind is Kind.LEARNER)
             if untrained := [found for found in learners if found not in self.saved.modules]:
                 message = f"this run has no weights for {listed(untrained)}: no stage up to `{self.stage.name}` used it"

@@ -54,7 +54,7 @@ class Trainer:
 
     def _learners(self, names: Iterable[str]) -> tuple[str, ...]:
         found: list[str] = []
-        known = self.objective.program.boxes | self.objective.task.boxes(Kind.LEARNER)  # type: ignore[operator]
+        known = {**self.objective.program.boxes, **self.objective.task.boxes(Kind.LEARNER)}
         for name in [names] if isinstance(names, str) else names:
             box = known.get(name)
             inside = [inner for kind, inner in Diagram.of(box).mentions if kind is Kind.LEARNER] if box else []

@@ -1,0 +1,160 @@
+"""A diagram as glyphs in columns, with every copy and discard made visible. It has no coordinates."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from itertools import groupby
+
+from lossloom.compiler.explain.notation import printable
+from lossloom.compiler.explain.terms import constant_label
+from lossloom.compiler.graph.diagram import Box, Diagram, Kind
+from lossloom.compiler.graph.types import Type, Types
+
+_SIGNS = {"add": "+", "subtract": "\u2212", "multiply": "\u00d7", "divide": "\u00f7", "power": "^"}
+_LONGEST_LABEL = 40
+
+
+class Shape(StrEnum):
+    BOX = "box"
+    NARROWING = "narrowing"
+    WIDENING = "widening"
+    BAR = "bar"
+    TRIANGLE = "triangle"
+    OPERATOR = "operator"
+    COPY = "copy"
+    DISCARD = "discard"
+    ENDS = "ends"
+    LANE = "lane"
+
+
+class Tone(StrEnum):
+    LEARNER = "learner"
+    FIXED = "fixed"
+    DEF = "def"
+
+
+@dataclass(frozen=True)
+class Glyph:
+    """`node` is its place among the diagram's nodes, and `captions` label its outputs."""
+
+    shape: Shape
+    column: int
+    inputs: Types
+    outputs: Types
+    label: str = ""
+    captions: tuple[str, ...] = ()
+    tone: Tone = Tone.FIXED
+    random: bool = False
+    hole: bool = False
+    node: int | None = None
+
+
+# A glyph's number, and the number of one of its ports.
+End = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Figure:
+    """Each link joins an output to an input further right."""
+
+    glyphs: tuple[Glyph, ...]
+    links: tuple[tuple[End, End], ...]
+
+
+def short(text: str) -> str:
+    return printable(text if len(text) <= _LONGEST_LABEL else text[: _LONGEST_LABEL - 1] + "\u2026")
+
+
+def figure_of(diagram: Diagram, names: Mapping[int, str] = {}, marks: Mapping[int, str] = {}) -> Figure:
+    """`names` are those of wires. `marks` tell samples apart, by their first wire.
+
+    Each box stands as far right as its readers allow, so data enters just before its first use.
+    Boxes take the even columns, which leaves the odd ones for dots.
+    """
+
+    def captions(wires: range | tuple[int, ...]) -> tuple[str, ...]:
+        return tuple(
+            short(f"{names[wire]} : {diagram.types[wire]}" if wire in names else str(diagram.types[wire]))
+            for wire in wires
+        )
+
+    needed: dict[int, int] = {}
+    columns = []
+    for node in reversed(diagram.nodes):
+        columns.append(min((needed.get(wire, 0) for wire in node.outputs), default=0) - 2)
+        needed.update({wire: min(needed.get(wire, 0), columns[-1]) for wire in node.inputs})
+    glyphs: list[Glyph] = []
+    makers: list[End] = []
+    readers: list[list[End]] = [[] for _ in diagram.types]
+
+    def add(glyph: Glyph, inputs: tuple[int, ...]) -> None:
+        for port, wire in enumerate(inputs):
+            readers[wire].append((len(glyphs), port))
+        makers.extend((len(glyphs), port) for port in range(len(glyph.outputs)))
+        glyphs.append(glyph)
+
+    if diagram.dom:
+        add(
+            Glyph(Shape.ENDS, min(columns, default=0) - 2, (), diagram.dom, captions=captions(range(len(diagram.dom)))),
+            (),
+        )
+    for number, (node, column) in enumerate(zip(diagram.nodes, columns[::-1], strict=True)):
+        glyph = _glyph(node.box, column)
+        label = short(glyph.label) + marks.get(node.outputs[0] if node.outputs else -1, "")
+        add(replace(glyph, label=label, captions=captions(node.outputs), node=number), node.inputs)
+    if diagram.outputs or not glyphs:
+        add(Glyph(Shape.ENDS, 0, diagram.cod, ()), diagram.outputs)
+    links = [link for wire in zip(makers, readers, diagram.types, strict=True) for link in _route(glyphs, *wire)]
+    dense = {column: number for number, column in enumerate(sorted({glyph.column for glyph in glyphs}))}
+    return Figure(tuple(replace(glyph, column=dense[glyph.column]) for glyph in glyphs), tuple(links))
+
+
+def _route(glyphs: list[Glyph], maker: End, readers: list[End], wire: Type) -> list[tuple[End, End]]:
+    """One wire runs on to its last reader, and a dot branches off just before each of the others. It adds the dots."""
+    if not readers:
+        glyphs.append(Glyph(Shape.DISCARD, glyphs[maker[0]].column + 1, (wire,), ()))
+        return [(maker, (len(glyphs) - 1, 0))]
+    links, remaining = [], len(readers)
+    ordered = sorted(readers, key=lambda reader: glyphs[reader[0]].column)
+    for column, group in groupby(ordered, lambda reader: glyphs[reader[0]].column):
+        here = list(group)
+        if remaining == 1:
+            return [*links, (maker, here[0])]
+        remaining -= len(here)
+        glyphs.append(Glyph(Shape.COPY, column - 1, (wire,), (wire,) * (len(here) + bool(remaining))))
+        dot = len(glyphs) - 1
+        links += [(maker, (dot, 0)), *(((dot, port), reader) for port, reader in enumerate(here))]
+        maker = dot, len(here)
+    return links
+
+
+def _glyph(box: Box, column: int) -> Glyph:
+    role = box.role
+    tone = Tone.LEARNER if role == Kind.LEARNER else Tone.DEF if role == Kind.DEF else Tone.FIXED
+    glyph = Glyph(Shape.BOX, column, box.dom, box.cod, box.name, (), tone, box.random, box.kind is Kind.HOLE)
+    if box.kind is Kind.BUILTIN and box.name in _SIGNS:
+        return replace(glyph, shape=Shape.OPERATOR, label=_SIGNS[box.name])
+    if box.kind is Kind.BUILTIN and box.name in ("constant", "convert"):
+        is_constant = box.name == "constant"
+        return (
+            replace(glyph, shape=Shape.TRIANGLE, label=constant_label(box))
+            if is_constant
+            else replace(glyph, label=f"as {box.cod[0]}")
+        )
+    if box.dom:
+        return replace(glyph, shape=_outline(box)) if tone is Tone.LEARNER and not box.random else glyph
+    if not box.random:
+        return replace(glyph, shape=Shape.TRIANGLE)
+    if role in (Kind.LEARNER, Kind.PROCESS):
+        return glyph
+    return replace(glyph, shape=Shape.BAR, label="any" if role == Kind.FORALL else box.name, random=False)
+
+
+def _outline(box: Box) -> Shape:
+    """An encoder narrows and a decoder widens. Where sizes are not known, the usual names say which it is."""
+    if all(wire.concrete for wire in box.dom + box.cod):
+        before, after = (sum(wire.size for wire in side) for side in (box.dom, box.cod))
+        if not all(wire.discrete for wire in box.cod) and max(before, after) >= 4 * min(before, after):
+            return Shape.NARROWING if before > after else Shape.WIDENING
+        return Shape.BOX
+    return {"enc": Shape.NARROWING, "dec": Shape.WIDENING}.get(box.name.rpartition(".")[2], Shape.BOX)

@@ -1,0 +1,100 @@
+"""The size and the look of each glyph."""
+
+from dataclasses import replace
+
+from lossloom.compiler.draw.figure import Glyph, Shape, Tone
+from lossloom.compiler.draw.palette import GREY, INK, PALE, PAPER, Palette
+from lossloom.compiler.draw.scene import Circle, Path, Scene, Text, polygon, rounded, text_width
+
+LABEL_SIZE, CAPTION_SIZE = 11, 8
+_PITCH, _BAR, _SLOPE, _DIE = 24, 5, 5, 13
+DOTS = (Shape.COPY, Shape.DISCARD, Shape.LANE)
+_FILLS = {Tone.LEARNER: INK, Tone.FIXED: PAPER, Tone.DEF: PALE}
+
+
+def size(glyph: Glyph) -> tuple[float, float]:
+    """The width and height of the glyph itself. Its captions stand to its right, within that height."""
+    label, height = text_width(glyph.label, LABEL_SIZE), _PITCH * max(len(glyph.inputs), len(glyph.outputs), 1)
+    match glyph.shape:
+        case Shape.COPY | Shape.DISCARD | Shape.LANE:
+            return 7, 8
+        case Shape.ENDS:
+            return 4, height
+        case Shape.OPERATOR:
+            return 20, _PITCH
+        case Shape.BAR:
+            return label + 5 + _BAR, height
+        case Shape.TRIANGLE:
+            return max(22, 1.7 * label + 12), height + 6
+        case Shape.NARROWING | Shape.WIDENING:
+            return label + 16, height + 2 * _SLOPE
+    return label + 16 + _DIE * glyph.random, height
+
+
+def port_height(glyph: Glyph, port: int, ports: int) -> float:
+    """From the glyph's top."""
+    height = size(glyph)[1]
+    return height / 2 if glyph.shape in DOTS else height * (port + 0.5) / ports
+
+
+def wire_depth(glyph: Glyph) -> float:
+    """How far from the glyph's left edge its wires end, out of sight beneath it."""
+    width = size(glyph)[0]
+    return width if glyph.shape in (Shape.BAR, Shape.TRIANGLE) else width / 2
+
+
+def look(glyph: Glyph, palette: Palette) -> Scene:
+    width, height = size(glyph)
+    middle, fill = height / 2, _FILLS[glyph.tone]
+    text = Text((width / 2, middle), glyph.label, LABEL_SIZE, PAPER if glyph.tone is Tone.LEARNER else INK)
+    scene = Scene(width, height)
+    shapes = scene.shapes
+    match glyph.shape:
+        case Shape.ENDS | Shape.LANE:
+            return scene
+        case Shape.COPY:
+            shapes.append(Circle((width / 2, middle), 3.2, palette.of(glyph.inputs[0])))
+            return scene
+        case Shape.DISCARD:
+            shapes.append(Circle((width / 2, middle), 2.9, PAPER, palette.of(glyph.inputs[0])))
+            return scene
+        case Shape.OPERATOR:
+            shapes += [Circle((width / 2, middle), 9.5, PAPER, INK), replace(text, size=13)]
+            return scene
+        case Shape.BAR:
+            corners = [(width - _BAR, 1), (width, 1), (width, height - 1), (width - _BAR, height - 1)]
+            fill, text = GREY if glyph.tone is Tone.DEF else INK, replace(text, at=(0, middle), anchor="start")
+        case Shape.TRIANGLE:
+            corners = [(0, middle), (width, 0), (width, height)]
+            text = replace(text, at=(width - 3 - text_width(glyph.label, LABEL_SIZE) / 2, middle))
+        case _:
+            left, right = _SLOPE * (glyph.shape is Shape.WIDENING), _SLOPE * (glyph.shape is Shape.NARROWING)
+            corners = [(0, 1.4 * left), (width, 1.4 * right), (width, height - 1.4 * right), (0, height - 1.4 * left)]
+    outline: Path = rounded(0, 0, width, height, 9, fill, INK) if glyph.random else polygon(corners, fill)
+    if glyph.hole:  # A dashed halo, which shows on a black box too.
+        shapes += [
+            replace(outline, fill=None, width=5.6, stroke=INK, dashed=True),
+            replace(outline, width=3.6, stroke=PAPER),
+        ]
+    shapes.append(outline)
+    if glyph.random:
+        text = replace(text, at=((width - _DIE) / 2, middle))
+        x = width - _DIE / 2 - 5
+        shapes.append(replace(rounded(x - 4.5, middle - 4.5, x + 4.5, middle + 4.5, 1.5, None, text.colour), width=0.7))
+        shapes += [Circle((x + offset, middle + offset), 0.9, text.colour) for offset in (-2.2, 0, 2.2)]
+    shapes.append(text)
+    return scene
+
+
+def harpoon(moves: tuple[bool, bool]) -> Scene:
+    """Points away from the left side, the right side or both, if they are trained. With neither it is an equals sign."""
+    width, middle = 44, 8
+    apart, scene = 2.2 * (moves[0] == moves[1]), Scene(width, 2 * middle)
+    upper, lower = middle - apart, middle + apart
+    if moves[0]:
+        scene.shapes.append(Path((0, upper), (((width, upper),), ((width - 8, upper - 5.5),)), width=1.4))
+    if moves[1]:
+        scene.shapes.append(Path((width, lower), (((0, lower),), ((8, lower + 5.5),)), width=1.4))
+    if not any(moves):
+        scene.shapes += [Path((12, y), (((width - 12, y),),), width=1.4) for y in (upper, lower)]
+    return scene

@@ -1,0 +1,69 @@
+"""The key to a picture, which lists only what the picture uses."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from lossloom.compiler.draw.figure import Glyph, Shape, Tone, short
+from lossloom.compiler.draw.glyphs import harpoon, look
+from lossloom.compiler.draw.palette import GREY, Palette
+from lossloom.compiler.draw.scene import Path, Scene, Text, text_width
+from lossloom.compiler.draw.sheet import Sheet
+from lossloom.compiler.graph.types import REAL
+
+_SIZE, _LINE, _APART = 9, 24, 18
+_BLANK = Glyph(Shape.BOX, 0, (REAL,), (REAL,))
+_SHAPES = {Shape.BAR: "source", Shape.TRIANGLE: "constant", Shape.COPY: "copy", Shape.DISCARD: "discard"}
+_TONES = {Tone.LEARNER: "learner", Tone.FIXED: "fixed", Tone.DEF: "def"}
+
+
+def legend(sheet: Sheet, palette: Palette, width: float) -> Scene:
+    scene = Scene(0, 0)
+    for entries in (_symbols(sheet, palette), _wires(sheet, palette)):
+        x = float("inf")
+        for sample, words in entries:
+            length = sample.width + 6 + text_width(words, _SIZE)
+            if x + length > width:
+                x, scene.height = 0, scene.height + _LINE
+            middle = scene.height - _LINE / 2
+            scene.shapes += [
+                ((x, middle - sample.height / 2), sample),
+                Text((x + sample.width + 6, middle), words, _SIZE, GREY, "start"),
+            ]
+            scene.width, x = max(scene.width, x + length), x + length + _APART
+    return scene
+
+
+def _symbols(sheet: Sheet, palette: Palette) -> Iterator[tuple[Scene, str]]:
+    glyphs = [glyph for row in sheet.rows for figure in row.figures for glyph in figure.glyphs]
+    boxes = [
+        glyph
+        for glyph in glyphs
+        if glyph.shape in (Shape.BOX, Shape.NARROWING, Shape.WIDENING) or glyph.tone is Tone.LEARNER
+    ]
+    samples = [
+        (replace(_BLANK, tone=tone), words) for tone, words in _TONES.items() if any(g.tone is tone for g in boxes)
+    ]
+    samples += [(replace(_BLANK, random=True), "random")] * any(glyph.random for glyph in glyphs)
+    samples += [(replace(_BLANK, hole=True), "hole")] * any(glyph.hole for glyph in glyphs)
+    samples += [
+        (replace(_BLANK, shape=shape), words)
+        for shape, words in _SHAPES.items()
+        if any(g.shape is shape for g in glyphs)
+    ]
+    for glyph, words in samples:
+        if glyph.shape is Shape.BAR and any(row.right for row in sheet.rows):
+            words += " (same name, same sample)"
+        yield look(glyph, palette).scaled(1 if glyph.shape in (Shape.COPY, Shape.DISCARD) else 0.62), words
+    if any(any(row.sign.moves) for row in sheet.rows if row.sign):
+        yield harpoon((True, False)).scaled(0.62), "trains the learners above it"
+
+
+def _wires(sheet: Sheet, palette: Palette) -> Iterator[tuple[Scene, str]]:
+    for wire in sheet.types:
+        shape = (
+            f"{wire.kind}{list(wire.shape)}"
+            if wire.concrete and wire.name.isidentifier() and wire.name != wire.kind
+            else ""
+        )
+        line = Path((0, 1), (((18, 1),),), palette.of(wire), width=1.6)
+        yield Scene(18, 2, [line]), short(wire.name) + f" = {shape}" * bool(shape)

@@ -1,0 +1,72 @@
+"""Sets a sheet's rows one below another, lined up on their signs, above a legend."""
+
+import textwrap
+from collections.abc import Iterator, Sequence
+
+from lossloom.compiler.draw.glyphs import harpoon
+from lossloom.compiler.draw.layout import lay_out
+from lossloom.compiler.draw.legend import legend
+from lossloom.compiler.draw.palette import GREY, INK, PALE, PAPER, Palette
+from lossloom.compiler.draw.scene import Path, Scene, Text, rounded, text_width
+from lossloom.compiler.draw.sheet import Row, Sheet, Sign
+
+_MARGIN, _GAP, _TITLE_SIZE, _SIGN_SIZE, _LINE = 16, 14, 12, 9, 11
+_SIGN_COLUMNS, _NARROWEST = 22, 420
+
+
+def compose(sheet: Sheet, palette: Palette) -> Scene:
+    """It has a white ground of its own, so that black learners show on a dark page too."""
+    cells = [list(_cells(row, palette)) for row in sheet.rows]
+    widths = [max((row[column].width for row in cells if row[column:]), default=0) for column in range(3)]
+    titles = max((text_width(row.title, _TITLE_SIZE) for row in sheet.rows), default=0)
+    inner = max(sum(widths) + 2 * _GAP, titles, _NARROWEST)
+    key = legend(sheet, palette, inner)
+    page, y = Scene(max(inner, key.width) + 2 * _MARGIN, 0, title=sheet.title), float(_MARGIN)
+    for row, scenes in zip(sheet.rows, cells, strict=True):
+        if row.title:
+            page.shapes.append(Text((_MARGIN, y + _TITLE_SIZE / 2), row.title, _TITLE_SIZE, anchor="start", bold=True))
+            y += _TITLE_SIZE + 8
+        height, right = max(scene.height for scene in scenes), _MARGIN + widths[0]
+        for column, scene in enumerate(scenes):
+            x = (right - scene.width, right + _GAP + (widths[1] - scene.width) / 2, right + 2 * _GAP + widths[1])[
+                column
+            ]
+            page.shapes.append(((x, y + (height - scene.height) / 2), scene))
+        y += height + _GAP
+        page.shapes.append(Path((_MARGIN, y), (((page.width - _MARGIN, y),),), PALE, width=0.6))
+        y += _GAP - 3
+    if not sheet.rows:
+        page.shapes.append(Text((_MARGIN, y + _TITLE_SIZE / 2), "no laws", _TITLE_SIZE, GREY, "start"))
+        y += _TITLE_SIZE
+    page.shapes.append(((_MARGIN, y), key))
+    page.height = y + key.height + _MARGIN
+    page.shapes.insert(0, rounded(0, 0, page.width, page.height, 8, PAPER, None))
+    return page
+
+
+def _cells(row: Row, palette: Palette) -> Iterator[Scene]:
+    yield lay_out(row.left, palette).scene
+    if row.sign:
+        yield _sign(row.sign)
+        least = Scene(text_width("minimum", 11), 12, [Text((0, 6), "minimum", 11, anchor="start")])
+        yield lay_out(row.right, palette).scene if row.right else least
+
+
+def _wrapped(words: Sequence[str]) -> list[str]:
+    return textwrap.wrap(", ".join(words), _SIGN_COLUMNS, break_long_words=False, break_on_hyphens=False)
+
+
+def _sign(sign: Sign) -> Scene:
+    above, below = _wrapped(sign.above), _wrapped(sign.below)
+    arrow = harpoon(sign.moves)
+    width = max([arrow.width, *(text_width(line, _SIGN_SIZE) for line in above + below)])
+    middle = 10 + _LINE * max(len(above), len(below))
+    scene = Scene(width, 2 * middle, [(((width - arrow.width) / 2, middle - arrow.height / 2), arrow)])
+    for number, line in enumerate(reversed(above)):
+        scene.shapes.append(
+            Text((width / 2, middle - 15 - _LINE * number), line, _SIGN_SIZE, INK if any(sign.moves) else GREY)
+        )
+    scene.shapes += [
+        Text((width / 2, middle + 15 + _LINE * number), line, _SIGN_SIZE, GREY) for number, line in enumerate(below)
+    ]
+    return scene

@@ -1,0 +1,43 @@
+"""The colour of each type."""
+
+import zlib
+from collections.abc import Iterable
+
+from lossloom.compiler.graph.program import Program
+from lossloom.compiler.graph.types import Type
+
+INK, PAPER, GREY, PALE = "#1a1a1a", "#ffffff", "#666666", "#dcdcdc"
+# Dark enough for small text on white, and far apart in hue.
+_COLOURS = (
+    "#0072b2",
+    "#c44e00",
+    "#00805e",
+    "#a03c96",
+    "#8a6d00",
+    "#c2183c",
+    "#4b4bc8",
+    "#00838f",
+    "#6d4c41",
+    "#557a1e",
+)
+
+
+class Palette:
+    """A type's name picks its colour, unless an earlier one of `types` has taken that."""
+
+    def __init__(self, types: Iterable[Type]) -> None:
+        self._colours = {"real": GREY}
+        for found in types:
+            self.of(found)
+
+    def of(self, wire: Type) -> str:
+        if wire.name not in self._colours:
+            first = zlib.crc32(wire.name.encode()) % len(_COLOURS)
+            free = (colour for colour in _COLOURS[first:] + _COLOURS[:first] if colour not in self._colours.values())
+            self._colours[wire.name] = next(free, _COLOURS[first])
+        return self._colours[wire.name]
+
+
+def palette_of(program: Program) -> Palette:
+    """One for a whole file, so that a type has the same colour in every picture of it."""
+    return Palette(wire for box in program.boxes.values() for wire in box.dom + box.cod)

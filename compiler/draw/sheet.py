@@ -1,0 +1,139 @@
+"""What a picture holds: rows of figures with the signs between them, before any layout."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from lossloom.compiler.draw.figure import Figure, figure_of, short
+from lossloom.compiler.explain.formulas import divergence_of
+from lossloom.compiler.explain.notation import Notation, Term
+from lossloom.compiler.explain.terms import spell
+from lossloom.compiler.explain.training import Effect, effects
+from lossloom.compiler.graph.diagram import Box, Diagram, Kind, Selection
+from lossloom.compiler.graph.program import Stage
+from lossloom.compiler.graph.substitute import expand
+from lossloom.compiler.graph.task import Body, Equation, Law, Task
+from lossloom.compiler.graph.types import Type, Types
+
+
+@dataclass(frozen=True)
+class Sign:
+    """A harpoon points away from each side that it `moves`. With neither, it is an equals sign."""
+
+    moves: tuple[bool, bool] = (False, False)
+    above: tuple[str, ...] = ()
+    below: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Row:
+    """With no right side but a sign, the left side is minimised."""
+
+    title: str
+    left: Figure
+    sign: Sign | None = None
+    right: Figure | None = None
+
+    @property
+    def figures(self) -> list[Figure]:
+        return [self.left, self.right] if self.right else [self.left]
+
+
+@dataclass(frozen=True)
+class Sheet:
+    title: str
+    rows: tuple[Row, ...]
+
+    @property
+    def types(self) -> list[Type]:
+        glyphs = (glyph for row in self.rows for figure in row.figures for glyph in figure.glyphs)
+        return list(dict.fromkeys(wire for glyph in glyphs for wire in glyph.outputs))
+
+
+def sheet_of(subject: Task | Diagram, opened: bool = False) -> Sheet:
+    if isinstance(subject, Task):
+        return task_sheet(subject, equations(subject).values(), None, opened)
+    if len(subject.nodes) == 1 and subject == Diagram.of(box := subject.nodes[0].box):
+        return box_sheet(box, opened)
+    return Sheet("diagram", (Row("", figure_of(expand(subject) if opened else subject)),))
+
+
+def box_sheet(box: Box, opened: bool) -> Sheet:
+    """A `def` beside its definition, a `where` source beside its conditions, and any other box alone."""
+    title, alone = short(box.name), figure_of(Diagram.of(box))
+    if box.body:
+        return Sheet(title, (Row(title, alone, Sign(), figure_of(expand(box.body) if opened else box.body)),))
+    if isinstance(box.recipe, Selection):
+        candidates, width, count = box.recipe.candidates, len(box.cod), box.recipe.conditions
+        kept, left, right = (
+            candidates.outputs[start:end] for start, end in ((0, width), (width, width + count), (width + count, None))
+        )
+        kept_figure, *sides = _sides(Body(candidates, (), {}), [kept, left, right])
+        return Sheet(title, (Row(title, alone, Sign(), kept_figure), Row("where", sides[0], Sign(), sides[1])))
+    return Sheet(title, (Row(title, alone),))
+
+
+def equations(task: Task) -> dict[str, Equation]:
+    facts = (found for found in (*task.assumptions, *task.claims) if isinstance(found, Equation))
+    return {**task.laws, **{found.name: found for found in facts}}
+
+
+def task_sheet(task: Task, shown: Iterable[Equation], stage: Stage | None, opened: bool) -> Sheet:
+    bodies = {
+        path: replace(body, diagram=expand(body.diagram)) if opened else body for path, body in task.bodies.items()
+    }
+    found, rows = effects(task, stage), []
+    for equation in shown:
+        body = bodies[equation.path]
+        left, right = (body.wires(side, equation.label) for side in ("left", "right"))
+        if isinstance(equation, Law):
+            sign = _harpoon(task, equation, found[equation.name], tuple(body.diagram.types[wire] for wire in left))
+        else:
+            sign = Sign(above=("claimed" if equation in task.claims else "assumed",))
+        sign = replace(sign, below=("in distribution",) * (equation.sign == "~~") + sign.below)
+        figures = _sides(body, [left, right])
+        rows.append(Row(short(equation.name), figures[0], sign, None if equation.sign == "minimize" else figures[1]))
+    return Sheet(short(task.name), tuple(rows))
+
+
+def _sides(body: Body, sides: Sequence[tuple[int, ...]]) -> list[Figure]:
+    """Both sides show the samples that they read. Different samples of one box get primes."""
+    counts: Counter[str] = Counter()
+    marks = {}
+    for node in sorted(body.diagram.ancestors(sum(sides, ())), key=lambda node: node.outputs):
+        if node.box.random and node.box.kind is not Kind.FORALL:
+            count = counts[node.box.name]
+            marks[node.outputs[0]] = "'" * count if count < 3 else f" #{count + 1}"
+            counts[node.box.name] += 1
+
+    def figure(wires: tuple[int, ...]) -> Figure:
+        diagram, moved = body.diagram.extract(wires)
+
+        def carried(labels: Mapping[int, str]) -> dict[int, str]:
+            return {new: labels[old] for old, new in moved.items() if old in labels}
+
+        free = {wire: node.box.name for wire, node in diagram.makers.items() if node.box.kind is Kind.FORALL}
+        return figure_of(diagram, free | carried(body.names), carried(marks))
+
+    return list(map(figure, sides))
+
+
+def _harpoon(task: Task, law: Law, effect: Effect, types: Types) -> Sign:
+    below = []
+    if (
+        law.sign != "minimize"
+        and types
+        and (law.divergence or law.sign == "~~" or all(wire.concrete for wire in types))
+    ):
+        below.append(short(spell(divergence_of(law, types), {}, _Brief()).outputs[0].text))
+    below += ["summed"] * (law.reduce == "sum") + [f"weight {law.weight:g}"] * (law.weight not in (0, 1))
+    if not effect.trains:
+        return Sign(above=("watched" if law.name not in task.minimised_names else "frozen",), below=tuple(below))
+    return Sign(effect.moves if any(effect.moves) else (True, True), tuple(map(short, effect.trains)), tuple(below))
+
+
+class _Brief(Notation):
+    """Leaves out the arguments of calls, so that a divergence reads `MSE + 0.5 · DSSIM`."""
+
+    def call(self, name: str, arguments: Sequence[object], separator: str = "") -> Term:
+        return self.word(name)

@@ -1,0 +1,40 @@
+"""Checks that each law of a task can be trained."""
+
+from collections.abc import Iterator, Mapping
+
+from lossloom.compiler.diagnostics import LossloomError, Span, fault, listed
+from lossloom.compiler.graph.diagram import Key, Kind
+from lossloom.compiler.graph.reach import reach
+from lossloom.compiler.graph.task import Law, Task, trainable
+from lossloom.compiler.vocabulary.boxes import passes_gradient
+
+
+def untrainable(task: Task, used_at: Mapping[str, Span]) -> Iterator[LossloomError]:
+    """`used_at` has the `use` that brought in each law that isn't the task's own."""
+    reached = reach(task, passes_gradient)
+    has_forall = bool(task.boxes(Kind.FORALL))
+    for law in task.laws.values():
+        span, learners = used_at.get(law.name, law.span), trainable(reached[law.name].all)
+        nodes = task.bodies[law.path].diagram.ancestors(sum(task.sides(law), ()))
+        if has_forall and any(node.box.kind is Kind.FORALL for node in nodes):
+            message = f"`{law.name}` uses a `forall` wire, which only `assume` and `claim` can"
+            yield fault("misplaced", message, span, "`draw` it from a source")
+        elif law.weight and not _may_train(law, learners):
+            reason = "its gradient reaches no learner"
+            if learners:
+                reason = (
+                    f"it names {_names(law.trains or frozenset())}, but its gradient reaches only {_names(learners)}"
+                )
+            hint = "to measure it only, " + (f"`set {law.name} with weight = 0`" if law.path else "write `watch`")
+            notes = [(law.span, f"`{law.name}` is written here")]
+            yield fault("trains-nothing", f"`{law.name}` trains nothing: {reason}", span, hint, notes)
+
+
+def _may_train(law: Law, reached: frozenset[Key]) -> bool:
+    """A hole may yet be filled with any learner, so a pattern's law is checked again at each `use`."""
+    named = reached if law.trains is None else law.trains
+    return bool(named & reached) or (bool(named and reached) and any(kind is Kind.HOLE for kind, _ in named | reached))
+
+
+def _names(keys: frozenset[Key]) -> str:
+    return listed(name for _, name in sorted(keys)) or "no learner"

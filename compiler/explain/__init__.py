@@ -1,0 +1,1 @@
+"""What a task means, in formulas and tables."""

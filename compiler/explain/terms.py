@@ -1,0 +1,112 @@
+"""Writes a diagram as nested calls, naming only the wires that need a name."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from lossloom.compiler.explain.notation import Notation, Term
+from lossloom.compiler.graph.diagram import Box, Diagram, Kind, Node
+from lossloom.compiler.graph.types import Type
+from lossloom.compiler.vocabulary.boxes import BUILTINS, DIVERGENCES, OPERATORS
+from lossloom.compiler.vocabulary.constants import UNIT_GAUSSIAN
+from lossloom.compiler.vocabulary.options import Open
+
+SIGNS = {name: sign for sign, name in OPERATORS.items()}
+_LONGEST_TERM = 140
+
+
+def constant_label(box: Box) -> str:
+    def written(value: Any) -> str:
+        if isinstance(value, tuple):
+            return f"[{', '.join(map(written, value))}]"
+        return value.name if isinstance(value, Open) else value if isinstance(value, str) else f"{value:g}"
+
+    value = dict(box.params)["value"]
+    if isinstance(value, int) and 0 <= value < len(box.cod[0].labels) and not any(map(str.isdigit, box.cod[0].labels)):
+        return box.cod[0].labels[value]
+    return "N(0, I)" if value == UNIT_GAUSSIAN and box.cod[0].kind == "gaussian" else written(value)
+
+
+def divergence_name(name: str) -> str:
+    return {"cross_entropy": "CE", "huber": "Huber", "cosine": "Cos", "ssim": "DSSIM"}.get(name, name.upper())
+
+
+@dataclass
+class Spelling:
+    """`draws` are the samples that an expectation is over, and `steps` the other named wires, both in order."""
+
+    inputs: list[Term] = field(default_factory=list)
+    draws: list[str] = field(default_factory=list)
+    steps: list[str] = field(default_factory=list)
+    outputs: list[Term] = field(default_factory=list)
+
+
+def spell(diagram: Diagram, names: Mapping[int, str], notation: Notation) -> Spelling:
+    reads = Counter(wire for node in diagram.nodes for wire in node.inputs) + Counter(diagram.outputs)
+    taken = {node.box.name for node in diagram.nodes} | set(names.values())
+    counts: Counter[str] = Counter()
+
+    def variable(wire: int) -> Term:
+        if not reads[wire] or wire in names:
+            return notation.variable(names[wire] if reads[wire] else "_")
+        stem = name = _stem(diagram.types[wire])
+        while name in taken:
+            counts[stem] += 1
+            name = f"{stem}{counts[stem] + 1}"
+        taken.add(name)
+        return notation.variable(name)
+
+    terms = list(map(variable, range(len(diagram.dom))))
+    found = Spelling(inputs=list(terms))
+    for node in diagram.nodes:
+        term, box = _term(node, [terms[wire] for wire in node.inputs], notation), node.box
+        is_shared = bool(node.inputs) and any(reads[wire] > 1 for wire in node.outputs)
+        if len(node.outputs) == 1 and not (box.random or is_shared or len(term.text) > _LONGEST_TERM):
+            terms.append(term)
+            continue
+        terms += map(variable, node.outputs)
+        named = ", ".join(terms[wire].text for wire in node.outputs)
+        line = named + (notation.sampled if box.random else " = ") + term.text
+        (found.draws if box.random and not node.inputs else found.steps).append(line)
+    found.outputs = [terms[wire] for wire in diagram.outputs]
+    return found
+
+
+def _stem(wire: Type) -> str:
+    return re.split(r"\W", wire.name)[0].lower()
+
+
+def _term(node: Node, arguments: Sequence[Term], notation: Notation) -> Term:
+    box = node.box
+    if box.kind is Kind.FORALL:
+        return notation.word("any")
+    if box.kind is not Kind.BUILTIN:
+        return notation.call(box.name, arguments) if arguments else notation.word(box.name)
+    if box.name == "constant":
+        value = dict(box.params)["value"]
+        return (
+            notation.number(value)
+            if isinstance(value, int | float) and not box.cod[0].labels
+            else notation.word(constant_label(box))
+        )
+    if box.name == "convert":
+        return arguments[0]
+    if box.name in SIGNS:
+        return notation.binary(SIGNS[box.name], *arguments)
+    if box.name in DIVERGENCES:
+        half = len(arguments) // 2
+        model, target = (
+            side[0] if half == 1 else notation.call("", side) for side in (arguments[:half], arguments[half:])
+        )
+        if box.name == "kl":
+            return notation.call(
+                "KL", [model, target] if box.dom[0].kind == "gaussian" else [target, model], notation.given
+            )
+        arguments = [model, target]
+    defaults = {name: option.default for name, option in BUILTINS[box.name].options.items()}
+    changed = [f"{name} = {value}" for name, value in box.params if name != "source" and value != defaults.get(name)]
+    return notation.call(
+        divergence_name(box.name) if box.name in DIVERGENCES else box.name, [*arguments, *map(notation.word, changed)]
+    )
