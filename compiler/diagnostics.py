@@ -1,7 +1,7 @@
 """Located messages about a fault in the user's input."""
 
 import difflib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -116,6 +116,17 @@ def _led_to(found: Diagnostic, span: Span | None, text: str) -> Diagnostic:
     if span and span.file != found.span.file:  # The reader can more likely mend their own file than an imported one.
         return replace(found, span=span, notes=((found.span, "the fault shows here"), *found.notes)[:6])
     return replace(found, notes=(*found.notes, (span, text))[:6])
+
+
+@contextmanager
+def excusing(code: str, tell: Callable[[Diagnostic], None] = lambda found: None) -> Iterator[None]:
+    """Ends the block quietly at a fault of this kind."""
+    try:
+        yield
+    except LossloomError as error:
+        if [found.code for found in error.diagnostics] != [code]:
+            raise
+        tell(error.diagnostics[0])
 
 
 class Faults:

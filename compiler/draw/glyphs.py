@@ -31,10 +31,14 @@ def size(glyph: Glyph) -> tuple[float, float]:
     return label + 16 + _DIE * glyph.random, height
 
 
+def pitch(glyph: Glyph) -> int:
+    """The distance between ports. It is the same on most glyphs, so that parallel wires can run straight."""
+    return 0 if glyph.shape in DOTS else _PITCH // 2 if glyph.shape is Shape.OPERATOR else _PITCH
+
+
 def port_height(glyph: Glyph, port: int, ports: int) -> float:
     """From the glyph's top."""
-    height = size(glyph)[1]
-    return height / 2 if glyph.shape in DOTS else height * (port + 0.5) / ports
+    return size(glyph)[1] / 2 + pitch(glyph) * (port - (ports - 1) / 2)
 
 
 def wire_depth(glyph: Glyph) -> float:
@@ -73,8 +77,8 @@ def look(glyph: Glyph, palette: Palette) -> Scene:
     outline: Path = rounded(0, 0, width, height, 9, fill, INK) if glyph.random else polygon(corners, fill)
     if glyph.hole:  # A dashed halo, which shows on a black box too.
         shapes += [
-            replace(outline, fill=None, width=5.6, stroke=INK, dashed=True),
-            replace(outline, width=3.6, stroke=PAPER),
+            replace(outline, fill=None, width=5.8, stroke=GREY, dashed=True),
+            replace(outline, width=4.4, stroke=PAPER),
         ]
     shapes.append(outline)
     if glyph.random:

@@ -1,41 +1,30 @@
-"""Places a figure. Graphviz orders each column and sets the heights, and wires bend only between columns."""
+"""Places a figure. Wires bend only between columns, so they never cross a box or a label."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-
-import graphviz
-import pygraphviz
+from functools import partial
 
 from lossloom.compiler.draw.figure import End, Figure, Glyph, Shape
-from lossloom.compiler.draw.glyphs import CAPTION_SIZE, DOTS, look, port_height, size, wire_depth
+from lossloom.compiler.draw.glyphs import CAPTION_SIZE, look, port_height, size, wire_depth
+from lossloom.compiler.draw.heights import hop_heights, tops_of
 from lossloom.compiler.draw.palette import Palette
 from lossloom.compiler.draw.scene import Path, Point, Scene, Text, text_width
-
-_POINTS_PER_INCH = 72
-_CLEARANCE = 10
-_LARGE = 600
 
 
 @dataclass(frozen=True)
 class Layout:
-    """`corners` has the top left of each glyph, and `wires` a path for each link."""
+    """`corners` has the top left of each glyph, and `wires` a path for each link. `level` is that of the outputs."""
 
     scene: Scene
     corners: list[Point]
     wires: list[Path]
+    level: float
 
 
 def lay_out(figure: Figure, palette: Palette) -> Layout:
     glyphs, routes = _with_lanes(figure)
     hops = [hop for route in routes for hop in route]
-    tops = _tops(glyphs, hops)
-
-    def height(end: End, ports: int) -> float:
-        return tops[end[0]] + port_height(glyphs[end[0]], end[1], ports)
-
-    def heights(start: End, end: End) -> tuple[float, float]:
-        return height(start, len(glyphs[start[0]].outputs)), height(end, len(glyphs[end[0]].inputs))
-
+    tops = tops_of(glyphs, hops)
+    heights = partial(hop_heights, glyphs, tops)
     count = 1 + max(glyph.column for glyph in glyphs)
     widths, gaps = [0.0] * count, [8.0] * count
     for glyph in glyphs:
@@ -71,7 +60,12 @@ def lay_out(figure: Figure, palette: Palette) -> Layout:
         for port, (caption, wire) in enumerate(zip(glyph.captions, glyph.outputs, strict=False)):
             at = x + size(glyph)[0] + 5, y + port_height(glyph, port, len(glyph.outputs)) - CAPTION_SIZE / 2 - 2.5
             scene.shapes.append(Text(at, caption, CAPTION_SIZE, palette.of(wire), "start"))
-    return Layout(scene, corners, wires)
+    ends = (
+        top + size(glyph)[1] / 2
+        for glyph, top in zip(glyphs, tops, strict=True)
+        if glyph.shape is Shape.ENDS and glyph.inputs
+    )
+    return Layout(scene, corners, wires, next(ends, scene.height / 2))
 
 
 def _with_lanes(figure: Figure) -> tuple[list[Glyph], list[list[tuple[End, End]]]]:
@@ -84,39 +78,3 @@ def _with_lanes(figure: Figure) -> tuple[list[Glyph], list[list[tuple[End, End]]
             glyphs.append(Glyph(Shape.LANE, column, (wire,), (wire,)))
         routes.append(list(zip(stops, [*stops[1:], end], strict=True)))
     return glyphs, routes
-
-
-def _tops(glyphs: Sequence[Glyph], hops: Sequence[tuple[End, End]]) -> list[float]:
-    effort = {"mclimit": "0.2", "nslimit": "1"} if len(glyphs) > _LARGE else {}
-    graph = graphviz.Digraph(
-        graph_attr={"rankdir": "LR", "nodesep": str(_CLEARANCE / _POINTS_PER_INCH), "splines": "none", **effort},
-        node_attr={"shape": "box", "fixedsize": "true", "width": "0.5", "label": "", "fontsize": "1", "margin": "0"},
-    )
-    has_ports = [glyph.shape not in DOTS and max(len(glyph.inputs), len(glyph.outputs)) > 1 for glyph in glyphs]
-    columns: dict[int, list[str]] = {}
-    for number, glyph in enumerate(glyphs):
-        sides = (
-            "|".join(f"<{side}{port}>" for port in range(len(wires)))
-            for side, wires in (("i", glyph.inputs), ("o", glyph.outputs))
-        )
-        record = {"shape": "record", "label": "{{" + "}|{".join(sides) + "}}"} if has_ports[number] else {}
-        graph.node(str(number), height=f"{size(glyph)[1] / _POINTS_PER_INCH:.5f}", **record)
-        columns.setdefault(glyph.column, []).append(str(number))
-    graph.body += [f"{{rank=same {' '.join(members)}}}\n" for members in columns.values()]
-    for (start, out), (end, into) in hops:
-        # A long wire pulls hardest to run straight, and then one that has a box at each end.
-        dots = [glyphs[at].shape for at in (start, end)]
-        weight = 8 if dots == [Shape.LANE] * 2 else 1 if dots[0] is Shape.COPY else 4
-        tail, head = (
-            f"{at}:{side}{port}" if has_ports[at] else str(at)
-            for at, side, port in ((start, "o", out), (end, "i", into))
-        )
-        graph.edge(tail, head, weight=str(weight))
-    lines = (
-        line.split()
-        for line in pygraphviz.AGraph(string=graph.source).draw(format="plain", prog="dot").decode().splitlines()
-    )
-    centres = {int(words[1]): -float(words[3]) * _POINTS_PER_INCH for words in lines if words[0] == "node"}
-    tops = [round(centres[number]) - size(glyph)[1] / 2 for number, glyph in enumerate(glyphs)]
-    highest = min(tops)
-    return [top - highest for top in tops]

@@ -17,7 +17,7 @@ _SIGN_COLUMNS, _NARROWEST = 22, 420
 def compose(sheet: Sheet, palette: Palette) -> Scene:
     """It has a white ground of its own, so that black learners show on a dark page too."""
     cells = [list(_cells(row, palette)) for row in sheet.rows]
-    widths = [max((row[column].width for row in cells if row[column:]), default=0) for column in range(3)]
+    widths = [max((row[column][0].width for row in cells if row[column:]), default=0) for column in range(3)]
     titles = max((text_width(row.title, _TITLE_SIZE) for row in sheet.rows), default=0)
     inner = max(sum(widths) + 2 * _GAP, titles, _NARROWEST)
     key = legend(sheet, palette, inner)
@@ -26,12 +26,13 @@ def compose(sheet: Sheet, palette: Palette) -> Scene:
         if row.title:
             page.shapes.append(Text((_MARGIN, y + _TITLE_SIZE / 2), row.title, _TITLE_SIZE, anchor="start", bold=True))
             y += _TITLE_SIZE + 8
-        height, right = max(scene.height for scene in scenes), _MARGIN + widths[0]
-        for column, scene in enumerate(scenes):
+        axis, right = max(level for _, level in scenes), _MARGIN + widths[0]
+        height = axis + max(scene.height - level for scene, level in scenes)
+        for column, (scene, level) in enumerate(scenes):
             x = (right - scene.width, right + _GAP + (widths[1] - scene.width) / 2, right + 2 * _GAP + widths[1])[
                 column
             ]
-            page.shapes.append(((x, y + (height - scene.height) / 2), scene))
+            page.shapes.append(((x, y + axis - level), scene))
         y += height + _GAP
         page.shapes.append(Path((_MARGIN, y), (((page.width - _MARGIN, y),),), PALE, width=0.6))
         y += _GAP - 3
@@ -44,12 +45,14 @@ def compose(sheet: Sheet, palette: Palette) -> Scene:
     return page
 
 
-def _cells(row: Row, palette: Palette) -> Iterator[Scene]:
-    yield lay_out(row.left, palette).scene
+def _cells(row: Row, palette: Palette) -> Iterator[tuple[Scene, float]]:
+    """Each with the height at which it lines up with the others."""
+    left, *right = (lay_out(figure, palette) for figure in row.figures)
+    yield left.scene, left.level
     if row.sign:
-        yield _sign(row.sign)
+        yield (sign := _sign(row.sign)), sign.height / 2
         least = Scene(text_width("minimum", 11), 12, [Text((0, 6), "minimum", 11, anchor="start")])
-        yield lay_out(row.right, palette).scene if row.right else least
+        yield (right[0].scene, right[0].level) if right else (least, 6)
 
 
 def _wrapped(words: Sequence[str]) -> list[str]:

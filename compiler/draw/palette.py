@@ -8,18 +8,8 @@ from lossloom.compiler.graph.types import Type
 
 INK, PAPER, GREY, PALE = "#1a1a1a", "#ffffff", "#666666", "#dcdcdc"
 # Dark enough for small text on white, and far apart in hue.
-_COLOURS = (
-    "#0072b2",
-    "#c44e00",
-    "#00805e",
-    "#a03c96",
-    "#8a6d00",
-    "#c2183c",
-    "#4b4bc8",
-    "#00838f",
-    "#6d4c41",
-    "#557a1e",
-)
+_COLOURS = ("#0072b2", "#c44e00", "#00805e", "#a03c96", "#8a6d00")
+_SPARE = ("#c2183c", "#4b4bc8", "#557a1e", "#6d4c41", "#00838f")
 
 
 class Palette:
@@ -33,8 +23,9 @@ class Palette:
     def of(self, wire: Type) -> str:
         if wire.name not in self._colours:
             first = zlib.crc32(wire.name.encode()) % len(_COLOURS)
-            free = (colour for colour in _COLOURS[first:] + _COLOURS[:first] if colour not in self._colours.values())
-            self._colours[wire.name] = next(free, _COLOURS[first])
+            choices = _COLOURS[first:] + _COLOURS[:first] + _SPARE
+            taken = list(self._colours.values())[: len(choices) + 1]
+            self._colours[wire.name] = next((colour for colour in choices if colour not in taken), choices[0])
         return self._colours[wire.name]
 
 

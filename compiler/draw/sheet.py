@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from lossloom.compiler.draw.figure import Figure, figure_of, short
 from lossloom.compiler.explain.formulas import divergence_of
 from lossloom.compiler.explain.notation import Notation, Term
-from lossloom.compiler.explain.terms import spell
+from lossloom.compiler.explain.terms import as_read, spell
 from lossloom.compiler.explain.training import Effect, effects
 from lossloom.compiler.graph.diagram import Box, Diagram, Kind, Selection
 from lossloom.compiler.graph.program import Stage
@@ -125,7 +125,13 @@ def _harpoon(task: Task, law: Law, effect: Effect, types: Types) -> Sign:
         and types
         and (law.divergence or law.sign == "~~" or all(wire.concrete for wire in types))
     ):
-        below.append(short(spell(divergence_of(law, types), {}, _Brief()).outputs[0].text))
+        sides = task.sides(law)[:: -1 if effect.left_is_target else 1]
+        cone = task.bodies[law.path].diagram.cone(sum(sides, ()))
+        divergence = divergence_of(law, types)
+        whole = cone.compose(divergence)
+        calls = zip(divergence.nodes, whole.nodes[len(cone.nodes) :], strict=True)
+        renamed = replace(divergence, nodes=tuple(replace(node, box=as_read(whole, placed)) for node, placed in calls))
+        below.append(short(spell(renamed, {}, _Brief()).outputs[0].text))
     below += ["summed"] * (law.reduce == "sum") + [f"weight {law.weight:g}"] * (law.weight not in (0, 1))
     if not effect.trains:
         return Sign(above=("watched" if law.name not in task.minimised_names else "frozen",), below=tuple(below))

@@ -161,12 +161,20 @@ class TaskChecker:
         if self._size > limits.BOXES or len(self._bodies) + len(used.bodies) > limits.USES:
             message = f"this makes a task of more than {limits.BOXES:,} boxes or {limits.USES:,} uses"
             raise fault("limit", message, use.pattern.span)
+        made = {name: Declared(box) for name, box in used.boxes(Kind.LEARNER).items() if "." in name}
+        if (
+            made
+            and isinstance(twin := self._scope.names.get(alias.text), Declared)
+            and twin.box.kind in (Kind.LEARNER, Kind.PROCESS)
+        ):
+            message = f"this makes the learner `{next(iter(made))}`, but `{alias.text}` is a {twin.box.kind} itself"
+            raise fault("duplicate", message, alias.span, "give this use another name with `as`")
         self._bodies |= used.bodies
         self._laws |= used.laws
         self._assumptions += used.assumptions
         self._terms[alias.text] = used.objective
         self._used_at |= dict.fromkeys(used.laws, use.pattern.span)
-        self._scope.names.update({name: Declared(box) for name, box in used.boxes(Kind.LEARNER).items() if "." in name})
+        self._scope.names.update(made)
         return {}
 
     def _law(self, law: tree.Law) -> dict[Port, Wires]:

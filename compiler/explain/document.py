@@ -88,7 +88,9 @@ def _meaning(box: Box) -> str:
     if box.name == "kl":
         if box.dom[0].kind == "gaussian":
             return "KL(p \u2016 t) between Gaussians is in closed form, for each element"
-        return "KL(t \u2016 p) is the sum of t log(t / p): the cross-entropy, when t is a label"
+        return "KL(t \u2016 p) is the sum of t log(t / p)"
+    if box.name == "cross_entropy":
+        return "CE(p, t) is the cross-entropy of p against t. By default, a soft t has its own entropy taken off"
     return f"{divergence_name(box.name)}(p, t) is {DIVERGENCES[box.name].meaning}"
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import reduce
 
 from lossloom.compiler.explain.notation import Notation, Term
-from lossloom.compiler.explain.terms import spell
+from lossloom.compiler.explain.terms import as_read, spell
 from lossloom.compiler.graph.diagram import Box, Builder, Diagram, Selection
 from lossloom.compiler.graph.task import Formula, Law, Task
 from lossloom.compiler.graph.types import REAL, Types
@@ -40,7 +40,9 @@ def law_formula(task: Task, law: Law, left_is_target: bool, notation: Notation) 
     term = found.outputs[0] if found.outputs else notation.number(0)
     if not right and whole.cod != (REAL,):
         term = notation.call(law.reduce, found.outputs)
-    return LawFormula(notation.expectation(term), found.draws, found.steps, [node.box for node in whole.nodes])
+    return LawFormula(
+        notation.expectation(term), found.draws, found.steps, [as_read(whole, node) for node in whole.nodes]
+    )
 
 
 def objective_terms(task: Task, notation: Notation) -> list[Term]:

@@ -1,14 +1,13 @@
 """Writes a diagram as nested calls, naming only the wires that need a name."""
 
-import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import chain, count
 from typing import Any
 
 from lossloom.compiler.explain.notation import Notation, Term
 from lossloom.compiler.graph.diagram import Box, Diagram, Kind, Node
-from lossloom.compiler.graph.types import Type
 from lossloom.compiler.vocabulary.boxes import BUILTINS, DIVERGENCES, OPERATORS
 from lossloom.compiler.vocabulary.constants import UNIT_GAUSSIAN
 from lossloom.compiler.vocabulary.options import Open
@@ -46,22 +45,19 @@ class Spelling:
 def spell(diagram: Diagram, names: Mapping[int, str], notation: Notation) -> Spelling:
     reads = Counter(wire for node in diagram.nodes for wire in node.inputs) + Counter(diagram.outputs)
     taken = {node.box.name for node in diagram.nodes} | set(names.values())
-    counts: Counter[str] = Counter()
+    labels, others = (chain(letters, (f"{letters[0]}{number}" for number in count(2))) for letters in ("y", "xzuvw"))
 
     def variable(wire: int) -> Term:
         if not reads[wire] or wire in names:
             return notation.variable(names[wire] if reads[wire] else "_")
-        stem = name = _stem(diagram.types[wire])
-        while name in taken:
-            counts[stem] += 1
-            name = f"{stem}{counts[stem] + 1}"
+        name = next(name for name in (labels if diagram.types[wire].discrete else others) if name not in taken)
         taken.add(name)
         return notation.variable(name)
 
     terms = list(map(variable, range(len(diagram.dom))))
     found = Spelling(inputs=list(terms))
     for node in diagram.nodes:
-        term, box = _term(node, [terms[wire] for wire in node.inputs], notation), node.box
+        term, box = _term(as_read(diagram, node), [terms[wire] for wire in node.inputs], notation), node.box
         is_shared = bool(node.inputs) and any(reads[wire] > 1 for wire in node.outputs)
         if len(node.outputs) == 1 and not (box.random or is_shared or len(term.text) > _LONGEST_TERM):
             terms.append(term)
@@ -74,12 +70,24 @@ def spell(diagram: Diagram, names: Mapping[int, str], notation: Notation) -> Spe
     return found
 
 
-def _stem(wire: Type) -> str:
-    return re.split(r"\W", wire.name)[0].lower()
-
-
-def _term(node: Node, arguments: Sequence[Term], notation: Notation) -> Term:
+def as_read(diagram: Diagram, node: Node) -> Box:
+    """The node's box, where a KL from a label goes by its usual name, the cross-entropy."""
     box = node.box
+    if box.key == (Kind.BUILTIN, "kl") and all(wire.discrete for wire in box.dom):
+        targets = [diagram.makers.get(wire) for wire in node.inputs[len(node.inputs) // 2 :]]
+        if all(target and _gives_label(target.box) for target in targets):
+            return replace(box, name="cross_entropy")
+    return box
+
+
+def _gives_label(box: Box) -> bool:
+    if box.key == (Kind.BUILTIN, "constant"):
+        value = dict(box.params)["value"]
+        return value in (0, 1) or (box.cod[0].kind == "class" and not isinstance(value, tuple))
+    return box.role is Kind.SOURCE or box.key == (Kind.BUILTIN, "argmax")
+
+
+def _term(box: Box, arguments: Sequence[Term], notation: Notation) -> Term:
     if box.kind is Kind.FORALL:
         return notation.word("any")
     if box.kind is not Kind.BUILTIN:

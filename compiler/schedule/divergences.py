@@ -27,6 +27,8 @@ def _one_wire(
 ) -> int:
     if name == "cosine":
         return out.apply(name, model, target)
+    if name == "kl" and wire.discrete and _is_certain(out, target):
+        name = "cross_entropy"
     if name == "kl" and wire.kind == "gaussian":
         terms = out.apply("gaussian_kl", model, target)
     elif name in ("kl", "cross_entropy", "bce"):
@@ -37,6 +39,13 @@ def _one_wire(
     else:
         terms = out.apply(name, model, target, **params)
     return out.apply("row_sum" if wire.kind == "class" or reduce == "sum" else "row_mean", terms)
+
+
+def _is_certain(out: Emitter, slot: int) -> bool:
+    """Whether it is a constant label, whose own entropy is zero."""
+    maker = out.makers[slot]
+    row = out.makers[maker.inputs[1]] if (maker.role, maker.name) == (Role.APPLY, "repeat_rows") else maker
+    return row.role is Role.CONSTANT and set(dict(row.params)["values"]) <= {0, 1}
 
 
 def entropy(out: Emitter, wire: Type, slot: int) -> int:

@@ -155,7 +155,10 @@ def report(run: Path, out: Path | None, settings: dict[str, str], device: str | 
 
     if out and out.suffix.lower() not in (".html", ".htm"):
         raise click.BadParameter("end its name in .html", param_hint="-o")
-    write_text(out or run / "report.html", report_page(run, settings, device or "auto"))
+    page, problems = report_page(run, settings, device or "auto")
+    for problem in problems:
+        click.echo(f"the parts that need the data are missing: {problem}", err=True)
+    write_text(out or run / "report.html", page)
 
 
 # Unknown options pass through, so that a negative number can be an input.

@@ -7,6 +7,9 @@ from pathlib import Path
 import torch
 
 from lossloom.compiler.diagnostics import counted, fault
+from lossloom.compiler.graph.diagram import Kind
+from lossloom.compiler.graph.substitute import expand
+from lossloom.compiler.vocabulary.boxes import BUILTINS
 from lossloom.runtime.cli.inputs import read_input
 from lossloom.runtime.cli.outputs import write_outputs
 from lossloom.runtime.execute.chance import seeded
@@ -40,10 +43,11 @@ def apply_box(
         raise fault("bad-input", f"the inputs have different numbers of rows: {sorted(sizes)}")
     total = max(sizes, default=1)
     wires = [wire.expand(total, *wire.shape[1:]) for wire in wires]
-    parts = []
+    builtins = (node.box.name for node in expand(diagram).nodes if node.box.kind is Kind.BUILTIN)
+    chunk, parts = total if any(BUILTINS[name].across_rows for name in builtins) else _ROWS_AT_ONCE, []
     with seeded((seed,)):
-        for start in range(0, total, _ROWS_AT_ONCE):
-            end = min(total, start + _ROWS_AT_ONCE)
+        for start in range(0, total, chunk):
+            end = min(total, start + chunk)
             result = opened[box](*(wire[start:end] for wire in wires), rows=end - start)
             parts.append(result if isinstance(result, tuple) else (result,))
     write_outputs([torch.cat(pieces).cpu() for pieces in zip(*parts, strict=True)], diagram.cod, out, zoom)

@@ -16,8 +16,7 @@ from lossloom.compiler.graph.diagram import Box, Kind
 from lossloom.compiler.graph.types import Type
 from lossloom.compiler.vocabulary.constants import UNIT_GAUSSIAN, constant_values
 from lossloom.runtime.execute.batches import Placement, as_wires
-
-MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+from lossloom.runtime.report.pictures import MODES
 
 
 def read_input(text: str, wire: Type) -> Tensor:

@@ -38,10 +38,22 @@ def python(box: Box, recipe: Recipe, split: Split, device: torch.device) -> Sour
     return table.subset(order[held:] if split is Split.TRAIN else order[:held])
 
 
+def _wires(data: Any, box: Box) -> Rows:
+    wires = read_wires(data, box)
+    for values, wire in zip(wires, box.cod, strict=True):
+        is_fraction = wire.kind == "bit" or (wire.kind == "image" and values.dtype != torch.uint8)
+        if is_fraction or (wire.kind == "class" and values.shape[1:] == wire.shape):
+            least, most = map(float, values.detach().float().aminmax())
+            if least < -1e-4 or most > 1 + 1e-4:
+                message = f"`{box.name}` gives values from {least:g} to {most:g} for `{wire}`, which holds 0 to 1"
+                raise fault("bad-data", message, box.span, "scale them, or give the wire a `real` type")
+    return wires
+
+
 def _sampler(box: Box, recipe: Recipe, sample: Callable[[int], Any]) -> Source:
     def make(key: Key, rows: int) -> Rows:
         with user_python.user_code(f"sampling `{box.name}`", recipe.span), seeded(key):
-            wires = read_wires(sample(rows), box)
+            wires = _wires(sample(rows), box)
         if len(wires[0]) != rows:
             message = f"the function of `{box.name}` was asked for {rows} rows, but gave {len(wires[0])}"
             raise fault("bad-data", message, recipe.span, "its first argument is the number of rows to return")
@@ -53,7 +65,7 @@ def _sampler(box: Box, recipe: Recipe, sample: Callable[[int], Any]) -> Source:
 def _table(box: Box, recipe: Recipe, data: Any) -> Table:
     columns = data if isinstance(data, tuple | list) else (data,)
     if len(columns) == len(box.cod) and all(isinstance(column, Tensor | np.ndarray) for column in columns):
-        return Table.of(tuple(wire.detach() for wire in read_wires(columns, box)))
+        return Table.of(tuple(wire.detach() for wire in _wires(columns, box)))
     if not (hasattr(data, "__len__") and hasattr(data, "__getitem__")) or isinstance(data, Mapping | str):
         hint = "give tensors, a data set with `__len__` and `__getitem__`, or a function of the number of rows"
         raise fault("bad-data", f"`{box.name}` can't draw from a {type(data).__name__}", recipe.span, hint)
@@ -62,6 +74,6 @@ def _table(box: Box, recipe: Recipe, data: Any) -> Table:
         with user_python.user_code(f"reading rows of `{box.name}`", recipe.span):
             rows = (data[index] for index in indices.tolist())
             fields = (row if len(box.cod) > 1 or isinstance(row, tuple) else (row,) for row in rows)
-            return read_wires(default_collate([tuple(map(torch.as_tensor, row)) for row in fields]), box)
+            return _wires(default_collate([tuple(map(torch.as_tensor, row)) for row in fields]), box)
 
     return Table(len(data), take)

@@ -65,6 +65,7 @@ class _Reader:
         return (
             (is_torch_layer(module) or not type(module).__module__.startswith("torch."))
             and "forward" not in vars(module)
+            and type(module).train is nn.Module.train
             and not any(getattr(module, hooks) for hooks in HOOKS)
             and all(type(tensor) in (nn.Parameter, torch.Tensor) for tensor in tensors)
         )

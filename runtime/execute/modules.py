@@ -1,8 +1,7 @@
-"""Makes and holds the module of each learner and process."""
+"""Makes the module of each learner and process."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Mapping
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -10,57 +9,12 @@ from torch import Tensor, nn
 from lossloom.compiler import limits
 from lossloom.compiler.diagnostics import fault, unknown
 from lossloom.compiler.graph.diagram import Box, Kind, Recipe
+from lossloom.compiler.schedule.ir import Weights
 from lossloom.compiler.vocabulary.providers import default_architecture
 from lossloom.runtime.execute import user_python
+from lossloom.runtime.nets.holder import Function, parameter_sets
 from lossloom.runtime.nets.layers import Port
 from lossloom.runtime.nets.networks import ARCHITECTURES
-
-
-class Modules(nn.Module, Mapping[str, nn.Module]):
-    """Modules by name. Unlike `nn.ModuleDict`, it takes any name, such as `pop` or `VAE.enc`."""
-
-    __hash__ = nn.Module.__hash__
-    __eq__ = nn.Module.__eq__
-
-    def __init__(self, modules: Mapping[str, nn.Module] | None = None) -> None:
-        super().__init__()
-        for name, module in (modules or {}).items():
-            self[name] = module
-
-    def __setitem__(self, name: str, module: nn.Module) -> None:
-        head, _, rest = name.partition(".")
-        if rest:
-            inner = self._modules.setdefault(head, Modules())
-            if not isinstance(inner, Modules):
-                raise fault("duplicate", f"`{head}` names both a module and a `use`", hint="rename one of them")
-            inner[rest] = module
-        else:
-            self._modules[name] = module
-
-    def __getitem__(self, name: str) -> nn.Module:
-        head, _, rest = name.partition(".")
-        found = self._modules.get(head)
-        if found is None or isinstance(found, Modules) != bool(rest):
-            raise KeyError(name)
-        return found[rest] if isinstance(found, Modules) else found
-
-    def __iter__(self) -> Iterator[str]:
-        for name, found in self._modules.items():
-            yield from (f"{name}.{rest}" for rest in found) if isinstance(found, Modules) else [name]
-
-    def __len__(self) -> int:
-        return sum(1 for _ in self)
-
-
-class Function(nn.Module):
-    """A plain function, as a module."""
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__()
-        self.function = function
-
-    def forward(self, *wires: Tensor) -> Any:
-        return self.function(*wires)
 
 
 def adopt(name: str, given: object, boxes: Mapping[str, Box]) -> nn.Module:
@@ -111,3 +65,13 @@ def _from_python(box: Box, recipe: Recipe) -> nn.Module:
         with user_python.user_code(f"building `{box.name}`", recipe.span):
             found = found(**options)
     return adopt(box.name, found, {box.name: box})
+
+
+def weight_sets(modules: Mapping[str, nn.Module]) -> tuple[dict[str, Weights], dict[str, list[Tensor]]]:
+    """The names of each module's sets of parameters, and the tensors in each set."""
+    tensors = parameter_sets(modules)
+    # A box with no parameters at all keeps a name, since it may still have dropout or buffers to train.
+    names = {name: frozenset([name] * (next(module.parameters(), None) is None)) for name, module in modules.items()}
+    for shared in tensors:
+        names |= {name: names[name] | {shared} for name in shared.split("+")}
+    return names, tensors

@@ -21,9 +21,10 @@ from lossloom.runtime.execute.batches import Draws, read_draws
 from lossloom.runtime.execute.chance import Key, seeded
 from lossloom.runtime.execute.losses import Losses, OnDemand
 from lossloom.runtime.execute.machine import Feed, Values
-from lossloom.runtime.execute.modules import Modules, adopt, make_module
+from lossloom.runtime.execute.modules import adopt, make_module
 from lossloom.runtime.execute.planner import Planner
 from lossloom.runtime.execute.routing import Route, routed
+from lossloom.runtime.nets.holder import Modules
 from lossloom.runtime.nets.layers import one_or_all
 
 

@@ -18,9 +18,10 @@ from lossloom.runtime.execute.calls import Call
 from lossloom.runtime.execute.inertness import GLOBAL_HOOKS, HOOKS
 from lossloom.runtime.execute.known import Effect
 from lossloom.runtime.execute.machine import Feed, Machine
-from lossloom.runtime.execute.modules import Modules
+from lossloom.runtime.execute.modules import weight_sets
 from lossloom.runtime.execute.tracing import Trace, trace
 from lossloom.runtime.execute.watch import Watch
+from lossloom.runtime.nets.holder import Modules
 
 # The elements of one activation, without autograd and with it, past which a taller batch only spills out of the cache.
 _CPU_ROOM = (2**20, 2**23)
@@ -34,6 +35,7 @@ class Planner:
         for name in without - PASSES:
             raise unknown("pass", name, sorted(PASSES))
         self.boxes, self._holders, self.passes = boxes, holders, PASSES - without
+        self._subjects: dict[int, Task | Diagram] = {}
         self._restless: set[str] = set()
         self._survey()
 
@@ -66,24 +68,31 @@ class Planner:
         key = name, evaluating, () if evaluating else tuple(inner.training for inner in module.modules())
         if key not in self._traces:
             self._traces[key] = None if name in self._restless else trace(module, self.boxes[name].dom, evaluating)
+            # A lowered trace holds the buffers themselves. Any other module may replace its own at every call.
+            for inner in module.modules() if self._traces[key] else ():
+                self._structure.contents(inner._buffers.values())
         return self._traces[key]
 
     def for_task(self, task: Task, setting: Setting, feed: Feed) -> Machine:
-        key = id(task), setting.goal, setting.frozen, setting.phases, setting.tracked_draws, tuple(feed.batches.items())
-        return self._machine((*key, setting.passes), partial(plan, task), setting, feed)
+        key = setting.goal, setting.frozen, setting.phases, setting.tracked_draws, setting.passes
+        return self._machine((self._identity(task), key), partial(plan, task), setting, feed)
 
     def for_diagram(self, diagram: Diagram, feed: Feed) -> Machine:
-        """The caller must keep `diagram` for as long as it keeps this planner."""
-        return self._machine(id(diagram), partial(plan_diagram, diagram), Setting(), feed)
+        return self._machine(self._identity(diagram), partial(plan_diagram, diagram), Setting(), feed)
+
+    def _identity(self, subject: Task | Diagram) -> int:
+        """It is kept, so that no other can take its `id`."""
+        self._subjects[id(subject)] = subject
+        return id(subject)
 
     def _machine(self, key: Hashable, make: Callable[[Setting], Schedule], setting: Setting, feed: Feed) -> Machine:
         self._refresh()
         place = self._placement(feed)
         modes = [inner.training for inner in self._layers], [weight.requires_grad for weight in self.parameters]
         rows = 1 << (max(feed.sizes) - 1).bit_length()
-        key = key, place, rows, *map(tuple, modes)
+        key = key, place, rows, tuple(feed.batches.items()), *map(tuple, modes)
         if key not in self._machines:
-            names, tensors = self._weights()
+            names, tensors = weight_sets(self.modules)
             untracked, tracked = _CPU_ROOM if place.device.type == "cpu" else _GPU_ROOM
             setting = replace(setting, room=(untracked // rows, tracked // rows), passes=setting.passes & self.passes)
             schedule = make(replace(setting, weights=names, traits=self._traits, batches=feed.batches))
@@ -96,21 +105,6 @@ class Planner:
         if found is None:
             return Placement(tensors[0].device if tensors else torch.get_default_device(), torch.get_default_dtype())
         return Placement(found.device, found.dtype)
-
-    def _weights(self) -> tuple[dict[str, frozenset[str]], dict[str, list[Tensor]]]:
-        """Sorts the parameters into sets by the boxes that own them."""
-        owners: dict[Tensor, list[str]] = {}
-        for name, module in self.modules.items():
-            for weight in module.parameters():
-                if weight.requires_grad:
-                    owners.setdefault(weight, []).append(name)
-        names: dict[str, frozenset[str]] = dict.fromkeys(self.modules, frozenset())
-        tensors: dict[str, list[Tensor]] = {}
-        for tensor, boxes in owners.items():
-            tensors.setdefault("+".join(boxes), []).append(tensor)
-            names |= {name: names[name] | {"+".join(boxes)} for name in boxes}
-        # A box with no parameters at all keeps a name, since it may still have dropout or buffers to train.
-        return names | {name: frozenset([name]) for name in names if not list(self.modules[name].parameters())}, tensors
 
     def _traits(self, name: str, evaluating: bool) -> Traits:
         found = self.trace(name, evaluating)

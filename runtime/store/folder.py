@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from safetensors import SafetensorError
-from safetensors.torch import load_model, save_model
-from torch import nn
 
 from lossloom.compiler.diagnostics import SourceFile, fault
 from lossloom.compiler.elaborate.files import Snapshot
 from lossloom.compiler.elaborate.overrides import Settings, settings_of
 from lossloom.compiler.elaborate.program import load_program
 from lossloom.compiler.graph.program import Program
+from lossloom.runtime.nets.holder import Modules
+from lossloom.runtime.store.weights import load_weights, save_weights
 
 FORMAT = 1
 
@@ -118,18 +118,18 @@ class RunFolder:
     def _weights(self, stage: str) -> Path:
         return self.path / "weights" / f"{stage}.safetensors"
 
-    def save_stage(self, stage: SavedStage, modules: nn.Module) -> None:
+    def save_stage(self, stage: SavedStage, modules: Modules) -> None:
         final = self._weights(stage.name)
         final.parent.mkdir(exist_ok=True)
-        save_model(modules, str(partial := final.with_suffix(".partial")))
+        save_weights(modules, partial := final.with_suffix(".partial"))
         partial.replace(final)
         self.manifest.stages.append(stage)
         self._write_manifest()
 
-    def load_stage(self, stage: SavedStage, modules: nn.Module) -> None:
+    def load_stage(self, stage: SavedStage, modules: Modules) -> None:
         try:
-            load_model(modules, self._weights(stage.name))
-        except (OSError, SafetensorError) as error:
+            load_weights(modules, self._weights(stage.name), list(modules))
+        except (OSError, SafetensorError, KeyError, TypeError, ValueError) as error:
             raise fault("no-run", f"{self._weights(stage.name)} can't be read: {error}") from None
         except RuntimeError as error:
             reason = " ".join(str(error).split())[:400]
@@ -139,6 +139,14 @@ class RunFolder:
     def log(self, record: Mapping[str, Any]) -> None:
         with (self.path / "metrics.jsonl").open("a", encoding="utf-8") as file:
             file.write(to_json(record) + "\n")
+
+    def records(self) -> list[dict[str, Any]]:
+        """The lines of `metrics.jsonl`, but for a last one that a crash cut short."""
+        path = self.path / "metrics.jsonl"
+        try:
+            return list(map(json.loads, path.read_text(encoding="utf-8").split("\n")[:-1])) if path.exists() else []
+        except ValueError as error:
+            raise fault("no-run", f"{path} is damaged: {error}") from None
 
     def _write_manifest(self) -> None:
         partial = self.path / "run.partial"

@@ -40,10 +40,11 @@ class Run:
             raise fault("no-run", f"the stored source of {folder.path} has no stage `{self.saved.name}`")
         self.stage = stages[self.saved.name]
         boxes = modules_of({key: box for found in stages.values() for key, box in found.task.mentions.items()})
-        self._model = Model(self.program, folder.manifest.seed, device)
-        self._model.make({box.key: box for name, box in boxes.items() if name in self.saved.modules})
-        self.learners = self._model.modules
-        folder.load_stage(self.saved, self.learners.eval())
+        self.model = Model(self.program, folder.manifest.seed, device)
+        self.model.make({box.key: box for name, box in boxes.items() if name in self.saved.modules})
+        self.learners = self.model.modules
+        folder.load_stage(self.saved, self.learners)
+        self.learners.eval()
         self._diagrams: dict[str, Diagram] = {}
 
     def __iter__(self) -> Iterator[str]:
@@ -63,13 +64,13 @@ class Run:
             if untrained := [found for found in learners if found not in self.saved.modules]:
                 message = f"this run has no weights for {listed(untrained)}: no stage up to `{self.stage.name}` used it"
                 raise fault("untrained", message, diagram.nodes[0].box.span)
-            self._model.make(diagram.mentions)
+            self.model.make(diagram.mentions)
             self._diagrams[name] = diagram
         return self._diagrams[name]
 
     def _call(self, name: str, *wires: Any, rows: int = 1) -> Tensor | tuple[Tensor, ...]:
         """`rows` is the batch size if there are no inputs. Draws are held-out rows, chosen by torch's generator."""
-        diagram, model = self._diagrams[name], self._model
+        diagram, model = self._diagrams[name], self.model
         if len(wires) != len(diagram.dom):
             box = diagram.nodes[0].box
             message = f"`{name}` takes {counted(len(diagram.dom), 'input')}, but got {len(wires)}"
@@ -84,7 +85,7 @@ class Run:
 
     def evaluate(self) -> Figures:
         """Each law's held-out `loss`, and `accuracy` where it has one."""
-        return evaluate(self.stage, self._model.planner, self._model.data[Split.HELD_OUT])
+        return evaluate(self.stage, self.model.planner, self.model.data[Split.HELD_OUT])
 
 
 def load_run(

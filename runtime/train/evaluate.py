@@ -1,5 +1,7 @@
 """Measures every law on the held-out split."""
 
+import math
+
 import torch
 
 from lossloom.compiler.graph.program import Stage
@@ -22,13 +24,15 @@ def evaluate(stage: Stage, planner: Planner, held_out: Catalog, most_rows: int |
     setting = Setting(Goal.MEASURE, frozenset(stage.freeze))
     machine = planner.for_task(stage.task, setting, Feed({}, KEY))
     total = most_rows or held_out.largest(machine.draws) or _GENERATED_ROWS
+    # Even batches, so that the last is not left with a row too few for a module that needs several.
+    size = math.ceil(total / math.ceil(total / _BATCH))
     slots = {(name, "loss"): slot for name, slot in machine.schedule.laws.items()}
     slots |= {(name, "accuracy"): slot for name, slot in machine.schedule.accuracies.items()}
     sums = torch.zeros(len(slots), dtype=torch.float64)
     with torch.no_grad(), seeded(KEY, machine.place.device):
-        for step, start in enumerate(range(0, total, _BATCH)):
-            rows = min(_BATCH, total - start)
-            batch = held_out.batch(machine.draws, KEY, step, _BATCH)
+        for step, start in enumerate(range(0, total, size)):
+            rows = min(size, total - start)
+            batch = held_out.batch(machine.draws, KEY, step, size)
             values: Values = {}
             feed = Feed({draw: tuple(wire[:rows] for wire in wires) for draw, wires in batch.items()}, KEY, step, rows)
             machine.run(0, values, feed)

@@ -1,18 +1,21 @@
 """The modules and the data of a program, on one device."""
 
+import copy
 from collections.abc import Mapping
 
 import torch
-from torch import nn
+from torch import Tensor, nn
+from torch.nn.modules.lazy import LazyModuleMixin
 
 from lossloom.compiler.diagnostics import Faults, fault
-from lossloom.compiler.graph.diagram import Box, Key, Kind
+from lossloom.compiler.graph.diagram import Box, Key
 from lossloom.compiler.graph.program import Program, modules_of
 from lossloom.runtime.data.catalog import Catalog
 from lossloom.runtime.data.streams import Split
 from lossloom.runtime.execute.chance import seeded
-from lossloom.runtime.execute.modules import Modules, make_module
+from lossloom.runtime.execute.modules import make_module
 from lossloom.runtime.execute.planner import Planner
+from lossloom.runtime.nets.holder import Modules
 
 
 def choose_device(name: str | torch.device | None) -> torch.device:
@@ -33,6 +36,7 @@ class Model:
         self.program, self.seed, self.device = program, seed, device
         self.modules = Modules()
         self._boxes: dict[str, Box] = {}
+        self._initial: dict[Tensor, Tensor] = {}
         self.planner = Planner(self._boxes, self.modules)
         self.data = {split: Catalog(split, self.planner, device) for split in Split}
 
@@ -44,20 +48,36 @@ class Model:
                 if name not in self.modules:
                     with seeded((self.seed, name)):
                         self.modules[name], self._boxes[name] = make_module(box).to(self.device), box
+                    is_reset = any(name in stage.reset for stage in self.program.stages)
+                    tensors = (*self.modules[name].parameters(), *self.modules[name].buffers()) if is_reset else ()
+                    self._initial |= {
+                        found: found.detach().clone() for found in tensors if not nn.parameter.is_lazy(found)
+                    }
         faults.raise_any()
+
+    def copy(self) -> "Model":
+        """One with modules of its own, and the same data."""
+        twin = Model(self.program, self.seed, self.device)
+        twin.data = self.data
+        twin._boxes.update(self._boxes)
+        # Old-style weight normalisation keeps a computed tensor, which `deepcopy` refuses.
+        attributes = (value for layer in self.modules.modules() for value in vars(layer).values())
+        memo = {
+            id(value): value.detach().clone() for value in attributes if isinstance(value, Tensor) and not value.is_leaf
+        }
+        for name, module in copy.deepcopy(self.modules, memo).items():
+            twin.modules[name] = module
+        return twin
 
     def reset(self, name: str, occasion: str) -> None:
         """Fresh weights, in the same tensors, so that any ties between learners stay."""
-        if name not in self.modules or self._boxes[name].kind is not Kind.LEARNER:
+        if name not in self.modules:
             return
-        with seeded((self.seed, name, occasion), self.device):
-            module, fresh = self.modules[name], make_module(self._boxes[name])
-            made = {id(layer) for layer in self.modules.modules()}
-            # The user's Python may hand back layers that it made before, or ones with no shape yet.
-            for old, new in zip(module.modules(), fresh.modules(), strict=True):
-                own = {**dict(new.named_parameters(recurse=False)), **dict(new.named_buffers(recurse=False))}
-                if id(new) in made or any(map(nn.parameter.is_lazy, own.values())):
+        with seeded((self.seed, name, occasion), self.device), torch.no_grad():
+            for old, new in zip(self.modules[name].modules(), make_module(self._boxes[name]).modules(), strict=True):
+                for key, fresh in (*new.named_parameters(recurse=False), *new.named_buffers(recurse=False)):
+                    if not nn.parameter.is_lazy(fresh):
+                        # The user's Python may hand back a tensor that it made before, which goes back to its start.
+                        getattr(old, key).copy_(self._initial.get(fresh, fresh))
+                if isinstance(new, LazyModuleMixin):
                     getattr(old, "reset_parameters", lambda: None)()
-                else:
-                    for key, tensor in own.items():
-                        getattr(old, key).detach().copy_(tensor)

@@ -2,9 +2,8 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
 
-from torch import Tensor, optim
+from torch import nn, optim
 
 from lossloom.compiler.graph.diagram import Recipe
 
@@ -19,9 +18,14 @@ SCHEDULES: Mapping[str, Callable[..., float]] = {
 }
 
 
-def fused(name: str, parameters: Iterable[Tensor], options: Mapping[str, Any]) -> optim.Optimizer:
-    tensors = list(parameters)
-    return OPTIMIZERS[name](tensors, fused=all(tensor.is_floating_point() for tensor in tensors), **options)
+def can_fuse(modules: Iterable[nn.Module]) -> bool:
+    """A fused kernel walks each parameter's memory from end to end, and takes no sparse gradient."""
+    layers = nn.ModuleList(modules)
+    in_memory_order = (
+        weight.permute(weight.dim_order()) for weight in layers.parameters() if not nn.parameter.is_lazy(weight)
+    )
+    is_dense = all(weight.is_contiguous() and weight.is_floating_point() for weight in in_memory_order)
+    return is_dense and not any(getattr(layer, "sparse", False) is True for layer in layers.modules())
 
 
 def rate_factor(schedule: Recipe, step: int, steps: int) -> float:

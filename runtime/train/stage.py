@@ -11,6 +11,7 @@ from lossloom.compiler.graph.program import Stage
 from lossloom.runtime.data.catalog import by_source
 from lossloom.runtime.data.streams import Split, steps_per_epoch
 from lossloom.runtime.execute.chance import seeded
+from lossloom.runtime.execute.losses import Losses
 from lossloom.runtime.execute.objective import Objective
 from lossloom.runtime.train.evaluate import Figures, evaluate
 from lossloom.runtime.train.model import Model
@@ -31,7 +32,7 @@ class Progress:
 
 
 class StageRun:
-    """Making one builds its modules, opens its data and tries a batch, so that a fault shows before any training."""
+    """Making one builds its modules and opens its data."""
 
     def __init__(self, model: Model, stage: Stage, most_steps: int | None = None) -> None:
         self.model, self.stage, self._key = model, stage, (model.seed, stage.name)
@@ -39,9 +40,7 @@ class StageRun:
         self.objective = Objective(model.program, stage.task, model.modules, self._key)
         self.trainer = Trainer(self.objective, None, stage.optimizer, stage.phases, stage.freeze, stage.clip)
         self._data, self._draws = model.data[Split.TRAIN], self.trainer.draws
-        self.planned_steps = self._length()
-        self.steps = min(self.planned_steps, most_steps or self.planned_steps)
-        evaluate(stage, model.planner, model.data[Split.HELD_OUT], most_rows=2)
+        self.steps = min(length := self._length(), most_steps or length)
 
     def _length(self) -> int:
         stage, largest = self.stage, self._data.largest(self._draws)
@@ -54,6 +53,11 @@ class StageRun:
 
     def draws(self, step: int) -> dict[str, list[tuple[torch.Tensor, ...] | None]]:
         return by_source(self._data.batch(self._draws, self._key, step, self.stage.batch))
+
+    def try_batch(self) -> Losses:
+        """Measures every law and makes one step, all on training rows."""
+        evaluate(self.stage, self.model.planner, self._data, most_rows=self.stage.batch)
+        return self.trainer.step(self.draws(0), self.stage.batch)
 
     def train(self) -> Iterator[Progress]:
         stage, trainer = self.stage, self.trainer

@@ -32,7 +32,9 @@ class Stepper:
             machine.place.device.type == "cuda"
             and "cuda_graph" in planner.passes
             and all(planner.trace(op.name, op.evaluating) for op in calls)
-            and all(type(found) in OPTIMIZERS.values() and found.defaults.get("fused") for found in self._optimizers)
+            and all(
+                type(found) in OPTIMIZERS.values() and found.param_groups[0].get("fused") for found in self._optimizers
+            )
         )
         self._last: tuple[Hashable, int] = (None, 0)
         self._recordings: dict[Hashable, tuple[Replay, Saved]] = {}

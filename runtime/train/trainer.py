@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
 import torch
+from torch import nn
 from torch.optim import Optimizer
 
 from lossloom.compiler.diagnostics import fault, unknown
@@ -16,7 +17,7 @@ from lossloom.runtime.execute.machine import Feed, Machine
 from lossloom.runtime.execute.objective import Objective
 from lossloom.runtime.nets.layers import one_or_all
 from lossloom.runtime.train.blame import blame
-from lossloom.runtime.train.optimizers import OPTIMIZERS, fused
+from lossloom.runtime.train.optimizers import OPTIMIZERS, can_fuse
 from lossloom.runtime.train.stepper import Stepper
 
 OptimizerChoice = str | Recipe | Optimizer | Callable[..., Optimizer]
@@ -46,9 +47,9 @@ class Trainer:
         if not any(machine.tensors(found.weights) for phase in machine.schedule.phases for found in phase.backwards):
             hint = "it needs a law on a learner that has parameters and isn't frozen"
             raise fault("trains-nothing", f"`{objective.task.name}` has nothing to train", objective.task.span, hint)
-        self._by_phase = [
-            self._optimizer(optimizer or "adam", group, lr) for group in groups or [tuple(objective.learners)]
-        ]
+        self._groups = groups or [tuple(objective.learners)]
+        self._by_phase = [self._optimizer(optimizer or "adam", group, lr) for group in self._groups]
+        self._known = set(objective.parameters())
         self.optimizers = list(dict.fromkeys(found for found in self._by_phase if found))
         self._steppers: dict[Machine, Stepper] = {}
 
@@ -63,21 +64,32 @@ class Trainer:
             found += inside
         return tuple(dict.fromkeys(found))
 
+    def _modules(self, names: Sequence[str]) -> nn.ModuleList:
+        return nn.ModuleList(self.objective.learners[name] for name in names if name in self.objective.learners)
+
     def _optimizer(self, choice: OptimizerChoice, names: Sequence[str], lr: float | None) -> Optimizer | None:
         if isinstance(choice, Optimizer):
             return choice
-        modules = (self.objective.learners[name] for name in names if name in self.objective.learners)
-        parameters = list(dict.fromkeys(weight for module in modules for weight in module.parameters()))
-        rate = {} if lr is None else {"lr": lr}
-        if not parameters:
+        modules, rate = self._modules(names), {} if lr is None else {"lr": lr}
+        if not (parameters := list(modules.parameters())):
             return None
-        if isinstance(choice, Recipe):
-            return fused(choice.name, parameters, {**choice.options, **rate})
-        if isinstance(choice, str):
-            if choice.lower() not in OPTIMIZERS:
-                raise unknown("optimizer", choice, OPTIMIZERS)
-            return fused(choice.lower(), parameters, rate)
-        return choice(parameters, **rate) if isinstance(choice, type | partial) else choice(parameters)
+        if callable(choice):
+            return choice(parameters, **rate) if isinstance(choice, type | partial) else choice(parameters)
+        name, options = (choice.lower(), {}) if isinstance(choice, str) else (choice.name, choice.options)
+        if name not in OPTIMIZERS:
+            raise unknown("optimizer", name, OPTIMIZERS)
+        return OPTIMIZERS[name](parameters, fused=can_fuse(modules), **{**options, **rate})
+
+    def _adopt_new_parameters(self) -> None:
+        """Those of a module that was swapped in join their phase's optimizer."""
+        for names, optimizer in zip(self._groups, self._by_phase, strict=True):
+            if optimizer:
+                modules, group = self._modules(names), optimizer.param_groups[0]
+                held = self._known.union(*(each["params"] for each in optimizer.param_groups))
+                group["params"] += [weight for weight in modules.parameters() if weight not in held]
+                if group.get("fused"):
+                    group["fused"] = can_fuse(modules)
+        self._known = set(self.objective.parameters())
 
     def _machine(self, feed: Feed) -> Machine:
         return self.objective.planner.for_task(self.objective.task, self.setting, feed)
@@ -107,6 +119,7 @@ class Trainer:
         feed = Feed(batch, objective.key, self.steps, rows)
         machine = self._machine(feed)
         if machine not in self._steppers:
+            self._adopt_new_parameters()
             self._steppers = dict(list(self._steppers.items())[-_PLANS_KEPT:])
             self._steppers[machine] = Stepper(objective.planner, machine, self._by_phase, self._clip)
         stepper = self._steppers[machine]

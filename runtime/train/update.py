@@ -6,7 +6,9 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from lossloom.compiler.diagnostics import listed
 from lossloom.runtime.execute.machine import Feed, Machine, Values
+from lossloom.runtime.execute.user_python import failure, user_code
 
 # Told whether a phase's loss and gradients are finite, it says whether to call the phase's optimizer.
 Gate = Callable[[Tensor, Optimizer], bool]
@@ -16,12 +18,9 @@ class Update:
     def __init__(self, machine: Machine, optimizers: Sequence[Optimizer | None], clip: float | None) -> None:
         self.machine, self._optimizers, self._clip = machine, optimizers, clip
         self._backwards = [
-            [(found.loss, machine.tensors(found.weights), found.keeps_graph) for found in phase.backwards]
-            for phase in machine.schedule.phases
+            [(found, machine.tensors(found.weights)) for found in phase.backwards] for phase in machine.schedule.phases
         ]
-        self._trained = [
-            list(dict.fromkeys(t for _, tensors, _ in phase for t in tensors)) for phase in self._backwards
-        ]
+        self._trained = [list(dict.fromkeys(t for _, tensors in phase for t in tensors)) for phase in self._backwards]
 
     def __call__(self, feed: Feed, gate: Gate) -> Values | None:
         """The step's values, or None if the gate stopped it."""
@@ -34,17 +33,23 @@ class Update:
                 for tensor in tensors:
                     tensor.grad = None
             losses = []
-            for slot, tensors, keeps_graph in self._backwards[phase]:
-                losses.append(values[slot].detach())
-                if tensors and values[slot].requires_grad:
-                    values[slot].backward(inputs=tensors, retain_graph=keeps_graph)
+            for backward, tensors in self._backwards[phase]:
+                losses.append((loss := values[backward.loss]).detach())
+                if tensors and loss.requires_grad:
+                    try:
+                        loss.backward(
+                            inputs=None if self.machine.schedule.plain else tensors, retain_graph=backward.keeps_graph
+                        )
+                    except Exception as error:
+                        raise failure(error, f"the backward pass of {listed(backward.laws)}", None) from error
             if gradients := [tensor.grad for tensor in trained if tensor.grad is not None]:
                 size = _norm(gradients)
                 if not gate(sum(losses, size).isfinite(), optimizer):
                     return None
                 if self._clip is not None:
                     nn.utils.clip_grads_with_norm_(trained, self._clip, size)
-                optimizer.step()
+                with user_code("the optimizer's step", None):
+                    optimizer.step()
         return values
 
 

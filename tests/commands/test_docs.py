@@ -34,7 +34,9 @@ def test_examples(page, cli, write, mnist_folder):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links(page):
-    for target, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+    for target, anchor in re.findall(
+        r"\]\((?!https:)([^)#]*)#?([^)]*)\)", re.sub(r"`.*?`", "", BLOCK.sub("", page.read_text("utf-8")))
+    ):
         assert (linked := page.parent / target if target else page).exists(), target
         if anchor:
             headings = re.findall(r"^#+ (.*)", linked.read_text("utf-8"), re.MULTILINE)

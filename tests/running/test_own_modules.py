@@ -69,7 +69,7 @@ ROWWISE = {
         nn.Linear(4, 8), nn.LeakyReLU(0.1), nn.LayerNorm(8), nn.Linear(8, 4), nn.ReLU(True)
     ),
     "norm in evaluation mode": lambda: nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4).eval(), nn.Dropout(0)),
-    "residual": lambda: Custom(lambda m, x: x + SCALE * F.gelu(m.linear(x)).softmax(-1)),
+    "residual": lambda: Custom(lambda m, x: x + m.seen + SCALE * F.gelu(m.linear(x)).softmax(-1)),
     "view after a convolution": lambda: Custom(lambda m, x: m.conv(x.view(-1, 1, 2, 2)).view(x.size(0), -1)),
     "alias": lambda: Custom(aliased),
     "attention": lambda: Custom(attending),
@@ -138,6 +138,7 @@ def test_training_matches_a_hand_written_loop(objective, device, name):
     "change",
     [
         lambda module, patch: setattr(module, "body", lambda m, x: m.linear(x - x.mean(0))),
+        lambda module, patch: setattr(module, "seen", torch.ones(4)),
         lambda module, patch: patch.setitem(globals(), "SCALE", 5.0),
         lambda module, patch: module.linear.register_forward_hook(lambda module, inputs, output: output.flip(0)),
         lambda module, patch: setattr(module, "linear", nn.BatchNorm1d(4)),

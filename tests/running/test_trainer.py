@@ -95,3 +95,26 @@ def test_steps_count_for_the_objective_and_the_noise(objective, device):
 def test_an_unknown_learner_in_a_phase_is_named(objective):
     with pytest.raises(LossloomError, match="did you mean `dsc`"):
         Trainer(objective(GAN), phases=[["disc"], ["gen"]])
+
+
+ONE_LAW = "type X = real[4] source s : X learner f : X -> X task T { law Same on s: f ~ id }"
+
+
+def test_a_module_that_is_swapped_in_is_trained(objective, device):
+    made, x = objective(ONE_LAW), torch.randn(8, 4)
+    trainer = Trainer(made, 0.05)
+    for _ in range(4):
+        trainer.step({"s": [x]})
+    made.learners["f"] = nn.Linear(4, 4)
+    losses = [trainer.step({"s": [x]}).total for _ in range(20)]
+    assert losses[-1] < losses[0] / 2
+
+
+def test_a_parameter_that_is_a_strided_view_updates_only_itself(objective, device):
+    whole, x, ours = torch.randn(4, 8), torch.randn(8, 4), nn.Linear(4, 4)
+    ours.weight, before = nn.Parameter(whole[:, :4]), whole.clone()
+    theirs = copy.deepcopy(ours)
+    Trainer(objective(ONE_LAW, learners={"f": ours}), 0.1).step({"s": [x]})
+    F.mse_loss(theirs(x), x).backward()
+    torch.optim.Adam(theirs.parameters(), 0.1).step()
+    torch.testing.assert_close((ours.weight, whole[:, 4:]), (theirs.weight, before[:, 4:]))

@@ -1,0 +1,1 @@
+"""Writes a task as a Python file that needs no lossloom."""

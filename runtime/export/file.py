@@ -1,0 +1,156 @@
+"""Assembles the exported file."""
+
+import os
+import subprocess
+import sys
+import textwrap
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+
+from torch import nn
+
+from lossloom.compiler.explain.document import formulas_text
+from lossloom.compiler.graph.diagram import Box, Kind, Recipe
+from lossloom.compiler.graph.program import Program
+from lossloom.compiler.graph.task import Task
+from lossloom.compiler.schedule.plan import plan
+from lossloom.compiler.schedule.setting import Goal, Setting
+from lossloom.compiler.vocabulary.providers import default_architecture
+from lossloom.runtime.execute import user_python
+from lossloom.runtime.execute.modules import make_module, weight_sets
+from lossloom.runtime.export.carry import Library
+from lossloom.runtime.export.forward import Forward
+from lossloom.runtime.nets.holder import Function
+from lossloom.runtime.nets.layers import Port
+
+_UNUSED = (("norm", "none"), ("dropout", 0.0))
+_TEMPLATE = '''
+# How to make each box. One with None must be passed in.
+LEARNERS = {{{learners}}}
+PROCESSES = {{{processes}}}
+# No law trains these, so they stay in evaluation mode.
+FIXED = {fixed!r}
+
+
+class Objective(nn.Module):
+    """`learners` may give your own modules for learners and processes. `seed` is that of the built-in noise."""
+
+    def __init__(self, learners=None, seed=None):
+        super().__init__()
+        self.learners, self.processes = make_boxes(learners or {{}}, LEARNERS, PROCESSES)
+        require_ties(self.boxes(), {ties!r})
+        self.seed = torch.initial_seed() if seed is None else seed
+        self.train()
+
+    def boxes(self):
+        return {{**self.learners, **self.processes}}
+
+    def train(self, mode=True):
+        super().train(mode)
+        for name in FIXED:
+            self.boxes()[name].eval()
+        return self
+
+    def forward(self, draws, step=None):
+        """`draws` has each source's batches in a list. With a `step`, built-in noise is a function of it."""
+        like = next((weight for weight in self.parameters() if weight.is_floating_point()), torch.zeros(()))
+        boxes = self.boxes()
+{body}
+
+    def load_run(self, run, stage=None):
+        """Loads the weights of a run folder, after its last stage or after `stage`."""
+        stage = stage or json.loads(Path(run, "run.json").read_text(encoding="utf-8"))["stages"][-1]["name"]
+        modules = Modules(self.boxes())
+        modules.train()
+        load_weights(modules, Path(run, "weights", f"{{stage}}.safetensors"), list(modules))
+        return self.train(self.training)
+'''
+
+
+def export_task(program: Program, task: Task, out: Path | None) -> str:
+    """It imports the user's Python, to see which of its modules share parameters."""
+    boxes = task.boxes(Kind.LEARNER, Kind.PROCESS)
+    plan(task)
+    own = {
+        name: make_module(box)
+        for name, box in boxes.items()
+        if isinstance(box.recipe, Recipe) and box.recipe.name == "python"
+    }
+    sets, shared = weight_sets(own)
+    schedule = plan(task, Setting(Goal.LOSS, weights=sets))
+    library = Library()
+    forward = Forward(schedule, boxes, library.names)
+    trained = frozenset[str]().union(*schedule.trains.values())
+    fixed = [name for name, box in boxes.items() if _is_fixed(box, trained.isdisjoint(sets.get(name, [name])))]
+    folder = out.resolve().parent if out else Path.cwd()
+
+    aliases = [
+        f"{local} = adapted(boxes[{name!r}], {', '.join(str(wire.shape) for wire in boxes[name].cod)})"
+        for name, local in forward.callees.items()
+    ]
+    makers = {
+        kind: "".join(f"{name!r}: {_maker(box, own, folder)}," for name, box in boxes.items() if box.kind is kind)
+        for kind in (Kind.LEARNER, Kind.PROCESS)
+    }
+    code = _TEMPLATE.format(
+        learners=makers[Kind.LEARNER],
+        processes=makers[Kind.PROCESS],
+        ties=[name for name in shared if "+" in name],
+        fixed=fixed,
+        body=textwrap.indent("\n".join([*aliases, "", *forward.lines(fixed)]), " " * 8),
+    )
+    imports, definitions = library.needed_by(code)
+    rule = "# The operators and networks that the objective uses."
+    return _formatted("\n\n".join([_docstring(program, task), "\n".join(imports), code, rule, *definitions]))
+
+
+def _is_fixed(box: Box, is_untrained: bool) -> bool:
+    return not box.random if box.kind is Kind.PROCESS else is_untrained
+
+
+def _maker(box: Box, own: Mapping[str, nn.Module], folder: Path) -> str:
+    if box.name in own:
+        assert isinstance(box.recipe, Recipe)
+        return f"lambda: {_python(box.recipe, own[box.name], folder)}"
+    if box.kind is Kind.PROCESS:
+        return "None"
+    recipe = box.recipe if isinstance(box.recipe, Recipe) else default_architecture(box.dom, box.cod)
+    inputs, outputs = (
+        ", ".join(f"{Port.__name__}({wire.shape}{', is_image=True' * (wire.kind == 'image')})" for wire in side)
+        for side in (box.dom, box.cod)
+    )
+    options = ", ".join(f"{name}={value!r}" for name, value in recipe.options.items() if (name, value) not in _UNUSED)
+    return f"lambda: {recipe.name}([{inputs}], [{outputs}], {options})"
+
+
+def _python(recipe: Recipe, made: nn.Module, folder: Path) -> str:
+    target, (found, options) = recipe.options["target"], user_python.load(recipe)
+    is_file = isinstance(target.home, Path)
+    home = (
+        f"python_file({Path(os.path.relpath(target.home, folder)).as_posix()!r})"
+        if is_file
+        else f"importlib.import_module({target.home!r})"
+    )
+    name, keywords = f"{home}.{target.name}", f"**{options!r}" * bool(options)
+    if isinstance(made, Function) and isinstance(made.function, partial) and made.function.func is found:
+        return f"lambda *wires: {name}(*wires, {keywords})"
+    return name if made is found else f"{name}({keywords})"
+
+
+def _docstring(program: Program, task: Task) -> str:
+    text = (
+        f"The task {task.name} of {program.files[0].path.name}, written by `lossloom compile`.\n\n"
+        "    objective = Objective()  # or Objective().load_run(folder)\n"
+        '    objective({"source": [batch]}).total.backward()\n\n'
+        f"{formulas_text(task, None)}\n"
+    )
+    escaped = text.encode("utf-8", "backslashreplace").decode().replace("\\", "\\\\").replace('"""', '\\"\\"\\"')
+    return f'"""{escaped}"""'
+
+
+def _formatted(code: str) -> str:
+    for command in (["check", "--select=I", "--fix", "--quiet"], ["format"]):
+        arguments = [sys.executable, "-m", "ruff", *command, "--isolated", "--no-cache", "--line-length=110", "-"]
+        code = subprocess.run(arguments, input=code, capture_output=True, encoding="utf-8", check=True).stdout
+    return code

@@ -1,0 +1,93 @@
+"""Finds what is worth showing in a task, from its graph alone."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from lossloom.compiler.graph.diagram import Builder, Diagram, Kind, Node
+from lossloom.compiler.graph.substitute import expand
+from lossloom.compiler.graph.task import Task
+from lossloom.runtime.report.pictures import is_picture
+
+
+@dataclass(frozen=True)
+class Subject:
+    name: str
+    diagram: Diagram
+
+
+@dataclass(frozen=True)
+class Manipulator(Subject):
+    targets: Diagram
+
+
+def image_laws(task: Task) -> Iterator[Subject]:
+    """Each gives a picture from the law's left side and the matching one from its right."""
+    for law in task.laws.values():
+        diagram = task.bodies[law.path].diagram
+        for left, right in zip(*task.sides(law), strict=False):
+            if is_picture(diagram.types[left]):
+                yield Subject(law.name, diagram.cone([left, right]))
+
+
+def manipulators(task: Task) -> Iterator[Manipulator]:
+    """Each takes a target, and gives a held-out picture and its edit.
+
+    A manipulator shows itself by a law like PutGet: a drawn value is read back from a picture that it helped to make.
+    """
+    seen = set()
+    for law in task.laws.values():
+        diagram, (left, right) = task.bodies[law.path].diagram, task.sides(law)
+        for model, target in (*zip(left, right, strict=False), *zip(right, left, strict=False)):
+            wire = diagram.types[target]
+            is_target = _is_draw(diagram.makers[target]) and (wire.discrete or wire.scalar)
+            # The same edit may be written in several laws, with and without its `def`s.
+            if is_target and (found := _edit(diagram, model, target)) and (flat := expand(found)) not in seen:
+                seen.add(flat)
+                yield Manipulator(law.name, found, diagram.cone([target]))
+
+
+def _is_draw(node: Node) -> bool:
+    return node.box.random and not node.inputs
+
+
+def _edit(diagram: Diagram, reading: int, target: int) -> Diagram | None:
+    """The first picture on the way to `reading` that is made from both `target` and a drawn picture."""
+    targeted, originals = {target}, dict[int, int]()
+    for node in sorted(diagram.ancestors([reading]), key=lambda node: node.outputs):
+        original = next((originals[wire] for wire in node.inputs if wire in originals), None)
+        if _is_draw(node):
+            originals |= {wire: wire for wire in node.outputs if is_picture(diagram.types[wire])}
+        elif original is not None:
+            originals |= dict.fromkeys(node.outputs, original)
+        if not targeted.isdisjoint(node.inputs):
+            targeted.update(node.outputs)
+            for edited in node.outputs:
+                if original is not None and diagram.types[edited] == diagram.types[original]:
+                    return _with_input(diagram, target, [original, edited])
+    return None
+
+
+def _with_input(diagram: Diagram, cut: int, outputs: list[int]) -> Diagram:
+    builder = Builder((diagram.types[cut],))
+    moved = {cut: builder.inputs[0]}
+    for node in sorted(diagram.ancestors(outputs), key=lambda node: node.outputs):
+        made = builder.add(node.box, [moved[wire] for wire in node.inputs], node.span)
+        moved = dict(zip(node.outputs, made, strict=True)) | moved
+    opened = builder.finish(moved[wire] for wire in outputs)
+    return opened.cone(opened.outputs)
+
+
+def code_spaces(task: Task) -> Iterator[Subject]:
+    """For each type of code, the first learner's call that makes it from data. It gives the code, then any labels drawn."""
+    seen = set()
+    for body in task.bodies.values():
+        flat = expand(body.diagram)
+        for node in (node for node in flat.nodes if node.box.kind is Kind.LEARNER):
+            for wire, code in zip(node.outputs, node.box.cod, strict=True):
+                if code in seen or code.kind not in ("real", "gaussian") or (code.parts or (code,))[0].size < 2:
+                    continue
+                draws = [found for found in flat.ancestors([wire]) if found.box.kind in (Kind.SOURCE, Kind.FORALL)]
+                if draws and all(found.box.kind is Kind.SOURCE for found in draws):
+                    seen.add(code)
+                    labels = [label for label in draws[0].outputs if flat.types[label].discrete]
+                    yield Subject(node.box.name, flat.cone([wire, *labels[:3]]))
