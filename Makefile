@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 MNIST ?= ~/.cache/lossloom/mnist
 
-.PHONY: setup test demo bench experiments
+.PHONY: setup test demo bench experiments gallery
 
 setup: .venv/ready
 
@@ -26,6 +26,7 @@ demo: RUN := runs/sprites-$(shell date +%Y%m%d-%H%M%S)
 demo: setup
 	$(BIN)/lossloom train sprites --out $(RUN)
 	$(BIN)/lossloom apply $(RUN) edits --rows 8 --zoom 3 -o $(RUN)/edits.png
+	$(BIN)/lossloom report $(RUN)
 
 bench: setup
 	$(BIN)/python -m tests.bench.steps
@@ -34,3 +35,6 @@ bench: setup
 experiments: setup
 	$(BIN)/python -m tests.experiments.digits $(MNIST)
 	$(BIN)/python -m tests.experiments.sprites
+
+gallery: setup
+	$(BIN)/python -m tests.showing.gallery

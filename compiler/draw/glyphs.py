@@ -19,7 +19,7 @@ def size(glyph: Glyph) -> tuple[float, float]:
         case Shape.COPY | Shape.DISCARD | Shape.LANE:
             return 7, 8
         case Shape.ENDS:
-            return 4, height
+            return 4 if glyph.outputs else 18, height
         case Shape.OPERATOR:
             return 20, _PITCH
         case Shape.BAR:
@@ -44,7 +44,7 @@ def port_height(glyph: Glyph, port: int, ports: int) -> float:
 def wire_depth(glyph: Glyph) -> float:
     """How far from the glyph's left edge its wires end, out of sight beneath it."""
     width = size(glyph)[0]
-    return width if glyph.shape in (Shape.BAR, Shape.TRIANGLE) else width / 2
+    return width if glyph.shape in (Shape.BAR, Shape.TRIANGLE, Shape.ENDS) else width / 2
 
 
 def look(glyph: Glyph, palette: Palette) -> Scene:
@@ -86,7 +86,7 @@ def look(glyph: Glyph, palette: Palette) -> Scene:
         x = width - _DIE / 2 - 5
         shapes.append(replace(rounded(x - 4.5, middle - 4.5, x + 4.5, middle + 4.5, 1.5, None, text.colour), width=0.7))
         shapes += [Circle((x + offset, middle + offset), 0.9, text.colour) for offset in (-2.2, 0, 2.2)]
-    shapes.append(text)
+    shapes += [text] * bool(glyph.label)
     return scene
 
 

@@ -12,7 +12,7 @@ from lossloom.compiler.explain.training import Effect, effects
 from lossloom.compiler.graph.diagram import Box, Diagram, Kind, Selection
 from lossloom.compiler.graph.program import Stage
 from lossloom.compiler.graph.substitute import expand
-from lossloom.compiler.graph.task import Body, Equation, Law, Task
+from lossloom.compiler.graph.task import Equation, Law, Task
 from lossloom.compiler.graph.types import Type, Types
 
 
@@ -68,7 +68,7 @@ def box_sheet(box: Box, opened: bool) -> Sheet:
         kept, left, right = (
             candidates.outputs[start:end] for start, end in ((0, width), (width, width + count), (width + count, None))
         )
-        kept_figure, *sides = _sides(Body(candidates, (), {}), [kept, left, right])
+        kept_figure, *sides = _sides(candidates, {}, [kept, left, right])
         return Sheet(title, (Row(title, alone, Sign(), kept_figure), Row("where", sides[0], Sign(), sides[1])))
     return Sheet(title, (Row(title, alone),))
 
@@ -91,29 +91,29 @@ def task_sheet(task: Task, shown: Iterable[Equation], stage: Stage | None, opene
         else:
             sign = Sign(above=("claimed" if equation in task.claims else "assumed",))
         sign = replace(sign, below=("in distribution",) * (equation.sign == "~~") + sign.below)
-        figures = _sides(body, [left, right])
+        figures = _sides(body.diagram, body.names, [left, right])
         rows.append(Row(short(equation.name), figures[0], sign, None if equation.sign == "minimize" else figures[1]))
     return Sheet(short(task.name), tuple(rows))
 
 
-def _sides(body: Body, sides: Sequence[tuple[int, ...]]) -> list[Figure]:
+def _sides(whole: Diagram, names: Mapping[int, str], sides: Sequence[tuple[int, ...]]) -> list[Figure]:
     """Both sides show the samples that they read. Different samples of one box get primes."""
     counts: Counter[str] = Counter()
     marks = {}
-    for node in sorted(body.diagram.ancestors(sum(sides, ())), key=lambda node: node.outputs):
+    for node in sorted(whole.ancestors(sum(sides, ())), key=lambda node: node.outputs):
         if node.box.random and node.box.kind is not Kind.FORALL:
             count = counts[node.box.name]
             marks[node.outputs[0]] = "'" * count if count < 3 else f" #{count + 1}"
             counts[node.box.name] += 1
 
     def figure(wires: tuple[int, ...]) -> Figure:
-        diagram, moved = body.diagram.extract(wires)
+        diagram, moved = whole.extract(wires)
 
         def carried(labels: Mapping[int, str]) -> dict[int, str]:
             return {new: labels[old] for old, new in moved.items() if old in labels}
 
         free = {wire: node.box.name for wire, node in diagram.makers.items() if node.box.kind is Kind.FORALL}
-        return figure_of(diagram, free | carried(body.names), carried(marks))
+        return figure_of(diagram, free | carried(names), carried(marks))
 
     return list(map(figure, sides))
 

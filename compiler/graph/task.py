@@ -39,10 +39,8 @@ class Body:
     @cached_property
     def names(self) -> Mapping[int, str]:
         """The first name that each named wire was given."""
-        pairs = zip(self.diagram.outputs, self.ports, strict=True)
-        return dict(
-            [(wire, port[1]) for wire, port in pairs if port[0] == "wire" and not self.positions[port][1:]][::-1]
-        )
+        lone = (name for (role, name), positions in self.positions.items() if role == "wire" and not positions[1:])
+        return {self.wires("wire", name)[0]: name for name in reversed(list(lone))}
 
     def wires(self, role: str, name: str) -> Wires:
         return tuple(self.diagram.outputs[position] for position in self.positions.get((role, name), ()))

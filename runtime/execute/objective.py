@@ -47,6 +47,9 @@ class Objective(nn.Module):
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "_planner": None}
 
+    def _repr_svg_(self) -> str:
+        return self.task._repr_svg_()
+
     @property
     def planner(self) -> Planner:
         if self._planner is None:

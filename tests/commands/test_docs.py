@@ -8,6 +8,9 @@ import pytest
 import torch
 from PIL import Image
 
+from lossloom.compiler import load_program
+from tests.showing.gallery import pages
+
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"^```(\w+) ?(\S*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
@@ -41,3 +44,16 @@ def test_links(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", linked.read_text("utf-8"), re.MULTILINE)
             assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+
+
+def test_the_gallery_is_current():
+    assert [path.name for path, text in pages().items() if path.read_text("utf-8") != text] == [], "run `make gallery`"
+
+
+def test_the_gallery_has_every_pattern():
+    tasks = {name for path in ROOT.glob("diagrams/std/*.diag") for name in load_program(path).tasks}
+    assert set(re.findall(r"^## (\w+)", (ROOT / "docs/patterns.md").read_text("utf-8"), re.MULTILINE)) == tasks
+
+
+def test_the_readme_opens_with_the_shipped_example():
+    assert BLOCK.search(PAGES[0].read_text("utf-8"))[3] in (ROOT / "diagrams/examples/recolour.diag").read_text("utf-8")
