@@ -47,6 +47,7 @@ class Glyph:
     random: bool = False
     hole: bool = False
     node: int | None = None
+    marked: bool = False
 
 
 # A glyph's number, and the number of one of its ports.

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from lossloom.compiler.draw.figure import Glyph, Shape, Tone
-from lossloom.compiler.draw.palette import GREY, INK, PALE, PAPER, Palette
+from lossloom.compiler.draw.palette import GREY, HIGHLIGHT, INK, PALE, PAPER, Palette
 from lossloom.compiler.draw.scene import Circle, Path, Scene, Text, polygon, rounded, text_width
 
 LABEL_SIZE, CAPTION_SIZE = 11, 8
@@ -53,6 +53,8 @@ def look(glyph: Glyph, palette: Palette) -> Scene:
     text = Text((width / 2, middle), glyph.label, LABEL_SIZE, PAPER if glyph.tone is Tone.LEARNER else INK)
     scene = Scene(width, height)
     shapes = scene.shapes
+    if glyph.marked:
+        shapes.append(rounded(-3.5, -3.5, width + 3.5, height + 3.5, 4, HIGHLIGHT, None))
     match glyph.shape:
         case Shape.ENDS | Shape.LANE:
             return scene

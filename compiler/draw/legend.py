@@ -44,6 +44,7 @@ def _symbols(sheet: Sheet, palette: Palette) -> Iterator[tuple[Scene, str]]:
         (replace(_BLANK, tone=tone), words) for tone, words in _TONES.items() if any(g.tone is tone for g in boxes)
     ]
     samples += [(replace(_BLANK, random=True), "random")] * any(glyph.random for glyph in glyphs)
+    samples += [(replace(_BLANK, marked=True), "rewritten")] * any(glyph.marked for glyph in glyphs)
     samples += [(replace(_BLANK, hole=True), "hole")] * any(glyph.hole for glyph in glyphs)
     samples += [
         (replace(_BLANK, shape=shape), words)

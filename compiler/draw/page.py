@@ -37,7 +37,7 @@ def compose(sheet: Sheet, palette: Palette) -> Scene:
         page.shapes.append(Path((_MARGIN, y), (((page.width - _MARGIN, y),),), PALE, width=0.6))
         y += _GAP - 3
     if not sheet.rows:
-        page.shapes.append(Text((_MARGIN, y + _TITLE_SIZE / 2), "no laws", _TITLE_SIZE, GREY, "start"))
+        page.shapes.append(Text((_MARGIN, y + _TITLE_SIZE / 2), "nothing to draw", _TITLE_SIZE, GREY, "start"))
         y += _TITLE_SIZE
     page.shapes.append(((_MARGIN, y), key))
     page.height = y + key.height + _MARGIN

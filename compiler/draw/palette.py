@@ -7,6 +7,7 @@ from lossloom.compiler.graph.program import Program
 from lossloom.compiler.graph.types import Type
 
 INK, PAPER, GREY, PALE = "#1a1a1a", "#ffffff", "#666666", "#dcdcdc"
+HIGHLIGHT = "#ffd54a"
 # Dark enough for small text on white, and far apart in hue.
 _COLOURS = ("#0072b2", "#c44e00", "#00805e", "#a03c96", "#8a6d00")
 _SPARE = ("#c2183c", "#4b4bc8", "#557a1e", "#6d4c41", "#00838f")

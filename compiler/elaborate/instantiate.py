@@ -31,7 +31,7 @@ class Instantiation:
     def body(self, body: Body) -> Body:
         pairs = zip(body.ports, body.diagram.cod, strict=True)
         ports = tuple(port for port, old in pairs for _ in self.types((old,)))
-        return Body(self.diagram(body.diagram), ports, body.parts)
+        return Body(self.diagram(body.diagram), ports, body.parts, body.folded and self.diagram(body.folded))
 
     def diagram(self, diagram: Diagram) -> Diagram:
         if not any(found.generic for found in diagram.types):

@@ -23,11 +23,13 @@ class Body:
     """The draws and calls of one task body, for one use of it. `ports` says what each output is.
 
     `parts` has the learners inside each box that the body names, which outlasts the filling of a hole.
+    `folded` is the diagram with each learner hole's filling kept as one box, if any is more than a box.
     """
 
     diagram: Diagram
     ports: tuple[Port, ...]
     parts: Mapping[str, frozenset[Key]]
+    folded: Diagram | None = None
 
     @cached_property
     def positions(self) -> Mapping[Port, tuple[int, ...]]:

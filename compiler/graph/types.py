@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 # A `variable` is a pattern's type parameter, and `joined` is a `concat` of wires whose shapes are not yet known.
-TypeKind = Literal["real", "image", "class", "bit", "gaussian", "abstract", "variable", "joined"]
+# Only the prover has wires that carry a `sample`.
+TypeKind = Literal["real", "image", "class", "bit", "gaussian", "abstract", "variable", "joined", "sample"]
 
 
 @dataclass(frozen=True)

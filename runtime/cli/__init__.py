@@ -13,6 +13,8 @@ from lossloom.runtime.cli.writing import write_text
 
 _RUN = click.argument("run", type=click.Path(path_type=Path))
 _TASK = click.option("--task", help="Take this task, not the last stage's or the file's last.")
+_JSON = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+_SECONDS = click.FloatRange(0, 1e6, min_open=True)
 _STAGE = click.option("--stage", help="Use the weights of this stage, not of the last.")
 _DEVICE = click.option("--device", help="cpu, cuda or cuda:N.  [default: cuda if there is a GPU]")
 _SEED = click.option("--seed", type=int, default=0, show_default=True, help="Seed of all that is random.")
@@ -97,6 +99,32 @@ def explain(file: str, task: str | None, latex: bool, settings: dict[str, str]) 
     click.echo((document.formulas_latex if latex else document.explain)(found, program.stage_of(found)))
 
 
+@main.command()
+@click.argument("file")
+@click.option("--task", help="Settle only this task's claims.")
+@click.option("-o", "--out", type=click.Path(path_type=Path), help="Also draw the proofs, as .svg, .tex or .dot.")
+@click.option("--timeout", type=_SECONDS, default=10.0, show_default=True, help="Seconds for each claim.")
+@_JSON
+@_SET
+def prove(**options: Any) -> None:
+    """Prove or refute each claim of FILE. The exit status is 1 unless all are proved."""
+    from lossloom.runtime.cli.proving import prove_file
+
+    prove_file(**options)
+
+
+@main.command()
+@click.argument("file")
+@_TASK
+@click.option("--timeout", type=_SECONDS, default=0.5, show_default=True, help="Seconds for each question.")
+@_SET
+def audit(**options: Any) -> None:
+    """Look for redundant laws, contradictions and cheap cheats in a task of FILE."""
+    from lossloom.runtime.cli.proving import audit_file
+
+    audit_file(**options)
+
+
 @main.command("compile")
 @click.argument("file")
 @click.option("-o", "--out", type=click.Path(path_type=Path), help="A .py file. Else it prints.")
@@ -136,7 +164,7 @@ def train(**options: Any) -> None:
 @_STAGE
 @_SET
 @_DEVICE
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+@_JSON
 def evaluate(**options: Any) -> None:
     """Measure each law of RUN on held-out data."""
     from lossloom.runtime.cli.evaluating import evaluate_run
@@ -167,6 +195,7 @@ def report(run: Path, out: Path | None, settings: dict[str, str], device: str | 
 @click.argument("box")
 @click.argument("inputs", nargs=-1)
 @click.option("-o", "--out", type=click.Path(path_type=Path), help="A picture, .npy, .json or .txt. Else it prints.")
+@click.option("--file", help="Take BOX from this .diag file, and run it on the weights of RUN.")
 @click.option("--rows", type=click.IntRange(1, 100_000), help="How many samples to make, if BOX is random.")
 @click.option("--zoom", type=click.IntRange(1, 32), default=1, help="Enlarge a picture this many times.")
 @_STAGE

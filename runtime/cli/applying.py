@@ -23,6 +23,7 @@ def apply_box(
     box: str,
     inputs: Sequence[str],
     out: Path | None,
+    file: str | None,
     rows: int | None,
     zoom: int,
     stage: str | None,
@@ -30,7 +31,7 @@ def apply_box(
     seed: int,
     device: str | None,
 ) -> None:
-    opened = load_run(run, stage, device or "auto", settings)
+    opened = load_run(run, stage, device or "auto", settings, file)
     diagram = opened.diagram(box)
     if len(inputs) != len(diagram.dom):
         message = f"`{box}` takes {counted(len(diagram.dom), 'input')}, but got {len(inputs)}"

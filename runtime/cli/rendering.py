@@ -25,6 +25,12 @@ FORMATS: Mapping[str, Callable[[Sheet, Palette], str]] = {
 }
 
 
+def format_for(out: Path | None) -> Callable[[Sheet, Palette], str]:
+    if (suffix := out.suffix.lower() if out else ".svg") not in FORMATS:
+        raise click.BadParameter(f"end its name in {' or '.join(FORMATS)}", param_hint="-o")
+    return FORMATS[suffix]
+
+
 def render_file(
     file: str,
     out: Path | None,
@@ -34,14 +40,12 @@ def render_file(
     expand: bool,
     settings: Mapping[str, str],
 ) -> None:
-    suffix = out.suffix.lower() if out else ".svg"
-    if suffix not in FORMATS:
-        raise click.BadParameter(f"end its name in {' or '.join(FORMATS)}", param_hint="-o")
+    write = format_for(out)
     if law and box:
         raise click.UsageError("Give --law or --box, not both.")
     program = load_program(file, settings_of(settings))
     sheet = sheet_of(_box(program, task, box), expand) if box else _laws(program, task, law, expand)
-    write_text(out, FORMATS[suffix](sheet, palette_of(program)))
+    write_text(out, write(sheet, palette_of(program)))
 
 
 def _box(program: Program, task: str | None, name: str) -> Diagram:

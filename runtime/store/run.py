@@ -10,6 +10,7 @@ from torch import Tensor
 
 from lossloom.compiler.diagnostics import counted, fault, listed, unknown
 from lossloom.compiler.elaborate.overrides import settings_of
+from lossloom.compiler.elaborate.program import load_program
 from lossloom.compiler.graph.diagram import Box, Diagram, Kind
 from lossloom.compiler.graph.program import modules_of
 from lossloom.compiler.graph.types import ANY
@@ -26,7 +27,12 @@ class Run:
     """`run[name]` is a learner, process, source or `def` as a function of batches, in evaluation mode."""
 
     def __init__(
-        self, folder: RunFolder, stage: str | None, device: torch.device, consts: Mapping[str, Any] | None
+        self,
+        folder: RunFolder,
+        stage: str | None,
+        device: torch.device,
+        consts: Mapping[str, Any] | None,
+        file: str | Path | None = None,
     ) -> None:
         saved = {found.name: found for found in folder.manifest.stages}
         if not saved:
@@ -34,7 +40,8 @@ class Run:
         if stage is not None and stage not in saved:
             raise unknown("saved stage", stage, saved)
         self.saved = saved[stage] if stage else folder.manifest.stages[-1]
-        self.program = folder.program(settings_of(consts))
+        self.program = folder.program(None if file else settings_of(consts))
+        self._definitions = load_program(file, settings_of(consts)) if file else self.program
         stages = {found.name: found for found in self.program.stages}
         if self.saved.name not in stages:
             raise fault("no-run", f"the stored source of {folder.path} has no stage `{self.saved.name}`")
@@ -48,7 +55,7 @@ class Run:
         self._diagrams: dict[str, Diagram] = {}
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self.program.boxes)
+        return iter(self._definitions.boxes)
 
     def __getitem__(self, name: str) -> Callable[..., Any]:
         self.diagram(name)
@@ -56,7 +63,7 @@ class Run:
 
     def diagram(self, name: str) -> Diagram:
         if name not in self._diagrams:
-            diagram = self.program.diagram(name)
+            diagram = self._definitions.diagram(name)
             if any(ANY in (wire, *wire.parts) for wire in diagram.dom + diagram.cod):
                 hint = f"state them: `def {name}(x : A) -> B = ...`"
                 raise fault("cannot-infer", f"the types of `{name}` depend on its caller", hint=hint)
@@ -64,6 +71,15 @@ class Run:
             if untrained := [found for found in learners if found not in self.saved.modules]:
                 message = f"this run has no weights for {listed(untrained)}: no stage up to `{self.stage.name}` used it"
                 raise fault("untrained", message, diagram.nodes[0].box.span)
+            for box in modules_of(diagram.mentions).values():
+                if box != (trained := self.model.planner.boxes.get(box.name, box)):
+                    message = f"`{box.name}` is not the {trained.kind} `{trained.signature}` that this run trained"
+                    raise fault(
+                        "type-mismatch",
+                        message,
+                        box.span,
+                        "declare it and its types as the run does, or import its file",
+                    )
             self.model.make(diagram.mentions)
             self._diagrams[name] = diagram
         return self._diagrams[name]
@@ -93,6 +109,10 @@ def load_run(
     stage: str | None = None,
     device: str | torch.device = "cpu",
     consts: Mapping[str, Any] | None = None,
+    file: str | Path | None = None,
 ) -> Run:
-    """Opens a run folder at its last saved stage, or at `stage`. It reads data only for what draws from a source."""
-    return Run(RunFolder.open(Path(path).expanduser()), stage, choose_device(device), consts)
+    """Opens a run folder at its last saved stage, or at `stage`. It reads data only for what draws from a source.
+
+    With a `file`, `run[name]` is that file's `def` on this run's weights, and `consts` are that file's.
+    """
+    return Run(RunFolder.open(Path(path).expanduser()), stage, choose_device(device), consts, file)

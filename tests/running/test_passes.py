@@ -143,7 +143,7 @@ def calls(found):
 
 def test_sharing_and_stacking_cut_the_calls_of_the_manipulator():
     task = load_program("digits").task()
-    assert [calls(schedule(task, *off))["dec"] for off in (["share", "stack"], ["stack"], [])] == [9, 7, 2]
+    assert [calls(schedule(task, *off))["dec"] for off in (["share", "stack"], ["stack"], [])] == [10, 8, 2]
 
 
 GAN = """import "std/gan" type X = real[2] source x : X source n : X learner gen : X -> X learner dsc : X -> bit

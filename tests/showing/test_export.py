@@ -82,7 +82,9 @@ def assert_agrees(file, module):
     torch.testing.assert_close(*results, rtol=1e-3, atol=1e-5)
 
 
-@pytest.mark.parametrize("example", [path.stem for path in sorted(LIBRARY.glob("examples/*.diag"))])
+@pytest.mark.parametrize(
+    "example", [path.stem for path in sorted(LIBRARY.glob("examples/*.diag")) if path.stem != "theorems"]
+)
 def test_every_example_matches_build(export, example):
     assert_agrees(example, export(example))
 

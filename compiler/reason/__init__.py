@@ -1,0 +1,1 @@
+"""Proves claims by rewriting, and refutes them with finite countermodels."""

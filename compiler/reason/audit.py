@@ -1,0 +1,135 @@
+"""Looks for weaknesses in a task before it is trained, as in appendix B of the pattern-language paper."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import permutations
+
+from lossloom.compiler.explain.training import effects
+from lossloom.compiler.graph.diagram import Box, Diagram, Kind, Node
+from lossloom.compiler.graph.substitute import expand, substitute
+from lossloom.compiler.graph.task import Body, Law, Task, trainable
+from lossloom.compiler.reason.attempt import Attempt
+from lossloom.compiler.reason.statements import Statement, Unsupported
+from lossloom.compiler.reason.theory import theory_of
+
+_STEPS = 200
+_MOST_INPUTS = 4
+
+
+@dataclass(frozen=True)
+class Cheat:
+    """`passes` are the inputs that the box returns, or None if it is constant. `meets` and `fails` are laws that mention it."""
+
+    box: Box
+    passes: tuple[int, ...] | None
+    meets: tuple[str, ...]
+    fails: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Audit:
+    """`implied` has each redundant law with the premises that give it. `skipped` has the laws that can't be reasoned about."""
+
+    implied: dict[str, list[str]]
+    conflicts: list[list[str]]
+    cheats: list[Cheat]
+    skipped: list[str]
+
+
+def audit(task: Task, seconds: float) -> Audit:
+    """`seconds` bounds each of its questions."""
+    laws, implied = list(task.minimised), {}
+    for law in laws:
+        if (used := _follows(task, [other for other in laws if other is not law], task, law, seconds)) is not None:
+            implied[law.name] = used
+    skipped = [
+        law.name for law in laws if law.sign == "minimize" or theory_of(replace(task, assumptions=()), [law]).omitted
+    ]
+    return Audit(implied, _conflicts(task, seconds), list(_cheats(task, seconds)), skipped)
+
+
+def _follows(task: Task, premises: Sequence[Law], goal_task: Task, goal: Law, seconds: float) -> list[str] | None:
+    """The premises that a checked proof uses, if there is one and they are not contradictory."""
+    deadline, theory = time.monotonic() + seconds, theory_of(task, premises)
+    try:
+        statements: Sequence[Statement] = theory.translator.read(goal_task, goal)[0]
+    except Unsupported:
+        return None
+    attempt = Attempt(theory, statements, deadline)
+    if not attempt.search(statements, _STEPS, deadline):
+        return None
+    used: list[str] = []
+    for checked in map(attempt.checked, statements):
+        rules, facts = checked.premises.rules, checked.premises.facts
+        used += [
+            rules[step.rule].name for lemma in checked.proof.lemmas for step in lemma.steps if step.rule < len(rules)
+        ]
+        used += [
+            facts[found.source].name
+            for found in checked.proof.derived
+            if found.source is not None and found.source < len(facts)
+        ]
+    # What rests on a contradiction is no finding: keep to the laws that the proof needs, and test those.
+    needed = [law for law in premises if any(law.name in name.split(" and ") for name in used)]
+    return None if _contradiction(task, needed, seconds) else list(dict.fromkeys(used))
+
+
+def _contradiction(task: Task, laws: Sequence[Law], seconds: float) -> list[str]:
+    deadline = time.monotonic() + seconds
+    attempt = Attempt(theory_of(task, laws), (), deadline)
+    if attempt.can_contradict:
+        attempt.search((), _STEPS, deadline)
+    return attempt.contradiction()
+
+
+def _conflicts(task: Task, seconds: float) -> list[list[str]]:
+    """Laws that can't all hold, and that pull on one learner. Opposed laws with separate `trains` are a game, and fine."""
+    found = effects(task)
+    learners = dict.fromkeys(name for effect in found.values() for name in effect.trains)
+    groups = dict.fromkeys(tuple(law for law in task.minimised if name in found[law.name].trains) for name in learners)
+    conflicts = list(dict.fromkeys(filter(None, (frozenset(_contradiction(task, group, seconds)) for group in groups))))
+    return [sorted(names) for names in conflicts if not any(other < names for other in conflicts)]
+
+
+def _cheats(task: Task, seconds: float) -> Iterator[Cheat]:
+    """It tries each learner, `def` and filled hole that a law calls. Two that are the same diagram are one."""
+    folded = _with_diagrams(task, lambda body: body.folded or body.diagram)
+    called = (node.box for law in task.minimised for node in _cone(folded, law).nodes)
+    boxes: dict[Diagram, Box] = {}
+    for box in called:
+        if box.dom and box.role in (Kind.LEARNER, Kind.DEF) and trainable(Diagram.of(box).mentions):
+            boxes.setdefault(expand(Diagram.of(box)), box)
+    for meaning, box in boxes.items():
+        for passes, stand_in in _stand_ins(box):
+            cheated = _with_diagrams(folded, partial(_cheated, meaning, stand_in))
+            changed = [law for law in task.minimised if _cone(cheated, law) != expand(_cone(task, law))]
+            others = [law for law in task.minimised if law not in changed]
+            meets = tuple(law.name for law in changed if _follows(task, others, cheated, law, seconds) is not None)
+            if meets:
+                yield Cheat(box, passes, meets, tuple(law.name for law in changed if law.name not in meets))
+
+
+def _with_diagrams(task: Task, diagram: Callable[[Body], Diagram]) -> Task:
+    return replace(task, bodies={path: replace(body, diagram=diagram(body)) for path, body in task.bodies.items()})
+
+
+def _cheated(meaning: Diagram, stand_in: Diagram, body: Body) -> Diagram:
+    def rule(node: Node) -> Diagram | None:
+        fits = (node.box.dom, node.box.cod) == (meaning.dom, meaning.cod)
+        return stand_in if fits and expand(Diagram.of(node.box)) == meaning else node.box.body
+
+    return substitute(body.diagram, rule, repeat=True)
+
+
+def _cone(task: Task, law: Law) -> Diagram:
+    return task.bodies[law.path].diagram.cone(sum(task.sides(law), ()))
+
+
+def _stand_ins(box: Box) -> Iterator[tuple[tuple[int, ...] | None, Diagram]]:
+    for passes in permutations(range(len(box.dom)), len(box.cod)) if len(box.dom) <= _MOST_INPUTS else ():
+        if tuple(box.dom[wire] for wire in passes) == box.cod:
+            yield passes, Diagram(box.dom, (), passes)
+    constant = Box(Kind.PROCESS, f"the value of {box.name}", (), box.cod)
+    yield None, Diagram.discard(box.dom).compose(Diagram.of(constant))

@@ -1,0 +1,107 @@
+"""Evaluates a model's tables directly, with no solver. Nothing is `refuted` until this agrees."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from fractions import Fraction
+from itertools import product
+
+from lossloom.compiler.graph.types import Type
+from lossloom.compiler.reason.statements import Equal, Mixture, Statement
+from lossloom.compiler.reason.terms import Term, Terms, variables_of
+from lossloom.compiler.reason.universe import Sizes, Universe
+
+Value = int | Fraction
+Row = tuple[Value, ...]
+_BUILTINS: Mapping[str, Callable[..., Value]] = {
+    "add": lambda a, b: a + b,
+    "subtract": lambda a, b: a - b,
+    "multiply": lambda a, b: a * b,
+    "mse": lambda a, b: (a - b) ** 2,
+    "l1": lambda a, b: abs(a - b),
+    "convert": lambda a: a,
+    "argmax": lambda a: a,
+}
+
+
+class Countermodel:
+    """`tables` holds the cells that the premises and the goal read. Any other cell may hold anything."""
+
+    def __init__(
+        self,
+        universe: Universe,
+        sizes: Sizes,
+        goal: Statement,
+        lookup: Callable[[int, Row], Value],
+        witness: Mapping[int, Value],
+    ) -> None:
+        self.universe, self.sizes, self.goal, self.witness = universe, sizes, goal, witness
+        self._signature, self._lookup = universe.signature, lookup
+        self.tables: dict[int, dict[Row, Value]] = defaultdict(dict)
+
+    def value(self, term: Term, values: Mapping[int, Value]) -> Value:
+        if isinstance(term, int):
+            return values[term]
+        name, arguments = self._signature.builtin_of(term), tuple(self.value(argument, values) for argument in term[1:])
+        if name == "constant":
+            is_number = self._signature.type_of(term) in self.universe.numeric
+            return (
+                Fraction(str(self.universe.theory.translator.value_of(term)))
+                if is_number
+                else self.universe.element(term)
+            )
+        if name:
+            return _BUILTINS[name](*arguments)
+        if arguments not in (table := self.tables[term[0]]):
+            table[arguments] = self._lookup(term[0], arguments)
+        return table[arguments]
+
+    def _rows(self, types: Sequence[Type]) -> Iterator[Row]:
+        return product(*(range(self.sizes[wire]) for wire in types))
+
+    def outcomes(self, terms: Terms) -> list[Row]:
+        variables = variables_of(terms)
+        choices = (dict(zip(variables, row, strict=True)) for row in self._rows(self._signature.types_of(variables)))
+        return [tuple(self.value(term, values) for term in terms) for values in choices]
+
+    def distribution(self, side: Mixture) -> dict[Row, Fraction]:
+        masses: dict[Row, Fraction] = defaultdict(Fraction)
+        for weight, case in side:
+            for outcome in (outcomes := self.outcomes(case)):
+                masses[outcome] += weight / len(outcomes)
+        return masses
+
+    def _holds(self, statement: Statement) -> bool:
+        if isinstance(statement, Equal):
+            return all(left == right for left, right in self.outcomes((statement.left, statement.right)))
+        return self.distribution(statement.left) == self.distribution(statement.right)
+
+    def is_valid(self) -> bool:
+        """Whether every premise holds, and the goal fails."""
+        theory, goal = self.universe.theory, self.goal
+        checks = [self._holds(statement) for statement in theory.statements]
+        checks += [
+            set(self.outcomes(terms)) == set(self._rows(self._signature.types_of(terms)))
+            for terms in self.universe.covers
+        ]
+        for inputs, energy in theory.translator.energies:
+            half = len(inputs) // 2
+            checks += [
+                row[-1] == 0 if row[:half] == row[half:-1] else row[-1] > 0 for row in self.outcomes((*inputs, energy))
+            ]
+        for origins, conditions in theory.filters():
+            kept, count = set(self.outcomes(tuple(origins.values()))), len(origins)
+            checks += [
+                row[:count] in kept
+                for row in self.outcomes((*origins, *conditions))
+                if row[count::2] == row[count + 1 :: 2]
+            ]
+        if isinstance(goal, Equal):
+            checks.append(self.value(goal.left, self.witness) != self.value(goal.right, self.witness))
+        else:
+            checks.append(not self._holds(goal))
+        pictures = (
+            table
+            for symbol, table in self.tables.items()
+            if (wire := self._signature.type_of((symbol,))).kind == "image" and wire in self.universe.numeric
+        )
+        return all(checks) and all(0 <= value <= 1 for table in pictures for value in table.values())

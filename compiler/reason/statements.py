@@ -1,0 +1,32 @@
+"""What the prover reasons about: equations, and equalities in distribution."""
+
+from dataclasses import dataclass
+from fractions import Fraction
+
+from lossloom.compiler.reason.terms import Term, Terms
+
+# A distribution is a mixture of cases, each with its weight. A case's variables are independent samples.
+Mixture = tuple[tuple[Fraction, Terms], ...]
+
+
+@dataclass(frozen=True)
+class Equal:
+    """For every value of its variables. Those of a sample type stand for different, independent samples."""
+
+    name: str
+    left: Term
+    right: Term
+
+
+@dataclass(frozen=True)
+class Alike:
+    name: str
+    left: Mixture
+    right: Mixture
+
+
+Statement = Equal | Alike
+
+
+class Unsupported(Exception):
+    """Says why something can't be reasoned about."""

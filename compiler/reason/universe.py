@@ -1,0 +1,166 @@
+"""Decides how each type of a problem can be modelled finitely, so that a countermodel also holds for the real types."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import product
+
+from lossloom.compiler.graph.diagram import Box, Kind, Recipe
+from lossloom.compiler.graph.types import Type
+from lossloom.compiler.reason.statements import Alike, Equal, Statement, Unsupported
+from lossloom.compiler.reason.terms import Term, Terms, parts_of, variables_of
+from lossloom.compiler.reason.theory import Theory
+
+NUMERIC = frozenset({"add", "subtract", "multiply", "convert", "mse", "l1"})
+Sizes = Mapping[Type, int]
+_LARGEST_SIZE, _MOST_LABELS = 8, 64
+
+
+def terms_of(statement: Statement) -> Terms:
+    if isinstance(statement, Equal):
+        return statement.left, statement.right
+    return tuple(term for _, case in statement.left + statement.right for term in case)
+
+
+class Universe:
+    """A class has its labels, and an abstract type any finite size.
+
+    A real or image type that meets arithmetic is `numeric`: a value is a number, standing for a vector filled with it.
+    Any other has a few chosen values, and each box first rounds its inputs to one of them.
+    """
+
+    def __init__(self, theory: Theory, goals: Sequence[Statement]) -> None:
+        if theory.omitted:
+            raise Unsupported(theory.omitted[0])
+        self.theory, self.signature, self.goals = theory, theory.signature, goals
+        signature, translator = self.signature, theory.translator
+        roots = [term for found in (*theory.statements, *goals) for term in terms_of(found)]
+        roots += [term for _, terms in theory.covers for term in terms] + [energy for _, energy in translator.energies]
+        roots += [origin for _, origins, _ in theory.origins for origin in origins.values()]
+        self.parts = list(dict.fromkeys(parts_of(roots)))
+        self.symbols = list(dict.fromkeys(part[0] for part in self.parts if not isinstance(part, int)))
+        boxes = list(dict.fromkeys(signature.symbols[symbol][0] for symbol in self.symbols))
+        self.numeric = {signature.type_of(energy) for _, energy in translator.energies}
+        for box in boxes:
+            self._admit(box)
+        self.constants: dict[Type, list[Term]] = {}
+        for part in self.parts:
+            if translator.value_of(part) is not None:
+                self._admit_constant(part)
+        self.types = [wire for wire in dict.fromkeys(signature.types_of(self.parts)) if wire not in self.numeric]
+        self.covers = [terms for _, terms in theory.covers]
+        self.even: set[Type] = set()
+        for box in boxes:
+            self._admit_provider(box)
+        self.types = list(
+            dict.fromkeys([*self.types, *(wire for terms in self.covers for wire in signature.types_of(terms))])
+        )
+        self._check_infinite()
+
+    def _admit(self, box: Box) -> None:
+        if box.kind is not Kind.BUILTIN or box.name == "constant" or (box.name == "argmax" and box.cod[0].discrete):
+            return
+        if (
+            box.name not in NUMERIC
+            or len(box.dom) > 2
+            or any(wire.kind not in ("real", "image") for wire in box.dom + box.cod)
+        ):
+            raise Unsupported(f"`{box.name}` on `{box.dom[0]}` has no finite model here")
+        self.numeric.update(box.dom + box.cod)
+
+    def _admit_constant(self, term: Term) -> None:
+        wire, value = self.signature.type_of(term), self.theory.translator.value_of(term)
+        is_label = isinstance(value, int | str) if wire.kind == "class" else value in (0, 1)
+        if not (
+            is_label
+            if wire.discrete
+            else isinstance(value, int | float if wire in self.numeric else int | float | tuple | str)
+        ):
+            raise Unsupported(f"a constant of `{wire}` has no finite model here")
+        self.constants.setdefault(wire, []).append(term)
+
+    def _admit_provider(self, box: Box) -> None:
+        """A built-in source is known to draw every label, and `uniform` and `normal` every value."""
+        provider = box.recipe.name if box.kind is Kind.SOURCE and isinstance(box.recipe, Recipe) else "python"
+        if provider == "python":
+            return
+        outputs = self.signature.call(box, [self.signature.variable(box.dom[0])])
+        if provider in ("uniform", "normal"):
+            self.covers.append(outputs)
+            self.even.add(box.dom[0])
+        else:
+            self.covers.append(tuple(term for term in outputs if self.signature.type_of(term).discrete))
+        self.symbols += [term[0] for term in self.covers[-1] if term[0] not in self.symbols]
+
+    def _check_infinite(self) -> None:
+        """What ranges over a whole infinite type must not notice the rounding."""
+        signature, theory = self.signature, self.theory
+
+        def is_infinite(term: Term) -> bool:
+            return (wire := signature.type_of(term)).concrete and not wire.discrete
+
+        if any(wire.discrete and wire.size > _MOST_LABELS for wire in self.types):
+            raise Unsupported(f"a class has more than {_MOST_LABELS} labels")
+        covered = [term for terms in self.covers for term in terms if is_infinite(term)]
+        free = [
+            variable
+            for found in theory.statements
+            for variable in variables_of(terms_of(found))
+            if is_infinite(variable)
+        ]
+        free += [variable for terms in self.covers for variable in variables_of(terms) if is_infinite(variable)]
+        sources = {term[0] for term in covered if (box := signature.box_of(term)) and box.role is Kind.SOURCE}
+        sides = [side for found in theory.statements if isinstance(found, Equal) for side in (found.left, found.right)]
+        has_alike = any(isinstance(found, Alike) for found in (*theory.statements, *self.goals))
+        energies = theory.translator.energies
+        if (
+            any(signature.type_of(term) in self.numeric for term in covered + free)
+            or any(isinstance(term, int) or term[0] not in sources for term in covered)
+            or any(side in free or (not isinstance(side, int) and side[0] in sources) for side in sides)
+            or (covered and (has_alike or theory.origins))
+            or ((covered or free) and energies)
+        ):
+            raise Unsupported("a premise ranges over all real values, which no finite model can")
+        for inputs, energy in energies:
+            box = signature.box_of(energy)
+            is_opaque = box is not None and box.kind is not Kind.BUILTIN and energy[1:] == inputs
+            if any(
+                signature.variables[given] in self.numeric or (is_infinite(given) and not is_opaque) for given in inputs
+            ):
+                raise Unsupported("`positive` ranges over all real values, which no finite model can")
+        if has_alike and theory.origins:
+            raise Unsupported("the distribution of a `where` source has no finite model here")
+
+    def sizes(self) -> Iterator[Sizes]:
+        """Each choice of sizes, small ones first. All sample types share one, unless they must cover a type."""
+        free = [wire for wire in self.types if not wire.discrete and wire.kind != "sample"]
+        samples = [wire for wire in self.types if wire.kind == "sample"]
+        axes = len(free) + bool(samples)
+        for largest in range(1, _LARGEST_SIZE + 1):
+            # With many types, trying every mixture of sizes would take too long.
+            choices = product(range(1, largest + 1), repeat=axes) if axes <= 5 else [(largest,) * axes]
+            for chosen in sorted((choice for choice in choices if max(choice, default=1) == largest), key=sum):
+                sizes = {wire: max(2, wire.size) for wire in self.types if wire.discrete} | dict(
+                    zip(free, chosen, strict=False)
+                )
+                sizes |= {wire: 1 if wire in self.even else chosen[-1] for wire in samples}
+                for terms in self.covers:
+                    drawn = [self.signature.variables[v] for v in variables_of(terms) if self.signature.is_sample(v)]
+                    if len(drawn) == 1:
+                        sizes[drawn[0]] = max(
+                            sizes[drawn[0]], math.prod(sizes[wire] for wire in self.signature.types_of(terms))
+                        )
+                is_even = all(
+                    sizes[wire] == math.prod(sizes[each] for each in box.cod)
+                    for box, _ in map(self.signature.symbols.__getitem__, self.symbols)
+                    for wire in box.dom[:1]
+                    if box.kind is Kind.SOURCE and wire in self.even
+                )
+                if is_even and all(len(self.constants.get(wire, ())) <= sizes[wire] for wire in free):
+                    yield sizes
+
+    def element(self, constant: Term) -> int:
+        """The number of the value that a constant of a finite type names."""
+        wire, value = self.signature.type_of(constant), self.theory.translator.value_of(constant)
+        if not wire.discrete:
+            return self.constants[wire].index(constant)
+        return wire.labels.index(value) if isinstance(value, str) else int(value)  # type: ignore[call-overload]

@@ -1,0 +1,104 @@
+"""Writes the prover's diagrams as terms."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterable
+
+from lossloom.compiler.explain.notation import Notation, Term
+from lossloom.compiler.explain.terms import SIGNS, constant_label
+from lossloom.compiler.graph.diagram import Box, Diagram, Kind
+from lossloom.compiler.graph.types import Type
+from lossloom.compiler.vocabulary.constants import UNIT_GAUSSIAN
+
+
+def letter(wire: Type, among: Iterable[Type] = ()) -> str:
+    """The type's initial, or its whole name if a shorter one `among` the others has that initial."""
+    own, *others = (
+        re.split(r"\W", found.name)[0].lower() or "x"
+        for found in (wire, *among)
+        if found.kind != "sample" or found is wire
+    )
+    return own if any(other[0] == own[0] and (len(other), other) < (len(own), own) for other in others) else own[0]
+
+
+def output_name(box: Box, output: int) -> str:
+    return f"{box.name}.{output + 1}" if box.cod[1:] else box.name
+
+
+class Worded:
+    """`terms` are a diagram's outputs, and `context` says what their letters range over."""
+
+    def __init__(self, diagram: Diagram) -> None:
+        self._counts: Counter[str] = Counter()
+        self._types = list(dict.fromkeys(diagram.types))
+        self._taken = {node.box.name for node in diagram.nodes}
+        notation, free, self.draws = Notation(), [], list[str]()
+        words: list[Term] = []
+        samples: Counter[Type] = Counter()
+        for wire in diagram.dom:
+            words.append(Term("'" * samples[wire] if wire.kind == "sample" else self._fresh(wire)))
+            samples[wire] += 1
+            free += [f"{words[-1].text} : {wire}"] * (wire.kind != "sample")
+        for node in diagram.nodes:
+            box, given = node.box, [words[wire] for wire in node.inputs]
+            # A prime tells a random box's calls apart.
+            prime = given.pop().text if box.dom and box.dom[-1].kind == "sample" else ""
+            if box.role is Kind.SOURCE:
+                words += [Term(self._fresh(wire)) for wire in box.cod]
+                self.draws.append(f"{', '.join(words[wire].text for wire in node.outputs)} ~ {box.name}")
+            elif box.cod[0].kind == "sample":
+                words.append(Term(prime + "*"))
+            elif box.key == (Kind.BUILTIN, "constant"):
+                words.append(notation.word(constant_label(box)))
+            elif box.kind is Kind.BUILTIN and box.name in SIGNS:
+                words.append(notation.binary(SIGNS[box.name], *given))
+            else:
+                names = (
+                    str(box.cod[0]) if box.key == (Kind.BUILTIN, "convert") else output_name(box, at)
+                    for at in range(len(box.cod))
+                )
+                words += [
+                    notation.call(name + prime, given) if given else notation.word(name + prime) for name in names
+                ]
+        self.terms = [words[wire].text for wire in diagram.outputs]
+        self.context = ";  ".join([*self.draws, *([f"all {', '.join(free)}"] if free else [])])
+
+    def _fresh(self, wire: Type) -> str:
+        stem = letter(wire, self._types)
+        while (name := stem + str(self._counts[stem] or "")) in self._taken:
+            self._counts[stem] += 1
+        self._taken.add(name)
+        return name
+
+    @property
+    def together(self) -> str:
+        return self.terms[0] if len(self.terms) == 1 else f"({', '.join(self.terms)})"
+
+
+def as_def(name: str, witness: Diagram) -> str:
+    """The `.diag` statement that defines a diagram."""
+    taken = {node.box.name for node in witness.nodes} | {name, *(found.name for found in witness.types)}
+    read = {*witness.outputs, *(wire for node in witness.nodes for wire in node.inputs)}
+
+    def fresh(wire: int) -> str:
+        stem = letter(witness.types[wire])
+        taken.add(
+            found := next(each for number in range(len(taken) + 1) if (each := stem + str(number or "")) not in taken)
+        )
+        return found if wire in read or wire < len(witness.dom) else "_"
+
+    words, lets = list(map(fresh, range(len(witness.dom)))), []
+    head = f"def {name}({', '.join(f'{word} : {wire}' for word, wire in zip(words, witness.dom, strict=True))})"
+    for node in witness.nodes:
+        box, given = node.box, [words[wire] for wire in node.inputs]
+        call = f"{box.cod[0] if box.key == (Kind.BUILTIN, 'convert') else box.name}({', '.join(given)})"
+        if box.key == (Kind.BUILTIN, "constant"):
+            value = dict(box.params)["value"]
+            call = f"{box.cod[0]}({json.dumps(value, ensure_ascii=False) if box.cod[0].kind != 'gaussian' or value != UNIT_GAUSSIAN else value})"
+        elif box.kind is Kind.BUILTIN and box.name in SIGNS:
+            call = f"({given[0]} {SIGNS[box.name]} {given[1]})"
+        words += list(map(fresh, node.outputs)) if box.cod[1:] else [call]
+        lets += [f"let {', '.join(words[wire] for wire in node.outputs)} = {call}  "] * bool(box.cod[1:])
+    result = ", ".join(words[wire] for wire in witness.outputs)
+    return f"{head} {{ {''.join(lets)}return {result} }}" if lets or witness.outputs[1:] else f"{head} = {result}"
