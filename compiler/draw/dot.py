@@ -91,7 +91,8 @@ def _table(glyph: Glyph) -> str:
     is_boxed = glyph.shape not in (Shape.BAR, Shape.ENDS)
     style = "dashed" if glyph.hole else "rounded" if glyph.random or glyph.shape is Shape.OPERATOR else "solid"
     frame = f'border="1" style="{style}" bgcolor="{_FILLS[glyph.tone]}"' if is_boxed else 'border="0"'
-    label = f'<td cellpadding="3"><font color="{PAPER if glyph.tone is Tone.LEARNER else INK}">{_escaped(glyph.label)}</font></td>'
+    ink = PAPER if glyph.tone is Tone.LEARNER else INK
+    label = f'<td cellpadding="3"><font color="{ink}">{_escaped(glyph.label)}</font></td>'
     cells = (
         ports("i", len(glyph.inputs))
         + label

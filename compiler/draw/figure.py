@@ -115,7 +115,7 @@ def _route(glyphs: list[Glyph], maker: End, readers: list[End], wire: Type) -> l
     if not readers:
         glyphs.append(Glyph(Shape.DISCARD, glyphs[maker[0]].column + 1, (wire,), ()))
         return [(maker, (len(glyphs) - 1, 0))]
-    links, remaining = [], len(readers)
+    links, remaining = list[tuple[End, End]](), len(readers)
     ordered = sorted(readers, key=lambda reader: glyphs[reader[0]].column)
     for column, group in groupby(ordered, lambda reader: glyphs[reader[0]].column):
         here = list(group)

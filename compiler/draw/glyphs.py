@@ -93,7 +93,7 @@ def look(glyph: Glyph, palette: Palette) -> Scene:
 
 
 def harpoon(moves: tuple[bool, bool]) -> Scene:
-    """Points away from the left side, the right side or both, if they are trained. With neither it is an equals sign."""
+    """Points away from each side that is trained. With neither it is an equals sign."""
     width, middle = 44, 8
     apart, scene = 2.2 * (moves[0] == moves[1]), Scene(width, 2 * middle)
     upper, lower = middle - apart, middle + apart

@@ -92,7 +92,7 @@ def _by_graphviz(glyphs: Sequence[Glyph], hops: Hops, shuffle: int) -> list[floa
 
 
 def _straighten(glyphs: Sequence[Glyph], hops: Hops, tops: list[float]) -> None:
-    """Glyphs that straight wires join move as one block. A block slides to straighten another wire, if there is room."""
+    """Glyphs that straight wires join move as one block, which slides to straighten another wire, if there is room."""
     heights = [size(glyph)[1] for glyph in glyphs]
     order = sorted(range(len(glyphs)), key=lambda number: (glyphs[number].column, tops[number]))
     below = {upper: lower for upper, lower in pairwise(order) if glyphs[upper].column == glyphs[lower].column}

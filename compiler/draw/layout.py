@@ -28,8 +28,8 @@ def lay_out(figure: Figure, palette: Palette) -> Layout:
     count = 1 + max(glyph.column for glyph in glyphs)
     widths, gaps = [0.0] * count, [8.0] * count
     for glyph in glyphs:
-        caption = max((text_width(text, CAPTION_SIZE) + 7 for text in glyph.captions), default=0)
-        widths[glyph.column] = max(widths[glyph.column], size(glyph)[0] + caption)
+        labelled = max((text_width(text, CAPTION_SIZE) + 7 for text in glyph.captions), default=0)
+        widths[glyph.column] = max(widths[glyph.column], size(glyph)[0] + labelled)
     for start, end in hops:
         column, (before, after) = glyphs[start[0]].column, heights(start, end)
         if abs(before - after) > 1:

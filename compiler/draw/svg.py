@@ -35,4 +35,5 @@ def _element(shape: Path | Circle | Text) -> str:
         return f'<circle cx="{number(x)}" cy="{number(y)}" r="{number(shape.radius)}" {paint} stroke-width="1.2"/>'
     steps = " ".join(("C" if segment[1:] else "L") + " ".join(map(_point, segment)) for segment in shape.segments)
     dashes = ' stroke-dasharray="3 2.5"' * shape.dashed
-    return f'<path d="M{_point(shape.start)} {steps}{" Z" * shape.closed}" {paint} stroke-width="{number(shape.width)}"{dashes}/>'
+    outline = f"M{_point(shape.start)} {steps}{' Z' * shape.closed}"
+    return f'<path d="{outline}" {paint} stroke-width="{number(shape.width)}"{dashes}/>'

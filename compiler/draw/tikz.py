@@ -36,7 +36,8 @@ def _command(shape: Path | Circle | Text) -> str:
     if isinstance(shape, Text):
         size, anchor = number(shape.size), "mid west" if shape.anchor == "start" else "mid"
         font = rf"\fontsize{{{size}}}{{{size}}}\selectfont\ttfamily"
-        return rf"\node[anchor={anchor}, text={_colour(shape.colour)}, font={font}] at {_point(shape.at)} {{{tex_text(shape.text)}}};"
+        style = f"anchor={anchor}, text={_colour(shape.colour)}, font={font}"
+        return rf"\node[{style}] at {_point(shape.at)} {{{tex_text(shape.text)}}};"
     paint = f"draw={_colour(shape.stroke)}, fill={_colour(shape.fill)}"
     if isinstance(shape, Circle):
         return rf"\path[{paint}, line width=1.2pt] {_point(shape.centre)} circle[radius={number(shape.radius)}pt];"

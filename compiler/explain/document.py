@@ -163,7 +163,8 @@ def _batches(task: Task, stage: Stage | None) -> Iterator[str]:
         for (source, number), laws in draws(task).items()
     ]
     if rows:
-        yield f"Batches that a step draws{f', {stage.batch} rows each' if stage else ''}\n{table([('draw', 'read by'), *rows])}"
+        size = f", {stage.batch} rows each" if stage else ""
+        yield f"Batches that a step draws{size}\n{table([('draw', 'read by'), *rows])}"
 
 
 def _calls(task: Task, stage: Stage | None) -> Iterator[str]:

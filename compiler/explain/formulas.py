@@ -93,7 +93,7 @@ def definitions(task: Task, notation: Notation) -> list[tuple[str, list[str]]]:
         for node in task.bodies[law.path].diagram.ancestors(sum(task.sides(law), ()))
     ]
     boxes += [node.box for law in task.laws.values() if law.divergence for node in law.divergence.nodes]
-    seen, found = set[int](), {}
+    seen, found = set[int](), dict[tuple[str, ...], None]()
     for box in boxes:  # The list grows with the boxes inside each.
         body = box.recipe.candidates if isinstance(box.recipe, Selection) else box.body
         if body is None or id(body) in seen:

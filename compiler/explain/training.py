@@ -49,7 +49,7 @@ def effects(task: Task, stage: Stage | None = None) -> Mapping[str, Effect]:
 
 
 def side_effects(task: Task, law: Law, trained: tuple[str, ...]) -> dict[str, list[str]]:
-    """The boxes that a law's `trains` list doesn't name but changes all the same, each with the learners that it shares."""
+    """The boxes that a law's `trains` changes without naming them, each with the learners that it shares."""
     if law.named is None:
         return {}
     own, changed = task.bodies[law.path].parts, {(Kind.LEARNER, name) for name in trained}

@@ -20,7 +20,7 @@ _MOST_INPUTS = 4
 
 @dataclass(frozen=True)
 class Cheat:
-    """`passes` are the inputs that the box returns, or None if it is constant. `meets` and `fails` are laws that mention it."""
+    """`passes` are the inputs that the box returns, or None if it is constant. The laws are those that call it."""
 
     box: Box
     passes: tuple[int, ...] | None
@@ -30,7 +30,7 @@ class Cheat:
 
 @dataclass(frozen=True)
 class Audit:
-    """`implied` has each redundant law with the premises that give it. `skipped` has the laws that can't be reasoned about."""
+    """`implied` has each redundant law with the premises that give it. `skipped` laws are no equations."""
 
     implied: dict[str, list[str]]
     conflicts: list[list[str]]
@@ -85,7 +85,7 @@ def _contradiction(task: Task, laws: Sequence[Law], seconds: float) -> list[str]
 
 
 def _conflicts(task: Task, seconds: float) -> list[list[str]]:
-    """Laws that can't all hold, and that pull on one learner. Opposed laws with separate `trains` are a game, and fine."""
+    """Laws that can't all hold, and that pull on one learner. With separate `trains` they would be a game."""
     found = effects(task)
     learners = dict.fromkeys(name for effect in found.values() for name in effect.trains)
     groups = dict.fromkeys(tuple(law for law in task.minimised if name in found[law.name].trains) for name in learners)

@@ -55,7 +55,7 @@ class _Graph:
         return tuple(wires[wire] for wire in diagram.outputs)
 
     def renamed(self, wires: Sequence[int], table: dict[int, int] | None = None) -> tuple[int, ...]:
-        """With `table` applied, and the other variables named by their order, so that it doesn't matter which they were."""
+        """With `table` applied, and the other variables named by the order in which they are met."""
         seen, order = dict(table or {}), [0]
 
         def visit(wire: int) -> int:

@@ -48,7 +48,7 @@ class Direction:
 
 
 class Completion:
-    """`type_of` gives the type of a symbol's result. `least` gives a constant of a type, for a variable that is left free."""
+    """`type_of` gives a symbol's type, and `least` a type's constant for a variable that is left free."""
 
     def __init__(self, type_of: Callable[[int], Type], least: Callable[[Type], Term]) -> None:
         self._type_of, self._least = type_of, least

@@ -49,7 +49,7 @@ Verdict = Proved | Refuted | Unknown
 
 @dataclass
 class _Goals:
-    """The `exact` ones fail only where the claim does. `blocked` says why the others together are not enough to prove it."""
+    """The `exact` ones fail only where the claim does. `blocked` says why `all` are not enough to prove it."""
 
     all: list[Statement] = field(default_factory=list)
     exact: list[Statement] = field(default_factory=list)

@@ -1,7 +1,7 @@
 """Proves equalities in distribution: by mapping both sides of known ones, conditioning them, and cancelling."""
 
 import time
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from fractions import Fraction
@@ -70,10 +70,10 @@ class Distributions:
         return self._prover.thaw(map(self._prover.completion.normal, self._prover.freeze(case)))
 
     def _masses(self, side: Mixture) -> Masses:
-        masses: Counter[Terms] = Counter()
+        masses: dict[Terms, Fraction] = defaultdict(Fraction)
         for weight, case in side:
-            masses[self._prover.freeze(case)] += weight  # type: ignore[assignment]
-        return frozenset(masses.items())  # type: ignore[arg-type]
+            masses[self._prover.freeze(case)] += weight
+        return frozenset(masses.items())
 
     def _rewritten(self, fact: _Known) -> _Known:
         left, right = (tuple((weight, self._normal(case)) for weight, case in side) for side in (fact.left, fact.right))
@@ -147,7 +147,7 @@ class Distributions:
             )
             for own, other in ((left, right), (right, left))
         )
-        return _Known(*sides, fact, proofs.Cancelled())  # type: ignore[call-arg]
+        return _Known(next(sides), next(sides), fact, proofs.Cancelled())
 
     def _moves(self, side: Mixture) -> Iterator[_Known]:
         """The facts whose left side is `side`, once they are put through some context."""
@@ -175,7 +175,7 @@ class Distributions:
                     yield mapped
 
     def prove(self, goal: Alike, breadth: int) -> Proof | None:
-        """Walks from both sides of the goal by turns until they meet, through at most `breadth` distributions from each."""
+        """Walks from both sides of the goal by turns until they meet, for at most `breadth` steps each."""
         reached: list[dict[Masses, _Known | None]] = [{}, {}]
         walks = zip_longest(*(islice(self._walk(side), breadth) for side in (goal.left, goal.right)))
         for turn, (masses, way) in ((turn, step) for pair in walks for turn, step in enumerate(pair) if step):
@@ -230,7 +230,7 @@ class Distributions:
                         tuple(tuple(change(case, flag) for _, case in side) for side, flag in sides)
                     )
                 numbers[fact] = len(self._theory.alikes) + len(derived)
-                derived.append(Derived(as_fact(fact, "", signature), source, reason))  # type: ignore[arg-type]
+                derived.append(Derived(as_fact(fact, "", signature), source, reason))
             return numbers[fact]
 
         if isinstance(last.reason, int):

@@ -18,7 +18,7 @@ _MOST_INSTANCES = 720
 
 
 class Equational:
-    """Goals are frozen: their variables become constants. So do the premises' samples, in every way that keeps them apart.
+    """A goal's variables are frozen to constants. So are the premises' samples, in every way that keeps them apart.
 
     Unification could otherwise take two independent samples to be one.
     """

@@ -58,7 +58,7 @@ class Mapped:
 
 @dataclass(frozen=True)
 class Rewritten:
-    """For each side and case: a diagram of its old outputs and then its new ones, and the rule that equates each pair."""
+    """For each side and case: a diagram of its old and then its new outputs, and the rule that equates each pair."""
 
     cases: tuple[tuple[tuple[Diagram, tuple[int, ...]], ...], ...]
 

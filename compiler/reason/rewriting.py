@@ -77,7 +77,7 @@ def weigh(term: Term, counts: dict[int, int], sign: int) -> int:
 
 
 def greater(one: Term, other: Term) -> bool:
-    """The Knuth-Bendix order, with unit weights. Of two symbols, the one with more arguments or a lower number is greater."""
+    """The Knuth-Bendix order, with unit weights. More arguments, or a lower number, make a symbol greater."""
     if type(one) is int:
         return False
     counts: dict[int, int] = {}

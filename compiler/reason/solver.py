@@ -29,7 +29,7 @@ class TooLarge(Exception):
 def find_model(
     universe: Universe, sizes: Sizes, goal: Statement, seconds: float
 ) -> tuple[Lookup, dict[int, Value]] | bool:
-    """The model's tables, and the values of the goal's variables. Else True if there is none, and False if time ran out."""
+    """Its tables, and the values of the goal's variables. Else True if there is none, and False if time ran out."""
     encoding = _Encoding(universe, sizes)
     encoding.premises()
     witnesses = encoding.deny(goal)

@@ -60,7 +60,7 @@ class Signature:
     def type_of(self, term: Term) -> Type:
         if isinstance(term, int):
             return self.variables[term]
-        box, output = self.symbols[term[0]]
+        box, output = self.symbols[int(term[0])]
         return box.cod[output]
 
     def is_sample(self, term: Term) -> bool:

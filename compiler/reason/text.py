@@ -136,7 +136,8 @@ def _countermodel(model: Countermodel) -> Iterator[str]:
     yield f"Every premise holds in this model, but `{goal.name}` fails."
     for wire, size in model.sizes.items():
         if wire.kind != "sample" and not wire.discrete:
-            yield f"{wire} {'includes' if wire.concrete else '='} {{{', '.join(naming.value(value, wire) for value in range(size))}}}"
+            values = ", ".join(naming.value(value, wire) for value in range(size))
+            yield f"{wire} {'includes' if wire.concrete else '='} {{{values}}}"
     for box in dict.fromkeys(signature.symbols[symbol][0] for symbol in list(model.tables)):
         tables = [model.tables.get(signature.symbol(box, output), {}) for output in range(len(box.cod))]
         rows = sorted({row for cells in tables for row in cells})

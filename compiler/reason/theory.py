@@ -73,7 +73,7 @@ class Theory:
 
     def _generalised(self, found: Equal) -> Equal:
         """A law on a source that covers its type holds for every value."""
-        signature, table, reasons = self.signature, {}, {}
+        signature, table, reasons = self.signature, dict[Term, Term](), dict[str, None]()
         parts = list(dict.fromkeys(parts_of((found.left, found.right))))
         for sample in variables_of(parts):
             reads = [part for part in parts if not isinstance(part, int) and sample in part[1:]]
@@ -147,7 +147,7 @@ def theory_of(task: Task, laws: Sequence[Law] | None = None, excluding: Collecti
         except Unsupported as reason:
             theory.omitted.append(f"`{equation.name}` is left out: {reason}")
             continue
-        # A divergence that can vanish on unequal values gives no premise, but an equation that mentions one still binds.
+        # A divergence that can vanish on unequal values gives no premise, but a side that calls one still binds.
         theory.statements += statements if is_exact else []
         if not is_exact and not (isinstance(equation, Law) and equation.divergence):
             theory.omitted.append(f"`{equation.name}` is left out: it can hold on unequal values")

@@ -1,6 +1,6 @@
 """Reads the laws, assumptions and claims of a task as statements. The checker trusts this reading."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
 from itertools import islice
 
@@ -129,7 +129,7 @@ class Translator:
         return [((left, right), True)]
 
     def zeros(self, term: Term) -> list[tuple[Terms, bool]] | None:
-        """If `term` is such a combination: the pairs that it compares, each with whether it is zero only when they agree."""
+        """If `term` is such a combination: the pairs that it compares, each with whether zero means equal."""
         for inputs, energy in self.energies:
             found: dict[int, Term] = {}
             if (
@@ -150,7 +150,8 @@ class Translator:
         if name == "add":
             first, second = map(self.zeros, arguments)
             return None if first is None or second is None else first + second
-        for factor, rest in {"multiply": (arguments, arguments[::-1]), "divide": (arguments[::-1],)}.get(name, ()):
+        orders: Mapping[str, Sequence[Terms]] = {"multiply": (arguments, arguments[::-1]), "divide": (arguments[::-1],)}
+        for factor, rest in orders.get(name, ()):
             if isinstance(value := self.value_of(factor), float | int) and value > 0:
                 return self.zeros(rest)
         return None
@@ -181,7 +182,7 @@ class Translator:
                 yield from self._cases(weight * share / sum(weights), tuple(replaced(term, chosen) for term in terms))
 
     def selection_facts(self, box: Box, selection: Selection) -> tuple[list[Equal], int, dict[Term, Term], Terms]:
-        """A `where` source's sample stands for its candidate's. Returns the facts, that sample, its origins and the conditions."""
+        """What holds of a `where` source's sample, that sample, the candidate's samples behind it, and its conditions."""
         signature, sample = self.signature, self.signature.variable(sample_type(box.name))
         terms, width, count = self.terms(selection.candidates), len(box.cod), selection.conditions
         if any(signature.builtin_of(part) == "mix" for part in parts_of(terms)):

@@ -95,7 +95,8 @@ def as_def(name: str, witness: Diagram) -> str:
         call = f"{box.cod[0] if box.key == (Kind.BUILTIN, 'convert') else box.name}({', '.join(given)})"
         if box.key == (Kind.BUILTIN, "constant"):
             value = dict(box.params)["value"]
-            call = f"{box.cod[0]}({json.dumps(value, ensure_ascii=False) if box.cod[0].kind != 'gaussian' or value != UNIT_GAUSSIAN else value})"
+            is_word = value == UNIT_GAUSSIAN and box.cod[0].kind == "gaussian"
+            call = f"{box.cod[0]}({value if is_word else json.dumps(value, ensure_ascii=False)})"
         elif box.kind is Kind.BUILTIN and box.name in SIGNS:
             call = f"({given[0]} {SIGNS[box.name]} {given[1]})"
         words += list(map(fresh, node.outputs)) if box.cod[1:] else [call]

@@ -66,7 +66,7 @@ def lower_diagram(diagram: Diagram) -> tuple[tuple[Op, ...], Slots]:
 
 
 def numbered_draws(flat: Diagram) -> dict[tuple[int, ...], Draw]:
-    """The draw that each source's call makes, by the call's outputs. A pattern's source hole counts as a base source."""
+    """The draw that each source's call makes, by the call's outputs. A pattern's source hole counts as one."""
     counts: Counter[str] = Counter()
     draws = {}
     for node in flat.nodes:

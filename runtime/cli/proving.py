@@ -33,7 +33,7 @@ def prove_file(
         else [found for found in program.tasks.values() if found.span.file == program.files[0]]
     )
     records, rows = [], list[Row]()
-    for found, claim in ((found, claim) for found in tasks for claim in found.claims):
+    for found, claim in [(each, claim) for each in tasks for claim in each.claims]:
         verdict = decide(found, claim, timeout)
         records.append({"task": found.name, "name": claim.name, **_record(verdict)})
         if not as_json:

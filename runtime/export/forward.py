@@ -97,7 +97,8 @@ class Forward:
             case Role.STEP:
                 expression = "like.new_tensor(float(step or 0))"
             case Role.NOISE:
-                expression = f"noise((*key, {op.name!r}), {params['distribution']!r}, (rows, {str(params['shape'])[1:]}).to(like)"
+                shape = ", ".join(map(str, ("rows", *params["shape"])))
+                expression = f"noise((*key, {op.name!r}), {params['distribution']!r}, ({shape})).to(like)"
             case Role.CONSTANT if params["values"][1:]:
                 expression = f"like.new_tensor({list(params['values'])}).reshape({params['shape']})"
             case Role.CONSTANT:

@@ -56,7 +56,7 @@ class Function(nn.Module):
 
 
 def parameter_sets(modules: Mapping[str, nn.Module]) -> dict[str, list[Tensor]]:
-    """The trainable parameters by their owners: under "f" those of `f` alone, and under "f+g" those it shares with `g`."""
+    """Trainable parameters by their owners: under "f" those of `f` alone, and under "f+g" those it shares with `g`."""
     owners: dict[Tensor, list[str]] = {}
     for name in sorted(modules):
         for weight in modules[name].parameters():

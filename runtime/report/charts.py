@@ -67,14 +67,16 @@ def scatter(points: Tensor, labels: Tensor | None = None, wire: Type | None = No
     axes = figure.add_axes((0.01, 0.01, 0.72 if wire else 0.98, 0.98), xticks=[], yticks=[])
     axes.spines[:].set_color("#dcdcdc")
     if labels is None or wire is None:
-        axes.scatter(*points.T, s=5, color=_LINE, alpha=0.6, linewidths=0)
+        axes.scatter(points[:, 0], points[:, 1], s=5, color=_LINE, alpha=0.6, linewidths=0)
         return data_uri(figure)
     names, numbers = label_names(wire), labels.argmax(1) if wire.kind == "class" else (labels[:, 0] > 0.5).long()
     palette = colormaps["tab10" if len(names) <= 10 else "tab20"]
     # A label that names a colour is drawn in it, where they all do.
     named = all(name in ("red", "green", "blue", "orange", "purple", "brown", "pink", "gray", "cyan") for name in names)
     colours = [f"tab:{name}" if named else palette(number % palette.N) for number, name in enumerate(names)]
-    axes.scatter(*points.T, s=5, c=[colours[number] for number in numbers.tolist()], alpha=0.75, linewidths=0)
+    axes.scatter(
+        points[:, 0], points[:, 1], s=5, c=[colours[number] for number in numbers.tolist()], alpha=0.75, linewidths=0
+    )
     if len(names) <= _MOST_LABELS:
         handles = [axes.scatter([], [], s=18, color=colour) for colour in colours]
         legend = figure.legend(

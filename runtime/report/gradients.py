@@ -14,7 +14,7 @@ _KEY = ("gradients",)
 
 
 def gradient_shares(run: Run) -> dict[str, dict[str, float]]:
-    """By law and learner: the norm of that law's weighted gradient on the learner, over the sum of all the laws' norms."""
+    """By law and learner: the norm of that law's weighted gradient, over the sum of all the laws' norms."""
     stage, planner = run.stage, run.model.planner
     phased = {name for phase in stage.phases or [run.learners] for name in phase}
     learners = {name: list(run.learners[name].parameters()) for name in run.learners}

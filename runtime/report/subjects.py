@@ -78,7 +78,7 @@ def _with_input(diagram: Diagram, cut: int, outputs: list[int]) -> Diagram:
 
 
 def code_spaces(task: Task) -> Iterator[Subject]:
-    """For each type of code, the first learner's call that makes it from data. It gives the code, then any labels drawn."""
+    """For each type of code, the first call that makes it from data. It gives the code, then any labels drawn."""
     seen = set()
     for body in task.bodies.values():
         flat = expand(body.diagram)

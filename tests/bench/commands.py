@@ -40,6 +40,8 @@ if __name__ == "__main__":
         report(f"check {example.stem}", "check", example.stem)
     report("render sprites --expand", "render", "sprites", "--expand")
     report("explain sprites", "explain", "sprites")
+    report("prove split_edits", "prove", "split_edits")
+    report("audit sprites", "audit", "sprites", repeats=3)
     report("compile sprites", "compile", "sprites", repeats=3)
     with tempfile.TemporaryDirectory() as folder:
         path, run = Path(folder, "large.diag"), Path(folder, "run")

@@ -41,7 +41,9 @@ class Merging(nn.Module):
 
 class Checkpointed(nn.Linear):
     def __init__(self): super().__init__(4, 4)
-    def forward(self, x): return checkpoint(torch.neg, super().forward(x), use_reentrant=True) if self.training else -super().forward(x)
+    def forward(self, x):
+        y = super().forward(x)
+        return checkpoint(torch.neg, y, use_reentrant=True) if self.training else -y
 
 class Centred(nn.Linear):
     def __init__(self): super().__init__(4, 4); self.register_buffer("rows", torch.zeros(2))
@@ -65,7 +67,8 @@ def train(cli, write):
     def train(maker, more="", status=0):
         write(NETS, "nets.py")
         path = write(f"""type X = real[4] source s : X = normal() learner training : X -> X = python({maker})
-            task T {{ law Same on s: training ~ id }} train main = T with steps = 150, optimizer = adam(lr = 0.05) {more}""")
+            task T {{ law Same on s: training ~ id }}
+        train main = T with steps = 150, optimizer = adam(lr = 0.05) {more}""")
         return cli("train", path, "--out", "run", status=status)
 
     return train

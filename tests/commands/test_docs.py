@@ -40,7 +40,8 @@ def test_links(page):
     for target, anchor in re.findall(
         r"\]\((?!https:)([^)#]*)#?([^)]*)\)", re.sub(r"`.*?`", "", BLOCK.sub("", page.read_text("utf-8")))
     ):
-        assert (linked := page.parent / target if target else page).exists(), target
+        linked = page.parent / target if target else page
+        assert linked.exists(), target
         if anchor:
             headings = re.findall(r"^#+ (.*)", linked.read_text("utf-8"), re.MULTILINE)
             assert anchor in [heading.lower().replace(" ", "-") for heading in headings]

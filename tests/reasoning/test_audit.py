@@ -44,7 +44,8 @@ def test_a_constant_learner_that_meets_every_law_is_found(audited):
 
 def test_an_implied_law_is_reported_with_its_premises(audited):
     found = audited(
-        "use Manipulation(data, targets, get, put) as M use Overwriting(data, targets, put) as O assume Any: covers(targets)"
+        "use Manipulation(data, targets, get, put) as M use Overwriting(data, targets, put) as O "
+        "assume Any: covers(targets)"
     )
     assert set(found.implied["M.Undo"]) >= {"O.PutPut and Any", "M.GetPut"}
     assert "M.PutGet" not in found.implied

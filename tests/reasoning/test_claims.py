@@ -112,7 +112,8 @@ CASES = {
         "refuted",
     ),
     "two excluded": (
-        "law A on s: dsc ~ critic claim C: refines Autoencoder(data = s, enc = id, dec = id) with excluding = [dsc, critic]",
+        "law A on s: dsc ~ critic "
+        "claim C: refines Autoencoder(data = s, enc = id, dec = id) with excluding = [dsc, critic]",
         "unknown",
     ),
     "found": ("law A on s: f ; g ; f ~ id claim C: refines Autoencoder(data = s, enc = f)", "proved"),
@@ -157,7 +158,8 @@ def test_a_verdict_gives_its_reason(cli, write, name, words):
 
 def test_an_endless_search_says_which_bound_it_met(program):
     task = program("""type M process op : (M, M) -> M process f : M -> M process g : M -> M
-        task T { forall x : M assume A: f(g(f(x))) ~ g(f(x)) assume B: op(f(x), g(x)) ~ x claim C: f(op(x, x)) ~ x }""").task()
+        task T { forall x : M assume A: f(g(f(x))) ~ g(f(x)) assume B: op(f(x), g(x)) ~ x
+        claim C: f(op(x, x)) ~ x }""").task()
     assert "time" in getattr(decide(task, task.claims[0], 1e-6), "reason", "")
 
 
@@ -166,8 +168,8 @@ def test_the_printed_witnesses_are_defs_that_prove_the_claim(cli, write):
     source = find("theorems").read_text("utf-8") + "\n".join(found).replace("def ", "def found_")
     task = load_program(
         write(
-            source
-            + "\ntask Again { use FromSplit claim C: refines Manipulation(data, targets, get = found_get, put = found_put) }"
+            source + "\ntask Again { use FromSplit "
+            "claim C: refines Manipulation(data, targets, get = found_get, put = found_put) }"
         )
     ).task()
     assert isinstance(decide(task, task.claims[0], 60), Proved)

@@ -155,7 +155,8 @@ def test_a_proof_of_one_goal_is_not_one_of_another(theorems):
 
 def test_the_checker_itself_keeps_independent_samples_apart(program):
     task = program(
-        "type T source s : T process g : (T, T) -> T task A { draw x from s draw y from s assume L: g(x, y) ~ x claim C: g(y, x) ~ y }"
+        "type T source s : T process g : (T, T) -> T task A { draw x from s draw y from s "
+        "assume L: g(x, y) ~ x claim C: g(y, x) ~ y }"
     ).task()
     (checked,) = decide(task, task.claims[0], 60).proofs
     builder = Builder(checked.goal.sides.dom[:1])

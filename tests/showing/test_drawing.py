@@ -160,11 +160,14 @@ def test_a_harpoon_carries_what_its_law_trains():
 
 ODD = r"""type C = class["<b>\"&", "\\N $x$ 100%_{}"] type S type Nothing = ()
 source s : C source any_s : S learner f : C -> C learner blank : () -> (C, S) random process noisy : S -> gaussian[S]
-source some { draw c from s where c ~ C("<b>\"&") return c } source more : S = mix(any_s, more ; noisy ; sample) with depth = 2
+source some { draw c from s where c ~ C("<b>\"&") return c }
+        source more : S = mix(any_s, more ; noisy ; sample) with depth = 2
 def plus(x, y) = x + y  def drop(x) = ()  def twice = copy ; concat  def drawn = sample
 task Empty { }
-task P[X](source data : X, learner g : X -> X, const k) { law Scaled on data: k * g ~ id with weight = k objective = k * Scaled }
-task T { forall a : S  law One: f(C("<b>\"&")) ~ C(1)  law Low: minimize entropy(f(some))  watch Alike: (more, s) ~~ swap(blank)
+task P[X](source data : X, learner g : X -> X, const k) { law Scaled on data: k * g ~ id with weight = k
+        objective = k * Scaled }
+task T { forall a : S  law One: f(C("<b>\"&")) ~ C(1)  law Low: minimize entropy(f(some))
+        watch Alike: (more, s) ~~ swap(blank)
   use P[Nothing](data = (), g = (), k = 0) assume Same: a ~ a claim Less: minimize mse(a, a) }"""
 
 

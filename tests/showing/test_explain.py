@@ -1,7 +1,8 @@
 import pytest
 
 HEAD = """import "std/gan" type X = real[4] type L = class[3] source data : X source pairs : (X, L) source noise : X
-learner enc : X -> X learner dec : X -> X learner head : X -> bit learner read : X -> L learner both : X -> (X, gaussian[X])
+learner enc : X -> X learner dec : X -> X learner head : X -> bit learner read : X -> L
+        learner both : X -> (X, gaussian[X])
 """
 
 

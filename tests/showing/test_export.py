@@ -29,19 +29,27 @@ source s : X = normal() source labelled : (P, L) = uniform() source labels : L =
 """
 TASKS = {
     "gan": "learner dsc : X -> bit task T { use GAN(data = s, noise = s, dsc) }",
-    "strong": "task T { use StrongManipulation(data = labelled, targets = labels) as M set M.GAN.Fool with weight = 0.3 }",
-    "vae": "task T { use VAE[P, X](data = labelled ; id @ _, beta = 2) set VAE.Autoencoder.Reconstruct with divergence = bce + ssim }",
-    "stack": """source m : X = mix(empty, m @ s ; push) with depth = 2 learner empty : () -> X learner push : (X, X) -> X
+    "strong": "task T { use StrongManipulation(data = labelled, targets = labels) as M "
+    "set M.GAN.Fool with weight = 0.3 }",
+    "vae": "task T { use VAE[P, X](data = labelled ; id @ _, beta = 2) "
+    "set VAE.Autoencoder.Reconstruct with divergence = bce + ssim }",
+    "stack": """source m : X = mix(empty, m @ s ; push) with depth = 2 learner empty : () -> X
+        learner push : (X, X) -> X
         task T { use Stack(stacks = m, items = s, empty, push) }""",
-    "objective": """learner f : X -> L = mlp(hidden = 5, norm = batch, dropout = 0.3) learner g : X -> X = mlp(hidden = 5, norm = batch)
-        task T { draw x from s law A: f(g(x)) ~ L(0) with trains = [f] law B: f(x) ~~ labels watch C: f(x + [1, 2, 3, 4]) ~ 1
+    "objective": """learner f : X -> L = mlp(hidden = 5, norm = batch, dropout = 0.3)
+        learner g : X -> X = mlp(hidden = 5, norm = batch)
+        task T { draw x from s law A: f(g(x)) ~ L(0) with trains = [f] law B: f(x) ~~ labels
+        watch C: f(x + [1, 2, 3, 4]) ~ 1
                  objective = exp(-A) * min(1, step / 10) + sqrt(B + 1) ** 3 }""",
     "python": """learner f : X -> X = python("nets.py:tied") learner g : X -> X = python("nets.py:tied")
-        learner score : X -> real = python("nets.py:Score", width = 4) process p : X -> X = python("nets.py:scaled", by = [2])
+        learner score : X -> real = python("nets.py:Score", width = 4)
+        process p : X -> X = python("nets.py:scaled", by = [2])
         process t : X -> X = python("torch.nn:Tanh") random process n : () -> X = python("nets.py:noisy")
         task T { draw x from s law A: t(g(f(x))) ~ p(x) + n with trains = [f] law B: minimize score(g(x)) }""",
-    "names": """learner lambda : X -> X learner torch : X -> X learner mse : X -> X learner ﬁ : X -> X learner fi : X -> X
-        task T { draw self from s let draws = lambda(self) let total = torch(draws) let len = mse(total) let x² = ﬁ(fi(len))
+    "names": """learner lambda : X -> X learner torch : X -> X learner mse : X -> X learner ﬁ : X -> X
+        learner fi : X -> X
+        task T { draw self from s let draws = lambda(self) let total = torch(draws) let len = mse(total)
+        let x² = ﬁ(fi(len))
                  law laws: x² ~ self law Objective: total ~ 0 }""",
 }
 

@@ -25,7 +25,8 @@ task Second { draw x, _ from data draw t from amounts law Fade: faded(fade(x, t)
 train first = First with steps = 5 train second = Second with steps = 1"""
 PROBE = """<script>onload = () => document.body.dataset.found = JSON.stringify({
   title: document.title, broken: [...document.images].filter(image => !image.naturalWidth).length,
-  counts: ["svg", ".law img", ".edits", ".sides", ".code", ".shares tbody tr"].map(s => document.querySelectorAll(s).length),
+  counts: ["svg", ".law img", ".edits", ".sides", ".code", ".shares tbody tr"]
+    .map(s => document.querySelectorAll(s).length),
   columns: [...document.querySelectorAll(".columns span")].slice(0, 3).map(span => span.textContent),
   fetched: performance.getEntriesByType("resource").length, spill: document.documentElement.scrollWidth - innerWidth,
 })</script>"""
@@ -41,7 +42,8 @@ def run(cli, write, mnist_folder, tmp_path):
 def test_the_page_in_a_browser(cli, run, write, tmp_path):
     cli("report", run)
     page = write((run / "report.html").read_text("utf-8").replace("</body>", PROBE + "</body>"), "alone/page.html")
-    quiet = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync"
+    quiet = """--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking
+        --disable-component-update --disable-sync"""
     as_root = ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
     command = [
         "chromium",
