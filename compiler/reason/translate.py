@@ -182,7 +182,7 @@ class Translator:
                 yield from self._cases(weight * share / sum(weights), tuple(replaced(term, chosen) for term in terms))
 
     def selection_facts(self, box: Box, selection: Selection) -> tuple[list[Equal], int, dict[Term, Term], Terms]:
-        """What holds of a `where` source's sample, that sample, the candidate's samples behind it, and its conditions."""
+        """What holds of a `where` source's sample, that sample, the samples behind it, and its conditions."""
         signature, sample = self.signature, self.signature.variable(sample_type(box.name))
         terms, width, count = self.terms(selection.candidates), len(box.cod), selection.conditions
         if any(signature.builtin_of(part) == "mix" for part in parts_of(terms)):
