@@ -41,4 +41,8 @@ def read_refinement(law: tree.Law, pattern: Callable[[Name], Pattern], scope: Sc
     both = Scope(*scope.names.maps, {name: Declared(box) for name, box in (short | of_goal).items()})
     given = by_name(law.options, ["excluding"], "`refines`")
     excluded = learners_named(given["excluding"], both) if given else []
+    if given:
+        # An open hole and a learner of the file may share a name.
+        holes_first = Scope({name: Declared(box) for name, box in short.items()}, *both.names.maps)
+        excluded = [*excluded, *learners_named(given["excluding"], holes_first)]
     return Refinement(law.name.text, goal, frozenset(excluded), law.name.span)

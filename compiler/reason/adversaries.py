@@ -1,53 +1,83 @@
 """Optimal refinement (definitions 3.8 to 3.10): drops the laws of excluded learners, and reads each GAN as `~~`."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 from lossloom.compiler.diagnostics import listed
-from lossloom.compiler.graph.diagram import Key
+from lossloom.compiler.graph.diagram import Box, Diagram, Key
+from lossloom.compiler.graph.substitute import expand
 from lossloom.compiler.graph.task import Law, Task, trainable
 from lossloom.compiler.reason.statements import Alike, Unsupported
-from lossloom.compiler.reason.terms import Terms, parts_of
+from lossloom.compiler.reason.terms import Terms
 from lossloom.compiler.reason.translate import Translator
 
 
+class _Score(NamedTuple):
+    """A law `judge(shown) ~ label`."""
+
+    judge: Box
+    shown: Terms
+    label: object
+
+
 def without_adversaries(
-    task: Task, laws: Iterable[Law], excluding: Collection[Key], translator: Translator, are_goals: bool = False
-) -> tuple[list[Law], list[Alike]]:
-    """The laws that mention no excluded learner, and `fake ~~ real` for each GAN among the others."""
+    task: Task, laws: Iterable[Law], excluding: Collection[Key], translator: Translator
+) -> tuple[list[Law], list[Alike], list[str]]:
+    """The laws that mention no excluded learner, `fake ~~ real` for each GAN, and a reason for each other game."""
     kept: list[Law] = []
-    scores: dict[Key, dict[str, list[tuple[Law, Terms]]]] = {}
+    dropped: dict[Key, list[Law]] = {}
     for law in laws:
-        diagrams = filter(None, (task.bodies[law.path].diagram.cone(sum(task.sides(law), ())), law.divergence))
-        mentioned = sorted({key for diagram in diagrams for key in diagram.mentions if key in excluding})
+        mentioned = sorted(_mentions(task, law).intersection(excluding))
         if len(mentioned) > 1:
             names = listed(name for _, name in mentioned)
             raise Unsupported(f"`{law.name}` mentions two excluded learners, {names}, which definition 3.8 forbids")
-        if not mentioned:
-            kept.append(law)
-        elif score := _score(task, law, mentioned[0], translator):
-            scores.setdefault(mentioned[0], {}).setdefault(score[0], []).append((law, score[1]))
-    games = []
-    for (_, judge), roles in scores.items():
-        if all(len(roles.get(role, ())) == 1 for role in ("real", "fake", "fooling")) and len(roles) == 3:
-            (_, real), (_, fake), (law, fooling) = (roles[role][0] for role in ("real", "fake", "fooling"))
-            if translator.signature.diagram(fake) == translator.signature.diagram(fooling):
-                games.append(translator.alike(law.path or f"the GAN of {judge}", fake, real))
-                continue
-        # A judge that sees several kinds of fake says nothing of each, and such a goal must not pass for nothing.
-        if are_goals and "fooling" in roles:
-            raise Unsupported(f"the laws of `{judge}` don't form one GAN")
-    return kept, games
+        (dropped.setdefault(mentioned[0], []) if mentioned else kept).append(law)
+    gans, unread = [], []
+    for judge, own in dropped.items():
+        judging = [law for law in own if law.trains is None or judge in law.trains]
+        fooling = [law for law in own if law not in judging]
+        judged = {key for law in judging for key in trainable(_mentions(task, law))}
+        if gan := _gan(task, judge, judging, fooling, translator):
+            gans.append(gan)
+        elif any(judged.intersection(law.trains or ()) for law in fooling):
+            unread.append(f"the laws of `{judge[1]}` are a game, but not one GAN")
+    return kept, gans, unread
 
 
-def _score(task: Task, law: Law, judge: Key, translator: Translator) -> tuple[str, Terms] | None:
-    """The part that a law `judge(x) ~ 0` or `judge(x) ~ 1` plays, and its `x`."""
-    left, right = translator.sides(task, law)
+def _mentions(task: Task, law: Law) -> set[Key]:
+    diagrams = filter(None, (task.bodies[law.path].diagram.cone(sum(task.sides(law), ())), law.divergence))
+    return {key for diagram in diagrams for key in diagram.mentions}
+
+
+def _gan(
+    task: Task, judge: Key, judging: Sequence[Law], fooling: Sequence[Law], translator: Translator
+) -> Alike | None:
+    """The judge is the box that was written, such as a filled hole, or else the learner at the end of it."""
+    if len(judging) != 2 or len(fooling) != 1:
+        return None
+    for unfolded in (False, True):
+        scores = [score for law in (*fooling, *judging) if (score := _score(task, law, judge, translator, unfolded))]
+        if len(scores) == 3 and len({score.judge for score in scores}) == 1:
+            wanted, fake, real = scores[0], *sorted(scores[1:], key=lambda score: score.label == scores[0].label)
+            is_same_fake = translator.signature.diagram(fake.shown) == translator.signature.diagram(wanted.shown)
+            if is_same_fake and fake.label != real.label == wanted.label:
+                return translator.alike(fooling[0].path or f"the GAN of {judge[1]}", fake.shown, real.shown)
+    return None
+
+
+def _score(task: Task, law: Law, judge: Key, translator: Translator, unfolded: bool) -> _Score | None:
+    body = task.bodies[law.path]
+    written = replace(body, diagram=body.folded or body.diagram)
+    left, right = written.wires("left", law.label), written.wires("right", law.label)
     if law.sign != "~" or len(left) != 1 or law.weight < 0:
         return None
-    for verdict, label in ((left[0], right[0]), (right[0], left[0])):
-        box, value = translator.signature.box_of(verdict), translator.value_of(label)
-        inner = (translator.signature.box_of(part) for part in parts_of(verdict[1:] if box else ()))
-        if box and box.key == judge and value in (0, 1) and not any(other and other.key == judge for other in inner):
-            trains_judge = law.trains is None or judge in trainable(law.trains)
-            return ("real" if value else "fake") if trains_judge else "fooling" if value else "other", verdict[1:]
+    sides = written.diagram.cone(left + right)
+    sides = expand(sides) if unfolded else sides
+    for verdict, other in (sides.outputs, sides.outputs[::-1]):
+        node = next((node for node in sides.nodes if node.outputs == (verdict,)), None)
+        if node and judge in Diagram.of(node.box).mentions and judge not in sides.cone(node.inputs).mentions:
+            label = translator.value_of(translator.terms(sides.cone([other]))[0])
+            if label in (0, 1):
+                return _Score(node.box, translator.terms(sides.cone(node.inputs)), label)
     return None

@@ -95,7 +95,8 @@ def _goals(task: Task, claim: Claim, theory: Theory) -> _Goals:
     equations: Sequence[Equation] = [claim] if isinstance(claim, Equation) else []
     if isinstance(claim, Refinement):
         task = claim.goal
-        equations, games = without_adversaries(task, task.minimised, claim.excluding, theory.translator, are_goals=True)
+        equations, games, unread = without_adversaries(task, task.minimised, claim.excluding, theory.translator)
+        goals.blocked = "; ".join(unread)
         goals.all += games
         goals.exact += games
     for equation in equations:

@@ -137,8 +137,11 @@ def theory_of(task: Task, laws: Sequence[Law] | None = None, excluding: Collecti
             theory.covers.append((name, theory.translator.terms(subject)))
         except Unsupported as reason:
             theory.omitted.append(f"`{name}` is left out: {reason}")
-    kept, games = without_adversaries(task, task.minimised if laws is None else laws, excluding, theory.translator)
+    kept, games, unread = without_adversaries(
+        task, task.minimised if laws is None else laws, excluding, theory.translator
+    )
     theory.statements += games
+    theory.omitted += unread
     for equation in (*kept, *(found for found in task.assumptions if isinstance(found, Equation))):
         if equation.sign == "minimize" or (isinstance(equation, Law) and equation.weight < 0):
             continue
@@ -147,8 +150,6 @@ def theory_of(task: Task, laws: Sequence[Law] | None = None, excluding: Collecti
         except Unsupported as reason:
             theory.omitted.append(f"`{equation.name}` is left out: {reason}")
             continue
-        # A divergence that can vanish on unequal values gives no premise, but a side that calls one still binds.
+        # A divergence that can vanish on unequal values gives no premise.
         theory.statements += statements if is_exact else []
-        if not is_exact and not (isinstance(equation, Law) and equation.divergence):
-            theory.omitted.append(f"`{equation.name}` is left out: it can hold on unequal values")
     return theory

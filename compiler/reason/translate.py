@@ -56,6 +56,8 @@ class Translator:
                 made = tuple(arguments)
             elif box.key == (Kind.BUILTIN, "constant"):
                 made = (self.constant(dict(box.params)["value"], box.cod[0]),)
+            elif not self._keeps_labels(box, arguments):
+                raise Unsupported(f"`{box.name}` can make a `{box.cod[0]}` that is not a label")
             else:
                 samples = [signature.variable(sample_type(box.name))] if box.random else []
                 made = signature.call(derandomised(box), arguments + samples)
@@ -64,6 +66,15 @@ class Translator:
             self._measure(made, arguments)
             wires.update(zip(node.outputs, made, strict=True))
         return tuple(wires[wire] for wire in flat.outputs)
+
+    def _keeps_labels(self, box: Box, arguments: Sequence[Term]) -> bool:
+        """What holds of every label says nothing of the values between them."""
+        if box.kind is not Kind.BUILTIN or box.name in ("argmax", "mix") or not any(wire.discrete for wire in box.cod):
+            return True
+        are_labels = all(wire.discrete for wire in box.dom)
+        if box.name == "subtract":
+            return box.cod[0].kind == "bit" and self.value_of(arguments[0]) == 1 and box.dom[1].discrete
+        return are_labels and (box.name == "convert" or (box.name == "multiply" and box.cod[0].kind == "bit"))
 
     def _measure(self, made: Terms, arguments: Sequence[Term]) -> None:
         """A diagram that copies can be exponentially smaller than its term."""
@@ -81,8 +92,10 @@ class Translator:
             values = constant_values(value, wire)
             if wire.kind == "class" and sorted(values) == [0] * (wire.size - 1) + [1]:
                 value = wire.labels[values.index(1)] if wire.labels else values.index(1)
+            elif wire.discrete and (wire.kind == "class" or values[0] not in (0, 1)):
+                raise Unsupported(f"a constant of `{wire}` is not a label")
             else:
-                value = values[0] if len(set(values)) == 1 and wire.kind != "class" else values
+                value = values[0] if len(set(values)) == 1 else values
         return self.signature.call(Box(Kind.BUILTIN, "constant", (), (wire,), params=(("value", value),)), ())[0]
 
     def value_of(self, term: Term) -> object:
@@ -98,6 +111,8 @@ class Translator:
         """Statements that are enough to meet it, and whether it can be met in no other way."""
         if equation.sign == "minimize":
             raise Unsupported("a `minimize` law is not an equation")
+        if isinstance(equation, Law) and equation.weight < 0:
+            raise Unsupported("a negative weight pushes its sides apart")
         left, right = self.sides(task, equation)
         divergence = equation.divergence if isinstance(equation, Law) else None
         is_exact = True
@@ -116,17 +131,16 @@ class Translator:
         found: list[Statement] = []
         for _, case in self.cases(left + right):
             for pair in zip(case[: len(left)], case[len(left) :], strict=True):
-                for parts, is_faithful in self._split(*pair):
-                    found.append(Equal(equation.name, *parts))
-                    is_exact &= is_faithful
+                found += (Equal(equation.name, *parts) for parts in self._split(*pair))
         return list(dict.fromkeys(found)), is_exact
 
-    def _split(self, left: Term, right: Term) -> list[tuple[Terms, bool]]:
+    def _split(self, left: Term, right: Term) -> list[Terms]:
         """Lemmas 2.9 and 2.10: a positive combination of energies is zero just where each compares equal values."""
         for term, other in ((left, right), (right, left)):
-            if self.value_of(other) == 0 and self.signature.type_of(term).scalar and (zeros := self.zeros(term)):
-                return zeros
-        return [((left, right), True)]
+            zeros = self.zeros(term) if self.value_of(other) == 0 and self.signature.type_of(term).scalar else None
+            if zeros and all(is_faithful for _, is_faithful in zeros):
+                return [pair for pair, _ in zeros]
+        return [(left, right)]
 
     def zeros(self, term: Term) -> list[tuple[Terms, bool]] | None:
         """If `term` is such a combination: the pairs that it compares, each with whether zero means equal."""

@@ -18,19 +18,21 @@ def onednn_is_faster() -> bool:
     return "AMD" in name and torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
 
 
-def _product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`left @ right.T + bias`, differentiable only when a graph of the backward pass is being built."""
+def _product(left: Tensor, right: Tensor) -> Tensor:
+    """`left @ right.T`, differentiable only when a graph of the backward pass is being built."""
     if torch.is_grad_enabled():
-        return F.linear(left, right, bias)
-    result: Tensor = torch.ops.mkldnn._linear_pointwise(left, right, bias, "none", [], "")
+        return F.linear(left, right)
+    result: Tensor = torch.ops.mkldnn._linear_pointwise(left, right, None, "none", [], "")
     return result
 
 
 class _OneDnnLinear(torch.autograd.Function):
+    """The forward pass keeps the default kernel: other rounding there can flip a ReLU, and so change a gradient."""
+
     @staticmethod
     def forward(ctx: Any, rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         ctx.save_for_backward(rows, weight)
-        return _product(rows, weight, bias)
+        return F.linear(rows, weight, bias)
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
@@ -44,7 +46,7 @@ class _OneDnnLinear(torch.autograd.Function):
 
 
 def linear(rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    is_large = rows.numel() * weight.shape[0] >= _ONEDNN_LEAST_WORK
+    is_large = torch.is_grad_enabled() and rows.numel() * weight.shape[0] >= _ONEDNN_LEAST_WORK
     if not (is_large and rows.dtype == weight.dtype == torch.float32) or torch.is_autocast_enabled("cpu"):
         return F.linear(rows, weight, bias)
     result: Tensor = _OneDnnLinear.apply(rows.reshape(-1, rows.shape[-1]).contiguous(), weight.contiguous(), bias)

@@ -21,7 +21,20 @@ learner dsc : X -> bit learner critic : X -> bit learner m : V -> V learner n : 
 random process r : X -> X process e : (X, X) -> real
 source both = mix(s, t) source only_s = mix(s, t, weights = [1, 0])
 source of_a { draw x, y from pairs where y ~ L.a return x }
+learner flip : bit -> bit learner worth : X -> real
+task Apart { law A on s: f ~ id with weight = -1 }
+task Swapped {
+  law Real on t: dsc ~ 0 with trains = [dsc]
+  law Fake on s: f ; dsc ~ 1 with trains = [dsc]
+  law Fool on s: f ; dsc ~ 0 with trains = [f]
+}
+task Wasserstein {
+  draw x from t draw z from s
+  law Judge: minimize worth(f(z)) - worth(x) with trains = [worth]
+  law Fool: minimize 0 - worth(f(z)) with trains = [f]
+}
 """
+JUDGED = "claim C: refines GAN(data = t, noise = s, gen = f, "
 XY = "draw x from s draw y from s "
 GAME = "use GAN(data = t, noise = s, gen = f, dsc) "
 CASES = {
@@ -111,6 +124,27 @@ CASES = {
         GAME + "claim C: refines GAN(data = t, noise = s, gen = g, dsc = critic) with excluding = [dsc, critic]",
         "refuted",
     ),
+    "a judge that ends in another box": (JUDGED + "dsc = critic ; flip) with excluding = [critic]", "refuted"),
+    "a judge that starts with another box": (
+        "law A: s ; f ; g ~~ t ; g " + JUDGED + "dsc = g ; critic) with excluding = [critic]",
+        "refuted",
+    ),
+    "a composite judge in the premise": (
+        "use GAN(data = t, noise = s, gen = f, dsc = dsc ; flip) "
+        + JUDGED
+        + "dsc = critic) with excluding = [dsc, critic]",
+        "proved",
+    ),
+    "an open judge": ("law A: s ; f ~~ t " + JUDGED + ") with excluding = [dsc]", "proved"),
+    "swapped labels": ("claim C: refines Swapped() with excluding = [dsc]", "refuted"),
+    "another game": ("claim C: refines Wasserstein() with excluding = [worth]", "unknown"),
+    "another game as the premise": ("use Wasserstein() " + JUDGED + "dsc) with excluding = [dsc, worth]", "unknown"),
+    "pushed apart": ("use Apart() claim C: refines Apart()", "unknown"),
+    "between labels": ("law A on any_label: next ~ id claim C: next(L([0.5, 0.5, 0])) ~ L([0.5, 0.5, 0])", "unknown"),
+    "a sum of labels": ("draw y from any_label law A: next(y) ~ y claim C: next(y + y) ~ y + y", "unknown"),
+    "half a bit": ("forall y : bit assume A: flip(y) ~ y claim C: flip(0.5) ~ 0.5", "unknown"),
+    "the other bit": ("forall y : bit assume A: flip(y) ~ y claim C: flip(1 - y) ~ 1 - y", "proved"),
+    "cosine at zero": ("claim C: cosine(V(0), V(0)) ~ 0", "unknown"),
     "two excluded": (
         "law A on s: dsc ~ critic "
         "claim C: refines Autoencoder(data = s, enc = id, dec = id) with excluding = [dsc, critic]",
