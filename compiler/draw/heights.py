@@ -1,8 +1,10 @@
 """The height of each glyph: Graphviz orders and spaces each column, and then wires are pulled straight."""
 
+import math
 import zlib
 from collections.abc import Sequence
 from itertools import combinations, pairwise
+from statistics import fmean
 
 import graphviz
 import pygraphviz
@@ -13,12 +15,12 @@ from lossloom.compiler.draw.glyphs import DOTS, pitch, port_height, size
 Hops = Sequence[tuple[End, End]]
 _POINTS_PER_INCH = 72
 _CLEARANCE, _LEAST_CLEARANCE = 12, 7
-_SMALL, _LARGE, _ATTEMPTS = 80, 600, 5
+_SMALL, _LARGE, _HUGE, _ATTEMPTS = 80, 600, 2500, 5
 
 
 def tops_of(glyphs: Sequence[Glyph], hops: Hops) -> list[float]:
     """Each hop joins two neighbouring columns."""
-    tops = _by_graphviz(glyphs, hops, 0)
+    tops = _by_sweep(glyphs, hops) if len(glyphs) > _HUGE else _by_graphviz(glyphs, hops, 0)
     # Graphviz keeps the first good order that it finds, which depends on the order that it is given.
     for shuffle in range(1, _ATTEMPTS if len(glyphs) <= _SMALL else 0):
         if crossings := _crossings(glyphs, hops, tops):
@@ -89,6 +91,28 @@ def _by_graphviz(glyphs: Sequence[Glyph], hops: Hops, shuffle: int) -> list[floa
     )
     centres = {int(words[1]): -float(words[3]) * _POINTS_PER_INCH for words in lines if words[:1] == ["node"]}
     return [round(centres[number]) - size(glyph)[1] / 2 for number, glyph in enumerate(glyphs)]
+
+
+def _by_sweep(glyphs: Sequence[Glyph], hops: Hops) -> list[float]:
+    """Where Graphviz would take seconds: from left to right, each glyph goes as near as it can to its inputs' level."""
+    tops = [0.0] * len(glyphs)
+    columns: dict[int, list[int]] = {}
+    arriving: dict[int, list[tuple[End, End]]] = {}
+    for number, glyph in enumerate(glyphs):
+        columns.setdefault(glyph.column, []).append(number)
+    for hop in hops:
+        arriving.setdefault(hop[1][0], []).append(hop)
+    for _, members in sorted(columns.items()):
+        levels = {at: [hop_heights(glyphs, tops, *hop) for hop in arriving.get(at, ())] for at in members}
+        wanted = {at: fmean([before - after for before, after in levels[at]] or [0.0]) for at in members}
+        floor = -math.inf
+        for at in sorted(members, key=lambda at: wanted[at] + size(glyphs[at])[1] / 2):
+            tops[at] = max(floor, wanted[at])
+            floor = tops[at] + size(glyphs[at])[1] + _CLEARANCE
+        pushed = fmean(tops[at] - wanted[at] for at in members)
+        for at in members:
+            tops[at] -= pushed
+    return tops
 
 
 def _straighten(glyphs: Sequence[Glyph], hops: Hops, tops: list[float]) -> None:

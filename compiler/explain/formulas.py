@@ -105,6 +105,6 @@ def definitions(task: Task, notation: Notation) -> list[tuple[str, list[str]]]:
         conditions = [f"{a.text} = {b.text}" for a, b in zip(tested, tested[len(tested) // 2 :], strict=False)]
         head = notation.call(box.name, spelled.inputs) if box.dom else notation.word(box.name)
         result = results[0] if len(results) == 1 else notation.call("", results)
-        lines = [*spelled.draws, *spelled.steps, *(notation.word("given ").text + each for each in conditions)]
+        lines = [*spelled.draws, *spelled.steps, *(each + notation.word(" required").text for each in conditions)]
         found[f"{head.text} = {result.text}", *lines] = None
     return [(head, lines) for head, *lines in found]

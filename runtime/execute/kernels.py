@@ -18,6 +18,15 @@ def onednn_is_faster() -> bool:
     return "AMD" in name and torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
 
 
+@cache
+def keep_freed_memory() -> None:
+    """Stops glibc handing a step's activations back to the system, to fault them in again on the next step.
+
+    It keeps freed memory up to twice the largest block that it has freed, of 32 MiB at most. See mallopt(3).
+    """
+    torch.empty(31 * 2**20, dtype=torch.uint8, device="cpu")
+
+
 def _product(left: Tensor, right: Tensor) -> Tensor:
     """`left @ right.T`, differentiable only when a graph of the backward pass is being built."""
     if torch.is_grad_enabled():
@@ -54,4 +63,7 @@ def linear(rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 
 
 def channels_last(picture: Tensor) -> Tensor:
+    if picture.shape[1] == 1 and picture.is_contiguous():
+        # One channel is already in that order, and only its strides must say so.
+        return picture.squeeze(1).unsqueeze(3).permute(0, 3, 1, 2)
     return picture.to(memory_format=torch.channels_last)

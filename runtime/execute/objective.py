@@ -37,7 +37,9 @@ class Objective(nn.Module):
         super().__init__()
         self.program, self.task, self.key, self._without = program, task, key, frozenset(without)
         self.sources = task.boxes(Kind.SOURCE)
-        self._boxes = modules_of(task.mentions)
+        # A learner that only a `trains` list names may share its weights with one that is called.
+        named = {name for law in task.minimised for _, name in law.trains or ()}.intersection(modules)
+        self._boxes = modules_of(task.mentions) | {name: box for name, box in program.boxes.items() if name in named}
         self.learners, self.processes = (
             Modules({name: modules[name] for name, box in self._boxes.items() if box.kind is kind})
             for kind in (Kind.LEARNER, Kind.PROCESS)

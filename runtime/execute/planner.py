@@ -16,6 +16,7 @@ from lossloom.compiler.schedule.setting import KERNEL_PASSES, PASSES, Setting, T
 from lossloom.runtime.execute.batches import Placement
 from lossloom.runtime.execute.calls import Call
 from lossloom.runtime.execute.inertness import GLOBAL_HOOKS, HOOKS
+from lossloom.runtime.execute.kernels import keep_freed_memory
 from lossloom.runtime.execute.known import Effect
 from lossloom.runtime.execute.machine import Feed, Machine
 from lossloom.runtime.execute.modules import weight_sets
@@ -92,6 +93,7 @@ class Planner:
         rows = 1 << (max(feed.sizes) - 1).bit_length()
         key = key, place, rows, tuple(feed.batches.items()), *map(tuple, modes)
         if key not in self._machines:
+            keep_freed_memory()
             names, tensors = weight_sets(self.modules)
             untracked, tracked = _CPU_ROOM if place.device.type == "cpu" else _GPU_ROOM
             setting = replace(setting, room=(untracked // rows, tracked // rows), passes=setting.passes & self.passes)

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import torch
 from torch import Tensor
+from torch.autograd.graph import get_gradient_edge
 from torch.optim import Optimizer
 
 from lossloom.compiler.schedule.ir import Role
@@ -27,6 +28,15 @@ def signature(feed: Feed, optimizers: Sequence[Optimizer], tensors: Sequence[Ten
         tuple(id(optimizer.state) for optimizer in optimizers),
         tuple(tensor.data_ptr() for tensor in tensors),
     )
+
+
+def is_in_a_graph(tensor: Tensor) -> bool:
+    """Whether an earlier loss still holds the node that sums its gradient. That node's stream can't be recorded."""
+    if not tensor.requires_grad:
+        return False
+    get_gradient_edge(tensor).node.metadata["marked"] = True
+    # A node that nothing holds is made anew, without the mark.
+    return bool(get_gradient_edge(tensor).node.metadata.pop("marked", False))
 
 
 class Replay:

@@ -10,7 +10,7 @@ from lossloom.compiler.schedule.ir import Role
 from lossloom.runtime.execute.machine import Feed, Machine, Values
 from lossloom.runtime.execute.planner import Planner
 from lossloom.runtime.train.optimizers import OPTIMIZERS
-from lossloom.runtime.train.replay import Replay, signature
+from lossloom.runtime.train.replay import Replay, is_in_a_graph, signature
 from lossloom.runtime.train.update import Gate, Update
 
 _STEPS_BEFORE_RECORDING = 2
@@ -64,7 +64,7 @@ class Stepper:
         key = signature(feed, self._optimizers, self._planner.parameters + _buffers(self._with_buffers))
         if key is not None and key not in self._recordings and len(self._recordings) < _MOST_RECORDINGS:
             self._last = key, 1 + (self._last[1] if self._last[0] == key else 0)
-            if self._last[1] > _STEPS_BEFORE_RECORDING:
+            if self._last[1] > _STEPS_BEFORE_RECORDING and not any(map(is_in_a_graph, self._planner.parameters)):
                 replay = Replay(self._machine, self._step, self._optimizers, feed)
                 self._recordings[key] = replay, self._saved
         return self._recordings.get(key)

@@ -20,5 +20,9 @@ def test_a_wheel_trains_outside_the_checkout(tmp_path):
     zipfile.ZipFile(next(tmp_path.glob("dist/*.whl"))).extractall("site")
     shutil.rmtree("checkout")
     command = [sys.executable, "-m", "lossloom.runtime", "train", "sprites", "--out", "run", "--steps", "2"]
-    subprocess.run(command, check=True, env=os.environ | {"PYTHONPATH": str(tmp_path / "site")})
+    subprocess.run(
+        command,
+        check=True,
+        env=os.environ | {"PYTHONPATH": os.pathsep.join([str(tmp_path / "site"), os.environ.get("PYTHONPATH", "")])},
+    )
     assert str(tmp_path / "site") in (tmp_path / "run/run.json").read_text()

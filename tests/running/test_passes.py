@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from torch import nn
 from torch.nn import functional as F
@@ -103,6 +103,7 @@ def phases_for(text, order):
 
 
 @settings(max_examples=60)
+@example(laws=[("g", "x", "x", None), ("h", "x", ("g", "x"), {"f"})], tied=True, order=None, without={"stack"})
 @given(LAWS, st.booleans(), st.none() | st.permutations("fghk"), st.sets(st.sampled_from(sorted(PASSES)), min_size=1))
 def test_random_tasks_train_as_by_hand_with_any_passes(write, laws, tied, order, without):
     path, batches = write(text := task_text(laws)), torch.randn(3, 4, 2, 2, 2, dtype=torch.float64)

@@ -2,6 +2,7 @@ import itertools
 import os
 import subprocess
 import sys
+from unittest.mock import patch
 from xml.etree import ElementTree
 
 import pygraphviz
@@ -10,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lossloom.compiler import load_program
+from lossloom.compiler.draw import heights
 from lossloom.compiler.draw.figure import Shape, figure_of
 from lossloom.compiler.draw.glyphs import port_height, size
 from lossloom.compiler.draw.layout import lay_out
@@ -63,9 +65,10 @@ def extents(figure, layout):
 
 
 @settings(max_examples=150)
-@given(diagrams())
-def test_nothing_overlaps_and_no_wire_crosses_a_box_or_a_label(diagram):
-    layout = lay_out(figure := figure_of(diagram), Palette([]))
+@given(diagrams(), st.sampled_from([heights._HUGE, 0]))
+def test_nothing_overlaps_and_no_wire_crosses_a_box_or_a_label(diagram, huge):
+    with patch.object(heights, "_HUGE", huge):
+        layout = lay_out(figure := figure_of(diagram), Palette([]))
     boxes = extents(figure, layout)
     captions = [shape.bounds for shape in layout.scene.shapes if isinstance(shape, Text)]
     assert not any(itertools.starmap(overlap, itertools.combinations(boxes + captions, 2)))
