@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -34,9 +35,13 @@ def is_in_a_graph(tensor: Tensor) -> bool:
     """Whether an earlier loss still holds the node that sums its gradient. That node's stream can't be recorded."""
     if not tensor.requires_grad:
         return False
-    get_gradient_edge(tensor).node.metadata["marked"] = True
+
+    def notes() -> Any:
+        return get_gradient_edge(tensor).node.metadata
+
+    notes()["marked"] = True
     # A node that nothing holds is made anew, without the mark.
-    return bool(get_gradient_edge(tensor).node.metadata.pop("marked", False))
+    return bool(notes().pop("marked", False))
 
 
 class Replay:

@@ -7,6 +7,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from lossloom.runtime import LossloomError, Trainer
+from lossloom.runtime.train.replay import is_in_a_graph
 
 GAN = """import "std/gan" type X = real[2] source real_data : X source noise : X
 learner gen : X -> X learner dsc : X -> bit task T { use GAN(data = real_data, noise, gen, dsc) }"""
@@ -98,6 +99,16 @@ def test_an_unknown_learner_in_a_phase_is_named(objective):
 
 
 ONE_LAW = "type X = real[4] source s : X learner f : X -> X task T { law Same on s: f ~ id }"
+
+
+def test_a_weight_is_in_a_graph_while_its_loss_is_held():
+    weight = nn.Parameter(torch.ones(2))
+    assert not is_in_a_graph(weight)
+    loss = (2 * weight).sum()
+    loss.backward()
+    assert is_in_a_graph(weight)
+    del loss
+    assert not is_in_a_graph(weight)
 
 
 def test_a_module_that_is_swapped_in_is_trained(objective, device):
