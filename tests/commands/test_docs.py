@@ -29,7 +29,7 @@ def test_examples(page, cli, write, mnist_folder):
             write(text, name)
         elif language == "python":
             exec(text, names)
-        for words in map(shlex.split, text.splitlines()) if language == "sh" else ():
+        for words in (shlex.split(line, comments=True) for line in text.splitlines()) if language == "sh" else ():
             if words[:1] == ["lossloom"]:
                 stand_in = ["--set", f"data={mnist_folder}"] * (words[1:3] == ["train", "digits"])
                 cli(*words[1:], *stand_in, *["--steps", 2] * (words[1] == "train"))
