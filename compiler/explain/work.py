@@ -47,7 +47,7 @@ def work(task: Task, stage: Stage | None) -> tuple[Work, Work, Work] | None:
     minimised = [name for phase in shared.phases for backward in phase.backwards for name in backward.laws]
     calls: Counter[str] = Counter()
     for law in (task.laws[name] for name in [*minimised, *(shared.laws.keys() - minimised)]):
-        for diagram in filter(None, (task.bodies[law.path].diagram.cone(sum(task.sides(law), ())), law.divergence)):
+        for diagram in task.diagrams(law):
             flat = expand(diagram)
             calls.update(
                 node.box.name for node in flat.ancestors(flat.outputs) if node.box.kind in (Kind.LEARNER, Kind.PROCESS)

@@ -174,6 +174,14 @@ class Task:
         body = self.bodies[equation.path]
         return body.wires("left", equation.label), body.wires("right", equation.label)
 
+    def cone(self, equation: Equation) -> Diagram:
+        """The part of its body that computes its left side and then its right."""
+        return self.bodies[equation.path].diagram.cone(sum(self.sides(equation), ()))
+
+    def diagrams(self, law: Law) -> list[Diagram]:
+        """All that a law computes: its sides, and any divergence of its own."""
+        return [self.cone(law), *filter(None, [law.divergence])]
+
 
 def trainable(keys: Iterable[Key]) -> frozenset[Key]:
     """The learners among `keys`, with the holes, which may yet be filled with learners."""

@@ -46,8 +46,7 @@ def without_adversaries(
 
 
 def _mentions(task: Task, law: Law) -> set[Key]:
-    diagrams = filter(None, (task.bodies[law.path].diagram.cone(sum(task.sides(law), ())), law.divergence))
-    return {key for diagram in diagrams for key in diagram.mentions}
+    return {key for diagram in task.diagrams(law) for key in diagram.mentions}
 
 
 def _gan(

@@ -96,7 +96,7 @@ def _conflicts(task: Task, seconds: float) -> list[list[str]]:
 def _cheats(task: Task, seconds: float) -> Iterator[Cheat]:
     """It tries each learner, `def` and filled hole that a law calls. Two that are the same diagram are one."""
     folded = _with_diagrams(task, lambda body: body.folded or body.diagram)
-    called = (node.box for law in task.minimised for node in _cone(folded, law).nodes)
+    called = (node.box for law in task.minimised for node in folded.cone(law).nodes)
     boxes: dict[Diagram, Box] = {}
     for box in called:
         if box.dom and box.role in (Kind.LEARNER, Kind.DEF) and trainable(Diagram.of(box).mentions):
@@ -104,7 +104,7 @@ def _cheats(task: Task, seconds: float) -> Iterator[Cheat]:
     for meaning, box in boxes.items():
         for passes, stand_in in _stand_ins(box):
             cheated = _with_diagrams(folded, partial(_cheated, meaning, stand_in))
-            changed = [law for law in task.minimised if _cone(cheated, law) != expand(_cone(task, law))]
+            changed = [law for law in task.minimised if cheated.cone(law) != expand(task.cone(law))]
             others = [law for law in task.minimised if law not in changed]
             meets = tuple(law.name for law in changed if _follows(task, others, cheated, law, seconds) is not None)
             if meets:
@@ -121,10 +121,6 @@ def _cheated(meaning: Diagram, stand_in: Diagram, body: Body) -> Diagram:
         return stand_in if fits and expand(Diagram.of(node.box)) == meaning else node.box.body
 
     return substitute(body.diagram, rule, repeat=True)
-
-
-def _cone(task: Task, law: Law) -> Diagram:
-    return task.bodies[law.path].diagram.cone(sum(task.sides(law), ()))
 
 
 def _stand_ins(box: Box) -> Iterator[tuple[tuple[int, ...] | None, Diagram]]:

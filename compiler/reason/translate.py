@@ -103,8 +103,8 @@ class Translator:
         return dict(box.params)["value"] if box and box.key == (Kind.BUILTIN, "constant") else None
 
     def sides(self, task: Task, equation: Equation) -> tuple[Terms, Terms]:
-        left, right = task.sides(equation)
-        terms = self.terms(task.bodies[equation.path].diagram.cone(left + right))
+        left, _ = task.sides(equation)
+        terms = self.terms(task.cone(equation))
         return terms[: len(left)], terms[len(left) :]
 
     def read(self, task: Task, equation: Equation) -> tuple[list[Statement], bool]:
