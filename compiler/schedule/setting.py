@@ -6,9 +6,9 @@ from enum import Enum, auto
 
 from lossloom.compiler.schedule.ir import Draw, Weights
 
-# Each can be switched off, and none changes a value or a gradient. The runtime applies the last four.
-KERNEL_PASSES = frozenset({"channels_last", "in_place", "onednn"})
-PASSES = frozenset({"share", "keep", "prune", "untrack", "group", "stack", "cuda_graph"}) | KERNEL_PASSES
+# Each can be switched off, and none changes a value or a gradient. The runtime applies those for one kind of device.
+CPU_PASSES = frozenset({"channels_last", "in_place", "kernels", "tape"})
+PASSES = frozenset({"share", "keep", "prune", "untrack", "group", "stack", "cuda_graph"}) | CPU_PASSES
 
 
 class Goal(Enum):

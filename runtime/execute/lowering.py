@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, fx, nn
 from torch.nn import functional as F
 
-from lossloom.runtime.execute import kernels
 from lossloom.runtime.execute.known import IN_PLACE_OPERATORS, Effect
 from lossloom.runtime.execute.tracing import Root, Trace
+from lossloom.runtime.tune.memory import channels_last
 
 Layers = Mapping[fx.Node, nn.Module]
 _CONVOLUTIONS = (nn.Conv2d, nn.ConvTranspose2d)
@@ -28,11 +28,9 @@ def lower(module: nn.Module, trace: Trace, wires: int, passes: frozenset[str]) -
     )
     if "in_place" in passes and not writes:
         _activations_in_place(layers)
-    if "onednn" in passes and kernels.onednn_is_faster():
-        _onednn(graph, layers)
     for node in convolutions if relayout else ():
         with graph.inserting_before(node):
-            node.update_arg(0, graph.call_function(kernels.channels_last, node.args[:1]))
+            node.update_arg(0, graph.call_function(channels_last, node.args[:1]))
     for node in views if relayout else ():
         node.target = node.target.replace("view", "reshape")
     forward: Callable[[tuple[Tensor, ...]], Any] = fx.GraphModule(root, graph).forward
@@ -58,12 +56,3 @@ def _activations_in_place(layers: Layers) -> None:
                 node.op, node.target = "call_function", torch.relu_
             elif isinstance(layer, nn.LeakyReLU) and layer.negative_slope > 0:
                 node.op, node.target, node.args = "call_function", F.leaky_relu_, (before, layer.negative_slope)
-
-
-def _onednn(graph: fx.Graph, layers: Layers) -> None:
-    for node, layer in layers.items():
-        if isinstance(layer, nn.Linear):
-            with graph.inserting_before(node):
-                weight = graph.get_attr(f"{node.target}.weight")
-                bias = None if layer.bias is None else graph.get_attr(f"{node.target}.bias")
-            node.op, node.target, node.args = "call_function", kernels.linear, (node.args[0], weight, bias)

@@ -54,7 +54,8 @@ class Machine:
     ) -> None:
         self.schedule, self.place, self._call, self._weights = schedule, place, call, weights
         self.draws = [op for op in schedule.ops if op.role is Role.DRAW]
-        kept = {
+        self.inputs = [op for op in schedule.ops if op.role in (Role.NOISE, Role.STEP)]
+        self.kept = {
             *schedule.laws.values(),
             *schedule.accuracies.values(),
             *(slot for slots in schedule.wires.values() for slot in slots),
@@ -62,7 +63,7 @@ class Machine:
             *(slot for op in schedule.spare for slot in op.inputs),
             schedule.total,
         }
-        last_readers = {slot: op.outputs for op in schedule.ops for slot in op.inputs if slot not in kept}
+        last_readers = {slot: op.outputs for op in schedule.ops for slot in op.inputs if slot not in self.kept}
         self._phases = [[self._bind(op, last_readers) for op in phase.ops] for phase in schedule.phases]
 
     def tensors(self, weights: Weights) -> list[Tensor]:
@@ -103,16 +104,16 @@ class Machine:
             case Role.ROWS:
                 function = lambda feed: feed.sizes[params["batch"]]  # noqa: E731
             case Role.DRAW:
-                function = partial(self._draw, op)
+                function = partial(self.draw, op)
             case _:
-                function = partial(self._input, op)
+                function = partial(self.input, op)
         done = tuple({slot for slot in op.inputs if last_readers.get(slot) == op.outputs})
         return _Instruction(function, op.inputs, op.outputs, op.tracked, op.role not in (Role.APPLY, Role.CALL), done)
 
-    def _input(self, op: Op, feed: Feed) -> Tensor:
+    def input(self, op: Op, feed: Feed) -> Tensor:
         return feed.given[op.name] if op.name in feed.given else self.make_input(op, feed).to(*self.place)
 
-    def _draw(self, op: Op, feed: Feed) -> tuple[Tensor, ...]:
+    def draw(self, op: Op, feed: Feed) -> tuple[Tensor, ...]:
         assert op.box
         if (tensors := feed.batch.get(op.draw)) is None:
             needed = 1 + max(other.draw[1] for other in (op, *self.draws) if other.name == op.name)

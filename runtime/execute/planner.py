@@ -12,17 +12,19 @@ from lossloom.compiler.graph.diagram import Box, Diagram
 from lossloom.compiler.graph.task import Task
 from lossloom.compiler.schedule.ir import Op, Schedule
 from lossloom.compiler.schedule.plan import plan, plan_diagram
-from lossloom.compiler.schedule.setting import KERNEL_PASSES, PASSES, Setting, Traits
+from lossloom.compiler.schedule.setting import CPU_PASSES, PASSES, Setting, Traits
 from lossloom.runtime.execute.batches import Placement
 from lossloom.runtime.execute.calls import Call
 from lossloom.runtime.execute.inertness import GLOBAL_HOOKS, HOOKS
-from lossloom.runtime.execute.kernels import keep_freed_memory
 from lossloom.runtime.execute.known import Effect
 from lossloom.runtime.execute.machine import Feed, Machine
 from lossloom.runtime.execute.modules import weight_sets
 from lossloom.runtime.execute.tracing import Trace, trace
 from lossloom.runtime.execute.watch import Watch
 from lossloom.runtime.nets.holder import Modules
+from lossloom.runtime.tune.choices import Choices
+from lossloom.runtime.tune.memory import keep_freed_memory
+from lossloom.runtime.tune.tape import as_one_operation
 
 # The elements of one activation, without autograd and with it, past which a taller batch only spills out of the cache.
 _CPU_ROOM = (2**20, 2**23)
@@ -38,6 +40,7 @@ class Planner:
         self.boxes, self._holders, self.passes = boxes, holders, PASSES - without
         self._subjects: dict[int, Task | Diagram] = {}
         self._restless: set[str] = set()
+        self.choices = Choices()
         self._survey()
 
     def _survey(self) -> None:
@@ -93,7 +96,8 @@ class Planner:
         rows = 1 << (max(feed.sizes) - 1).bit_length()
         key = key, place, rows, tuple(feed.batches.items()), *map(tuple, modes)
         if key not in self._machines:
-            keep_freed_memory()
+            if place.device.type == "cpu":
+                keep_freed_memory()
             names, tensors = weight_sets(self.modules)
             untracked, tracked = _CPU_ROOM if place.device.type == "cpu" else _GPU_ROOM
             setting = replace(setting, room=(untracked // rows, tracked // rows), passes=setting.passes & self.passes)
@@ -112,8 +116,8 @@ class Planner:
         found = self.trace(name, evaluating)
         return Traits(found.effect is Effect.ROWWISE, found.widest) if found else Traits()
 
-    def _call(self, place: Placement, op: Op) -> Call:
-        passes = self.passes if place.device.type == "cpu" else self.passes - KERNEL_PASSES
-        return Call(
-            self.boxes[op.name], self.modules[op.name], self.trace(op.name, op.evaluating), op.evaluating, passes
-        )
+    def _call(self, place: Placement, op: Op) -> Callable[..., tuple[Tensor, ...]]:
+        passes = self.passes if place.device.type == "cpu" else self.passes - CPU_PASSES
+        found = self.trace(op.name, op.evaluating)
+        call = Call(self.boxes[op.name], self.modules[op.name], found, op.evaluating, passes)
+        return call if found or op.tracked else partial(as_one_operation, call)

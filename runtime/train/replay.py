@@ -9,16 +9,15 @@ from torch import Tensor
 from torch.autograd.graph import get_gradient_edge
 from torch.optim import Optimizer
 
-from lossloom.compiler.schedule.ir import Role
 from lossloom.runtime.execute.machine import Feed, Machine, Values
+from lossloom.runtime.train.gradients import needs_autograd
 from lossloom.runtime.train.update import Gate
 
 
 def signature(feed: Feed, optimizers: Sequence[Optimizer], tensors: Sequence[Tensor]) -> Hashable | None:
     """Everything that a recording takes as fixed, or None if Python must run during the step."""
-    hooked = any(tensor._backward_hooks or tensor._post_accumulate_grad_hooks for tensor in tensors)
-    hooked |= any(found._optimizer_step_pre_hooks or found._optimizer_step_post_hooks for found in optimizers)
-    if hooked or torch.is_autocast_enabled() or torch.is_anomaly_enabled():
+    hooked = any(found._optimizer_step_pre_hooks or found._optimizer_step_post_hooks for found in optimizers)
+    if hooked or needs_autograd(tensors, "cuda"):
         return None
     groups = (group for optimizer in optimizers for group in optimizer.param_groups)
     return (
@@ -52,7 +51,7 @@ class Replay:
     ) -> None:
         self._machine, device = machine, machine.place.device
         self._batch = {draw: tuple(wire.to(device, copy=True) for wire in wires) for draw, wires in feed.batch.items()}
-        self._inputs = [op for op in machine.schedule.ops if op.role in (Role.NOISE, Role.STEP)]
+        self._inputs = machine.inputs
         self._given = {op.name: machine.make_input(op, feed).to(*machine.place) for op in self._inputs}
         self._groups = [group for optimizer in optimizers for group in optimizer.param_groups]
         self._rates = [torch.zeros((), device=device) for _ in self._groups]

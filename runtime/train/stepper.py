@@ -9,6 +9,7 @@ from torch.optim import Optimizer
 from lossloom.compiler.schedule.ir import Role
 from lossloom.runtime.execute.machine import Feed, Machine, Values
 from lossloom.runtime.execute.planner import Planner
+from lossloom.runtime.train.gradients import Gradients
 from lossloom.runtime.train.optimizers import OPTIMIZERS
 from lossloom.runtime.train.replay import Replay, is_in_a_graph, signature
 from lossloom.runtime.train.update import Gate, Update
@@ -22,7 +23,8 @@ class Stepper:
     def __init__(
         self, planner: Planner, machine: Machine, by_phase: Sequence[Optimizer | None], clip: float | None
     ) -> None:
-        self._planner, self._machine, self._update = planner, machine, Update(machine, by_phase, clip)
+        self._planner, self._machine = planner, machine
+        self._update = Update(Gradients(planner, machine), by_phase, clip)
         self._optimizers = list(dict.fromkeys(found for found in by_phase if found))
         calls = [op for op in machine.schedule.ops if op.role is Role.CALL]
         self._with_buffers = _with_buffers([planner.modules[op.name] for op in calls])

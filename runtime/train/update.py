@@ -6,50 +6,40 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from lossloom.compiler.diagnostics import listed
-from lossloom.runtime.execute.machine import Feed, Machine, Values
-from lossloom.runtime.execute.user_python import failure, user_code
+from lossloom.runtime.execute.machine import Feed, Values
+from lossloom.runtime.execute.user_python import user_code
+from lossloom.runtime.train.gradients import Gradients
 
 # Told whether a phase's loss and gradients are finite, it says whether to call the phase's optimizer.
 Gate = Callable[[Tensor, Optimizer], bool]
 
 
 class Update:
-    def __init__(self, machine: Machine, optimizers: Sequence[Optimizer | None], clip: float | None) -> None:
-        self.machine, self._optimizers, self._clip = machine, optimizers, clip
-        self._backwards = [
-            [(found, machine.tensors(found.weights)) for found in phase.backwards] for phase in machine.schedule.phases
-        ]
-        self._trained = [list(dict.fromkeys(t for _, tensors in phase for t in tensors)) for phase in self._backwards]
+    def __init__(self, gradients: Gradients, optimizers: Sequence[Optimizer | None], clip: float | None) -> None:
+        self._gradients, self._optimizers, self._clip = gradients, optimizers, clip
 
     def __call__(self, feed: Feed, gate: Gate) -> Values | None:
         """The step's values, or None if the gate stopped it."""
         values: Values = {}
-        for phase, (optimizer, trained) in enumerate(zip(self._optimizers, self._trained, strict=True)):
-            self.machine.run(phase, values, feed)
-            if optimizer is None:
-                continue
-            for tensors in (trained, *(group["params"] for group in optimizer.param_groups)):
+        phases = self._gradients(feed, values)
+        for optimizer, trained, phase in zip(
+            self._optimizers, self._gradients.trained, self._gradients.phases, strict=True
+        ):
+            for tensors in (trained, *(group["params"] for group in (optimizer.param_groups if optimizer else ()))):
                 for tensor in tensors:
                     tensor.grad = None
-            losses = []
-            for backward, tensors in self._backwards[phase]:
-                losses.append((loss := values[backward.loss]).detach())
-                if tensors and loss.requires_grad:
-                    try:
-                        loss.backward(
-                            inputs=None if self.machine.schedule.plain else tensors, retain_graph=backward.keeps_graph
-                        )
-                    except Exception as error:
-                        raise failure(error, f"the backward pass of {listed(backward.laws)}", None) from error
-            if gradients := [tensor.grad for tensor in trained if tensor.grad is not None]:
+            next(phases)
+            if optimizer and (gradients := [tensor.grad for tensor in trained if tensor.grad is not None]):
                 size = _norm(gradients)
-                if not gate(sum(losses, size).isfinite(), optimizer):
+                if not gate(
+                    sum((values[found.loss].detach() for found in phase.backwards), size).isfinite(), optimizer
+                ):
                     return None
                 if self._clip is not None:
                     nn.utils.clip_grads_with_norm_(trained, self._clip, size)
                 with user_code("the optimizer's step", None):
                     optimizer.step()
+        next(phases, None)
         return values
 
 

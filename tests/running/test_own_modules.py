@@ -11,7 +11,6 @@ from torch.nn import functional as F
 
 from lossloom.compiler.graph.types import shaped
 from lossloom.runtime import Trainer
-from lossloom.runtime.execute import kernels
 from lossloom.runtime.execute.known import Effect
 from lossloom.runtime.execute.tracing import trace
 
@@ -163,17 +162,3 @@ def test_convolutions_leave_the_layout_of_parameters_and_wires_alone(objective):
     y = Trainer(made).step({"s": [x]}).wires["y"]
     torch.testing.assert_close(y, wanted)
     assert all(tensor.is_contiguous() for tensor in (y, *net.parameters()))
-
-
-@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this build of torch has no oneDNN")
-@pytest.mark.parametrize("shape", [(64, 256), (8, 8, 256)])
-def test_the_onednn_product_matches_to_second_order(shape):
-    inputs = [torch.randn(size, requires_grad=True) for size in (shape, (256, 256), (256,))]
-
-    def derivatives(linear):
-        value = (linear(*inputs) / 16).tanh().sum()
-        plain = torch.autograd.grad(value, inputs, retain_graph=True)
-        (first,) = torch.autograd.grad(value, inputs[0], create_graph=True)
-        return value, plain, torch.autograd.grad(first.square().sum(), inputs)
-
-    torch.testing.assert_close(derivatives(kernels.linear), derivatives(F.linear), rtol=1e-3, atol=1e-4)
