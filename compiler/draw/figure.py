@@ -6,7 +6,7 @@ from enum import StrEnum
 from itertools import groupby
 
 from lossloom.compiler.explain.notation import printable
-from lossloom.compiler.explain.terms import constant_label
+from lossloom.compiler.explain.terms import builtin_label, constant_label
 from lossloom.compiler.graph.diagram import Box, Diagram, Kind
 from lossloom.compiler.graph.types import Type, Types
 
@@ -133,6 +133,8 @@ def _glyph(box: Box, column: int) -> Glyph:
     role = box.role
     tone = Tone.LEARNER if role == Kind.LEARNER else Tone.DEF if role == Kind.DEF else Tone.FIXED
     glyph = Glyph(Shape.BOX, column, box.dom, box.cod, box.name, (), tone, box.random, box.kind is Kind.HOLE)
+    if box.kind is Kind.BUILTIN:
+        glyph = replace(glyph, label=builtin_label(box))
     if box.kind is Kind.BUILTIN and box.name in _SIGNS:
         return replace(glyph, shape=Shape.OPERATOR, label=_SIGNS[box.name])
     if box.kind is Kind.BUILTIN and box.name in ("constant", "convert"):

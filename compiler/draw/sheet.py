@@ -69,7 +69,8 @@ def box_sheet(box: Box, opened: bool) -> Sheet:
             candidates.outputs[start:end] for start, end in ((0, width), (width, width + count), (width + count, None))
         )
         kept_figure, *sides = _sides(candidates, {}, [kept, left, right])
-        return Sheet(title, (Row(title, alone, Sign(), kept_figure), Row("where", sides[0], Sign(), sides[1])))
+        conditions = (Row("where", sides[0], Sign(), sides[1]),) * bool(count)
+        return Sheet(title, (Row(title, alone, Sign(), kept_figure), *conditions))
     return Sheet(title, (Row(title, alone),))
 
 
@@ -131,8 +132,10 @@ def _harpoon(task: Task, law: Law, effect: Effect, types: Types) -> Sign:
         whole = cone.compose(divergence)
         calls = zip(divergence.nodes, whole.nodes[len(cone.nodes) :], strict=True)
         renamed = replace(divergence, nodes=tuple(replace(node, box=as_read(whole, placed)) for node, placed in calls))
-        below.append(short(spell(renamed, {}, _Brief()).outputs[0].text))
+        is_record = not law.divergence and law.sign == "~" and any(wire.fields for wire in types)
+        below.append("field by field" if is_record else short(spell(renamed, {}, _Brief()).outputs[0].text))
     below += ["summed"] * (law.reduce == "sum") + [f"weight {law.weight:g}"] * (law.weight not in (0, 1))
+    below += ["rows weighted"] * bool(task.row_weight(law))
     if not effect.trains:
         return Sign(above=("watched" if law.name not in task.minimised_names else "frozen",), below=tuple(below))
     return Sign(effect.moves if any(effect.moves) else (True, True), tuple(map(short, effect.trains)), tuple(below))

@@ -1,9 +1,10 @@
 """Adds one box to a sketch, with the rules that relate its wires' types."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
-from lossloom.compiler.diagnostics import Span, counted, fault, noting
+from lossloom.compiler.diagnostics import Span, counted, fault, noting, unknown
 from lossloom.compiler.elaborate.scope import Arity, Instance, PartialTypes, Template
 from lossloom.compiler.elaborate.sketch import Sketch
 from lossloom.compiler.graph.diagram import Box, Params, Wires
@@ -17,7 +18,14 @@ ARITIES: Mapping[str, Arity] = {
     "compare": Arity(2),
     "arithmetic": Arity(2),
     "concat": Arity(2, stretches=True),
+    "derive": Arity(2),
+    "field": Arity(1),
 }
+
+
+def arity_of(name: str) -> Arity | None:
+    word = BUILTINS[name]
+    return Arity(word.inputs) if word.inputs else ARITIES.get(word.scheme)
 
 
 def check_arity(sketch: Sketch, name: str, arity: Arity, inputs: Wires, span: Span, box: Box | None = None) -> None:
@@ -65,12 +73,16 @@ def call_builtin(
     sketch: Sketch, name: str, inputs: Wires, span: Span, params: Params = (), gives: Type | None = None
 ) -> int:
     scheme = BUILTINS[name].scheme
-    if scheme in ARITIES:
-        check_arity(sketch, name, ARITIES[scheme], inputs, span)
+    if arity := arity_of(name):
+        check_arity(sketch, name, arity, inputs, span)
     gives = REAL if scheme in ("score", "compare") else gives
     (output,) = sketch.add(lambda dom, cod: builtin(name, dom, cod, params, span), inputs, (gives,), span)
-    if scheme == "same":
-        sketch.unify(inputs[0], output, "", span)
+    if scheme in ("same", "modulate", "derive"):
+        sketch.unify(inputs[scheme == "derive"], output, "", span)
+        for other in inputs[1:] if scheme == "modulate" else ():
+            sketch.require(partial(_real_or_alike, sketch, name, inputs[0], other, span))
+    elif scheme == "field":
+        sketch.require(lambda guess: _field(sketch, dict(params)["name"], inputs[0], output, span))
     elif scheme == "compare":
         sketch.unify(inputs[0], inputs[1], f"the wires that `{name}` compares", span)
     elif scheme in _RULES:
@@ -84,6 +96,24 @@ def constant(sketch: Sketch, value: Any, span: Span, gives: Type | None = None) 
     if gives is None and not isinstance(value, tuple | str):
         sketch.numbers.add(wire)
     return wire
+
+
+def _real_or_alike(sketch: Sketch, name: str, wire: int, other: int, span: Span, guess: bool) -> bool:
+    if other in sketch.numbers and not sketch.type_of(other):
+        sketch.expect(other, REAL, "", span)
+    found = sketch.type_of(other)
+    if found != REAL and (found or guess) and not (name == "temper" and found and found.scalar):
+        sketch.unify(wire, other, f"the inputs of `{name}`", span)
+    return bool(found) or guess
+
+
+def _field(sketch: Sketch, name: str, wire: int, output: int, span: Span) -> bool:
+    if (found := sketch.type_of(wire)) is None:
+        return False
+    if name not in found.fields:
+        raise unknown(f"`{found}` field", name, found.fields, span, "" if found.fields else "only a record has fields")
+    sketch.expect(output, found.parts[found.fields.index(name)], f"the field `{name}` is", span)
+    return True
 
 
 def _sample(sketch: Sketch, inputs: Wires, output: int, span: Span, guess: bool) -> bool:

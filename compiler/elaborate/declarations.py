@@ -6,6 +6,7 @@ from dataclasses import replace
 import networkx as nx
 
 from lossloom.compiler.diagnostics import Faults, SourceFile, fault
+from lossloom.compiler.elaborate.averages import moving_copy
 from lossloom.compiler.elaborate.definitions import define
 from lossloom.compiler.elaborate.files import Unit
 from lossloom.compiler.elaborate.order import dependencies_first
@@ -79,7 +80,13 @@ def declare_box(found: tree.BoxDef, kind: Kind, scope: Scope) -> Declared:
     if not cod:
         raise fault("arity", f"`{found.name.text}` must give at least one wire", found.cod.span)
     words, what = (ARCHITECTURES, "architecture") if found.keyword == "learner" else (PROCESSES, "process provider")
+    if kind is Kind.PROCESS and isinstance(call := found.value, tree.Call) and call.head == Name(call.span, "ema"):
+        box = moving_copy(Box(kind, found.name.text, dom, cod, span=found.name.span), call, scope)
+        return Declared(box, widths(found.cod, scope))
     made_by = recipe(found.value, words, what, scope, dom, cod) if found.value else None
+    if made_by and made_by.name == "augment" and not found.random:
+        hint = f"write `random process {found.name.text}`"
+        raise fault("misfit", "`augment` is random, so that two calls are two views", found.name.span, hint)
     params = (("role", found.keyword),) if kind is Kind.HOLE else ()
     box = Box(kind, found.name.text, dom, cod, found.random, params, recipe=made_by, span=found.name.span)
     return Declared(box, widths(found.cod, scope))
@@ -124,5 +131,5 @@ def _names(*exprs: Expr | None) -> Iterator[Name]:
 def _free_names(block: tree.Block, bound: set[str]) -> Iterator[Name]:
     for step in (*block.steps, tree.Bind("let", (), block.result)):
         exprs = step.sides if isinstance(step, tree.Relation) else (step.value,)
-        yield from [name for name in _names(*exprs) if name.text not in bound]
+        yield from [name for name in _names(*exprs) if name.text.partition(".")[0] not in bound]
         bound |= {name.text for name in step.names} if isinstance(step, tree.Bind) else set()

@@ -7,7 +7,7 @@ so the point-free and the named notation are the same thing here.
 from collections.abc import Sequence
 
 from lossloom.compiler import limits
-from lossloom.compiler.diagnostics import Span, counted, fault
+from lossloom.compiler.diagnostics import Span, counted, fault, listed
 from lossloom.compiler.elaborate import calls
 from lossloom.compiler.elaborate.scope import Arity, Constant, Declared, NamedWires, Scope, Template, TypeName
 from lossloom.compiler.elaborate.sketch import Sketch
@@ -20,7 +20,7 @@ from lossloom.compiler.syntax.tree import Expr, Name
 from lossloom.compiler.vocabulary.boxes import OPERATORS, WIRING, WORDS
 from lossloom.compiler.vocabulary.constants import UNIT_GAUSSIAN
 from lossloom.compiler.vocabulary.options import Word
-from lossloom.compiler.vocabulary.providers import ARCHITECTURES, SOURCES
+from lossloom.compiler.vocabulary.providers import ARCHITECTURES, PROCESSES, SOURCES
 
 
 def arity(expr: Expr, scope: Scope) -> Arity:
@@ -34,6 +34,8 @@ def arity(expr: Expr, scope: Scope) -> Arity:
             return arity(next((part for part in expr.parts if not _is_id(part, scope)), expr.parts[0]), scope)
         case tree.Beside():
             return _side_by_side(expr.parts, scope)
+        case tree.Call() if expr.options and is_type(expr.head, scope):
+            return Arity(0)
         case tree.Call():
             return _side_by_side(expr.arguments, scope) if expr.arguments else arity(expr.head, scope)
         case tree.Arithmetic():
@@ -59,11 +61,20 @@ def _arity_of_name(name: Name, scope: Scope) -> Arity:
             return found
         case None if name.text in WIRING:
             return Arity(WIRING[name.text].inputs, WIRING[name.text].stretches)
+        case None if name.text == "max":
+            return Arity(1, stretches=True)
         case None if name.text in WORDS:
-            return calls.ARITIES[WORDS[name.text].scheme]
-        case None if name.text != UNIT_GAUSSIAN:
+            return calls.arity_of(name.text) or Arity(0)
+        case None if name.text != UNIT_GAUSSIAN and not _record_wire(name, scope):
             _labelled(name, scope)
     return Arity(0)
+
+
+def _record_wire(name: Name, scope: Scope) -> Wires:
+    """The wire of a name such as `p.age`."""
+    owner, _, field = name.text.partition(".")
+    entity = scope.get(owner) if field else None
+    return entity.wires if isinstance(entity, NamedWires) else ()
 
 
 def _labelled(name: Name, scope: Scope) -> tuple[Type, str]:
@@ -72,8 +83,9 @@ def _labelled(name: Name, scope: Scope) -> tuple[Type, str]:
     entity = scope.get(owner)
     if label and isinstance(entity, TypeName) and [found.kind for found in entity.types] == ["class"]:
         return entity.types[0], label
-    if name.text in ("mix", *SOURCES, *ARCHITECTURES):
-        owner = "learner f : A -> B" if name.text in ARCHITECTURES else "source s : T"
+    if name.text in ("mix", *SOURCES, *ARCHITECTURES, *PROCESSES):
+        keyword = "learner" if name.text in ARCHITECTURES else "process"
+        owner = "source s : T" if name.text in ("mix", *SOURCES) else f"{keyword} f : A -> B"
         hint = f"declare it first: `{owner} = {name.text}(...)`"
         raise fault("misplaced", f"`{name.text}` can't stand inside a diagram", name.span, hint)
     kinds = (Declared, Template, NamedWires, Constant, TypeName)
@@ -129,9 +141,27 @@ class Weaver:
 
     def _convert(self, expr: Expr, inputs: Wires) -> Wires:
         types = read_type(expr, self.scope)
+        if len(types) == 1 and len(inputs) == len(types[0].fields) > 1:
+            return self._record(types[0], inputs, [expr.span] * len(inputs), expr.span)
         calls.check_arity(self.sketch, expr.span.text, Arity(len(types)), inputs, expr.span)
         pairs = zip(inputs, types, strict=True)
         return tuple(calls.call_builtin(self.sketch, "convert", (wire,), expr.span, gives=to) for wire, to in pairs)
+
+    def _record(self, record: Type, fields: Wires, places: Sequence[Span], span: Span) -> Wires:
+        for wire, name, wanted, place in zip(fields, record.fields, record.parts, places, strict=True):
+            self.sketch.expect(wire, wanted, f"the field `{name}` of `{record}` must be", place)
+        return (calls.call_builtin(self.sketch, "record", fields, span, gives=record),)
+
+    def _named_fields(self, expr: tree.Call, record: Type) -> Wires:
+        given = by_name(expr.options, record.fields, f"`{record}`")
+        if expr.arguments or (missing := [name for name in record.fields if name not in given]):
+            message = f"`{record}` needs " + ("each field by name" if expr.arguments else f"its {listed(missing)} too")
+            raise fault("arity", message, expr.span, f"its fields are {listed(record.fields)}")
+        wires = [self.feed(given[name]) for name in record.fields]
+        places = [given[name].span for name in record.fields]
+        for name, found, place in zip(record.fields, wires, places, strict=True):
+            calls.check_arity(self.sketch, name, Arity(1), found, place)
+        return self._record(record, sum(wires, ()), places, expr.span)
 
     def _beside(self, parts: Sequence[Expr], inputs: Wires, span: Span) -> list[Wires]:
         if not inputs:
@@ -168,6 +198,9 @@ class Weaver:
     def _call(self, expr: tree.Call, inputs: Wires) -> Wires:
         head, arguments = expr.head, expr.arguments
         arity(head, self.scope)  # An unknown head is the fault to report, rather than one in its arguments.
+        if expr.options and is_type(head, self.scope) and (types := read_type(head, self.scope)) and types[0].fields:
+            calls.check_arity(self.sketch, expr.span.text, Arity(0), inputs, expr.span)
+            return self._named_fields(expr, types[0])
         if is_type(head, self.scope) and len(arguments) == 1 and is_literal(arguments[0], self.scope):
             calls.check_arity(self.sketch, expr.span.text, Arity(0), inputs, expr.span)
             return tuple(self._literal(arguments[0], to, expr.span) for to in read_type(head, self.scope))
@@ -193,7 +226,11 @@ class Weaver:
             case NamedWires(wires):
                 calls.check_arity(sketch, text, Arity(0), inputs, span)
                 return wires
+        if text == "max" and len(inputs) == 1 and not options:
+            return (calls.call_builtin(sketch, "greatest", inputs, span),)
         calls.check_arity(sketch, text, arity(name, self.scope), inputs, span)
+        if record := _record_wire(name, self.scope):
+            return (calls.call_builtin(sketch, "field", record, span, (("name", text.partition(".")[2]),)),)
         if text in WIRING:
             return WIRING[text].rewire(inputs)
         if text in WORDS:

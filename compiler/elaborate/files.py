@@ -74,6 +74,8 @@ def _import(target: tree.Literal, files: list[SourceFile]) -> int:
     name = str(target.value)
     folder = LIBRARY if name.startswith("std/") else target.span.file.path.parent
     path = folder / Path(name.removesuffix(".diag") + ".diag").expanduser()
+    if name.startswith("examples/") and not path.is_file():
+        path = LIBRARY / path.relative_to(folder)
     if not path.is_file():
         nearby = [str(Path(name).parent / found.stem) for found in sorted(path.parent.glob("*.diag"))]
         nearby += [f"std/{found.stem}" for found in sorted(LIBRARY.glob("std/*.diag"))]
@@ -84,6 +86,8 @@ def _import(target: tree.Literal, files: list[SourceFile]) -> int:
     known = [file.path for file in files]
     if path.resolve() in known:
         return known.index(path.resolve())
+    if len(files) >= limits.FILES:
+        raise fault("limit", f"this imports more than {limits.FILES:,} files", target.span)
     files.append(_read(path.resolve(), target.span))
     return len(files) - 1
 

@@ -58,7 +58,7 @@ class Instantiation:
         scheme = BUILTINS[box.name].scheme
         if scheme in ("score", "compare", "concat") and len(cod) == 1 and all(doms):
             return builder.add(builtin(box.name, sum(doms, ()), cod, box.params, node.span), sum(inputs, ()), node.span)
-        shared = [scheme == "arithmetic" and old != box.cod[0] for old in box.dom]
+        shared = [scheme in ("arithmetic", "modulate", "derive") and old != box.cod[0] for old in box.dom]
         if scheme == "concat" or any(len(dom) != len(cod) and not one for dom, one in zip(doms, shared, strict=True)):
             raise fault("arity", f"`{box.name}` can't turn {show(sum(doms, ()))} into {show(cod)}", node.span)
         outputs: Wires = ()

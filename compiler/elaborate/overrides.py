@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from lossloom.compiler.diagnostics import Faults, SourceFile, fault, unknown
+from lossloom.compiler.diagnostics import Faults, SourceFile, Span, fault, unknown
 from lossloom.compiler.elaborate.scope import Scope
 from lossloom.compiler.elaborate.values import evaluate
 from lossloom.compiler.syntax import tree
@@ -57,7 +57,10 @@ class Overrides:
         for option in known:
             self._offered[name := f"{owner}.{option}"] = None
             if name in self._settings:
-                value = self._expression(name)
+                typed = self._settings[name]
+                is_bare_path = option == "load" and not typed.startswith('"')
+                span = Span(SourceFile(typed.folder / f"--set {name}", typed), 0, len(typed))
+                value = tree.Literal(span, typed) if is_bare_path else self._expression(name)
                 found.append(tree.Option(tree.Name(value.span, option), value))
         return found
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import networkx as nx
 
 from lossloom.compiler.diagnostics import Faults, LossloomError, SourceFile, fault, unknown
+from lossloom.compiler.elaborate.analogies import read_analogy
 from lossloom.compiler.elaborate.declarations import declare_all
 from lossloom.compiler.elaborate.files import LIBRARY, Snapshot, Unit, find, read_all
 from lossloom.compiler.elaborate.order import dependencies_first
@@ -17,7 +18,7 @@ from lossloom.compiler.elaborate.stages import read_stage
 from lossloom.compiler.elaborate.tasks import TaskChecker
 from lossloom.compiler.elaborate.uses import Pattern
 from lossloom.compiler.graph.diagram import Box, Kind
-from lossloom.compiler.graph.program import Program, Stage
+from lossloom.compiler.graph.program import Analogy, Program, Stage
 from lossloom.compiler.graph.task import Task
 from lossloom.compiler.graph.types import ANY, gaussian
 from lossloom.compiler.syntax import tree
@@ -36,6 +37,7 @@ def load_program(file: str | Path | Snapshot, settings: Settings | None = None) 
         scopes = declare_all(units, overrides, faults)
         tasks = _Tasks(units, scopes, overrides, faults)
         stages, made = _stages(main, tasks, scopes[main.file], overrides, faults)
+        analogy = _analogy(main, scopes[main.file], faults)
         boxes = {
             name: _box(name, entity)
             for name, entity in scopes[main.file].names.items()
@@ -48,7 +50,16 @@ def load_program(file: str | Path | Snapshot, settings: Settings | None = None) 
         overrides.report_unused(faults)
     faults.raise_any()
     visible = {name: tasks.check(found, {}) for name, found in tasks.visible[main.file].items()}
-    return Program(snapshot.files, snapshot.imports, boxes | made, visible, stages)
+    return Program(snapshot.files, snapshot.imports, boxes | made, visible, stages, analogy)
+
+
+def _analogy(main: Unit, scope: Scope, faults: Faults) -> Analogy | None:
+    written = [found for found in main.statements if isinstance(found, tree.Analogy)]
+    with faults.gathering():
+        if written[1:]:
+            raise fault("duplicate", "this file already has an analogy", written[1].name.span, "remove one")
+        return read_analogy(written[0], scope) if written else None
+    return None
 
 
 def _box(name: str, entity: Declared | Template) -> Box:
@@ -154,8 +165,8 @@ def _stages(
                     raise fault("duplicate", message, box.span, "name one `use` with `as`", [(first.span, "the other")])
     inner = scope.inner()
     inner.names.update({name: Declared(box) for name, box in made.items()})
-    stages = []
+    stages, names = [], [train.name.text for train in trains]
     for train, task in checked.values():
         with faults.gathering():
-            stages.append(read_stage(train, task, inner, overrides))
+            stages.append(read_stage(train, task, inner, overrides, names[: names.index(train.name.text)]))
     return tuple(stages), made

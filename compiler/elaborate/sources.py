@@ -1,5 +1,6 @@
 """Checks a `source`: provided, abstract, derived, filtered or mixed."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from lossloom.compiler.diagnostics import counted, fault, unknown
@@ -17,6 +18,7 @@ from lossloom.compiler.syntax import tree
 from lossloom.compiler.syntax.tree import Expr, Name
 from lossloom.compiler.vocabulary.boxes import WIRING, WORDS
 from lossloom.compiler.vocabulary.providers import MIX, SOURCES
+from lossloom.compiler.vocabulary.training import SOURCE
 from lossloom.compiler.vocabulary.types import TYPES
 
 
@@ -30,20 +32,28 @@ def declare_source(source: tree.Source, scope: Scope) -> Declared:
     name, value, word = source.name, source.value, called_word(source)
     cod = read_type(source.cod, scope) if source.cod else None
     groups = widths(source.cod, scope) if source.cod else ()
+    own = [option for option in source.options if option.name.text in SOURCE.options]
+    sizes = read_options(SOURCE, by_name(own, SOURCE.options, "source"), scope)
+    others = tuple(option for option in source.options if option not in own)
+    is_sized = any(sizes.values())
     if isinstance(value, tree.Call) and word and word.text == "mix":
-        return Declared(_mixed(source, value, cod, scope), groups)
-    by_name(source.options, (), "source")
+        box = _mixed(replace(source, options=others), value, cod, scope)
+        return Declared(_filtered(name, Diagram.of(box), len(box.cod), sizes) if is_sized else box, groups)
+    by_name(others, SOURCE.options, "source")
     if value is not None and not (word and word.text in SOURCES):
         if word and not (scope.get(word.text) or word.text in {*WORDS, *WIRING, *TYPES}):
             raise unknown("provider", word.text, [*SOURCES, "mix"], word.span)
-        return Declared(
-            _derived(source, value if isinstance(value, tree.Block) else tree.Block((), value), cod, scope), groups
-        )
+        body, width = _derived(source, value if isinstance(value, tree.Block) else tree.Block((), value), cod, scope)
+        is_base = is_sized or len(body.outputs) > width
+        return Declared(_filtered(name, body, width, sizes) if is_base else named(name.text, body, name.span), groups)
     if not cod:
         hint = f"write it after the name: `source {name.text} : (Picture, Label)`"
         raise fault("cannot-infer", f"`{name.text}` needs a type of at least one wire", name.span, hint)
     provider = recipe(value, SOURCES, "provider", scope, (), cod) if isinstance(value, Expr) else None
-    return Declared(Box(Kind.SOURCE, name.text, (), cod, random=True, recipe=provider, span=name.span), groups)
+    box = Box(Kind.SOURCE, name.text, (), cod, random=True, recipe=provider, span=name.span)
+    if is_sized:
+        box = _filtered(name, Diagram.of(replace(box, name=f"all of {name.text}")), len(cod), sizes)
+    return Declared(box, groups)
 
 
 def _gives(weaver: Weaver, expr: Expr, cod: Types | None, source: tree.Source) -> Wires:
@@ -57,7 +67,8 @@ def _gives(weaver: Weaver, expr: Expr, cod: Types | None, source: tree.Source) -
     return outputs
 
 
-def _derived(source: tree.Source, block: tree.Block, cod: Types | None, scope: Scope) -> Box:
+def _derived(source: tree.Source, block: tree.Block, cod: Types | None, scope: Scope) -> tuple[Diagram, int]:
+    """A diagram of its wires and then the sides of its conditions, with the number of those wires."""
     name = source.name
     weaver = Weaver(Sketch((), name.span), scope.inner())
     lefts: Wires = ()
@@ -69,14 +80,13 @@ def _derived(source: tree.Source, block: tree.Block, cod: Types | None, scope: S
             left, right = relate(weaver, step)
             lefts, rights = lefts + left, rights + right
     outputs = _gives(weaver, block.result, cod, source)
-    body = weaver.sketch.finish(outputs + lefts + rights, name.span)
-    return _filtered(name, body, outputs, lefts + rights) if lefts else named(name.text, body, name.span)
+    return weaver.sketch.finish(outputs + lefts + rights, name.span), len(outputs)
 
 
-def _filtered(name: Name, body: Diagram, outputs: Wires, compared: Wires) -> Box:
+def _filtered(name: Name, body: Diagram, width: int, sizes: Mapping[str, int | None]) -> Box:
     """A base source of the rows that pass. Learners in what it returns stay outside it, where gradient reaches them."""
     body = expand(body)
-    outputs, compared = body.outputs[: len(outputs)], body.outputs[len(outputs) :]
+    outputs, compared = body.outputs[:width], body.outputs[width:]
     decided = {node.outputs for node in body.ancestors(compared) if node.box.random}
     after, learned = [], set[int]()
     for node in sorted(body.ancestors(outputs), key=lambda node: node.outputs):
@@ -86,7 +96,7 @@ def _filtered(name: Name, body: Diagram, outputs: Wires, compared: Wires) -> Box
             learned.update(node.outputs)
     read = [*(wire for node in after for wire in node.inputs), *outputs]
     kept = tuple(dict.fromkeys(wire for wire in read if wire not in learned)) if after else outputs
-    selection = Selection(replace(body, outputs=kept + compared), len(compared) // 2)
+    selection = Selection(replace(body, outputs=kept + compared), len(compared) // 2, **sizes)
     base = Box(
         Kind.SOURCE, name.text, (), tuple(body.types[wire] for wire in kept), True, (), None, selection, name.span
     )

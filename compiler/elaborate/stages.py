@@ -1,8 +1,9 @@
 """Checks a `train` statement."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
-from lossloom.compiler.diagnostics import fault, listed
+from lossloom.compiler import limits
+from lossloom.compiler.diagnostics import counted, fault, listed, unknown
 from lossloom.compiler.elaborate.laws import learners_named
 from lossloom.compiler.elaborate.overrides import Overrides
 from lossloom.compiler.elaborate.scope import Scope
@@ -18,7 +19,7 @@ from lossloom.compiler.vocabulary.options import Word
 from lossloom.compiler.vocabulary.training import DEFAULT_STEPS, OPTIMIZERS, SCHEDULES, STAGE, STAGE_REFERENCES
 
 
-def read_stage(train: tree.Train, task: Task, scope: Scope, overrides: Overrides) -> Stage:
+def read_stage(train: tree.Train, task: Task, scope: Scope, overrides: Overrides, earlier: Sequence[str]) -> Stage:
     name, known = train.name, (*STAGE.options, *STAGE_REFERENCES)
     if task.is_pattern:
         hint = f"fill its holes in a task of your own: `task Mine {{ use {task.name}(...) }}`"
@@ -34,14 +35,40 @@ def read_stage(train: tree.Train, task: Task, scope: Scope, overrides: Overrides
     def learners(expr: Expr | None) -> tuple[str, ...]:
         return tuple(learner for _, learner in learners_named(expr, scope)) if expr else ()
 
-    def chosen(option: str, words: Mapping[str, Word]) -> Recipe:
-        return recipe(given.get(option, Name(name.span, next(iter(words)))), words, option, scope)
+    def chosen(option: str, words: Mapping[str, Word]) -> list[Recipe]:
+        return [
+            recipe(expr, words, option, scope) for expr in _items(given.get(option, Name(name.span, next(iter(words)))))
+        ]
 
     groups = given.get("phases")
     if groups and not (
         isinstance(groups, tree.List) and groups.parts and all(isinstance(p, tree.List) for p in groups.parts)
     ):
         raise fault("bad-value", "`phases` must be a list of lists of learners", groups.span, "write `[[dsc], [gen]]`")
+    count, optimizers, schedules = (
+        len(groups.children) if groups else 1,
+        chosen("optimizer", OPTIMIZERS),
+        chosen("schedule", SCHEDULES),
+    )
+    optimizers *= count if len(optimizers) == 1 else 1
+    for option, found, wanted in (
+        ("optimizer", optimizers, count),
+        ("repeats", values["repeats"], count),
+        ("schedule", schedules, 1),
+    ):
+        if found is not None and len(found) != wanted:
+            message = f"`{option}` needs {counted(wanted, 'value')} here" + ", one for each phase" * (
+                option != "schedule"
+            )
+            raise fault("bad-value", message, given[option].span)
+    if values["accumulate"] > values["batch"]:
+        raise fault(
+            "bad-value", "`accumulate` splits the batch into more parts than it has rows", given["accumulate"].span
+        )
+    after = _items(given["after"]) if "after" in given else ()
+    for item in after:
+        if item.span.text not in earlier:
+            raise unknown("earlier stage", item.span.text, earlier, item.span)
     stage = Stage(
         name=name.text,
         task=task,
@@ -49,15 +76,24 @@ def read_stage(train: tree.Train, task: Task, scope: Scope, overrides: Overrides
         epochs=values["epochs"],
         steps=None if values["epochs"] else values["steps"] or DEFAULT_STEPS,
         batch=values["batch"],
-        optimizer=chosen("optimizer", OPTIMIZERS),
-        schedule=chosen("schedule", SCHEDULES),
-        clip=values["clip"],
+        optimizers=tuple(optimizers),
+        schedule=schedules[0],
+        after=tuple(item.span.text for item in after),
+        **{key: values[key] for key in ("clip", "repeats", "accumulate", "precision", "balance", "load", "rounds")},
         freeze=learners(given.get("freeze")),
         reset=learners(given.get("reset")),
         phases=tuple(map(learners, groups.children)) if groups else None,
     )
     _check_trains_something(stage, groups)
+    widest = max((wire for box in task.mentions.values() for wire in box.cod), key=lambda wire: wire.size)
+    if stage.batch // stage.accumulate * widest.size > limits.BATCH_ELEMENTS:
+        message = f"a batch of {stage.batch:,} rows of `{widest}` has more than {limits.BATCH_ELEMENTS:,} elements"
+        raise fault("limit", message, name.span, "lower `batch`, or split it with `accumulate`")
     return stage
+
+
+def _items(expr: Expr) -> tuple[Expr, ...]:
+    return expr.parts if isinstance(expr, tree.List) else (expr,)
 
 
 def _check_trains_something(stage: Stage, groups: Expr | None) -> None:

@@ -17,7 +17,7 @@ from lossloom.compiler.elaborate.sketch import Sketch
 from lossloom.compiler.elaborate.trainability import untrainable
 from lossloom.compiler.elaborate.types import read_type, widths
 from lossloom.compiler.elaborate.uses import Pattern, parts_of, specialise
-from lossloom.compiler.elaborate.values import by_name, evaluate
+from lossloom.compiler.elaborate.values import by_name, evaluate, is_constant
 from lossloom.compiler.graph.diagram import Box, Kind, Wires
 from lossloom.compiler.graph.task import Body, Equation, Formula, Law, Port, Property, Refinement, Task, trainable
 from lossloom.compiler.graph.types import Type, show
@@ -50,6 +50,7 @@ class TaskChecker:
         self._used_at: dict[str, Span] = {}
         self._assumptions: list[Equation | Property] = []
         self._claims: list[Equation | Refinement] = []
+        self._row_weights: list[tree.Option] = []
         self._size = 0
 
     def check(self, consts: Mapping[str, Value], overrides: Overrides) -> Task:
@@ -200,7 +201,28 @@ class TaskChecker:
             (self._assumptions if law.keyword == "assume" else self._claims).append(
                 Equation("", name.text, sign, name.span)
             )
-        return {("left", name.text): left, ("right", name.text): right}
+        ports = {("left", name.text): left, ("right", name.text): right}
+        for option in filter(self._weights_rows, law.options):
+            self._row_weights.append(option)
+            ports["weight", name.text] = self._row_weight(option.value, inputs, sign)
+        return ports
+
+    def _weights_rows(self, option: tree.Option) -> bool:
+        return option.name.text == "weight" and not is_constant(option.value, self._weaver.scope)
+
+    def _row_weight(self, expr: tree.Expr, inputs: Wires, sign: str) -> Wires:
+        sketch, wires = self._weaver.sketch, self._weaver.offer(expr, inputs)
+        if sign == "~~":
+            raise fault("bad-value", "a `~~` law compares whole batches, so its weight is a number", expr.span)
+
+        def is_one_number(guess: bool) -> bool:
+            types = sketch.types_of(wires)
+            if len(types) != 1 or (types[0] and types[0].concrete and types[0].shape != (1,)):
+                raise fault("type-mismatch", f"a weight is a number or one real wire, not `{show(types)}`", expr.span)
+            return types[0] is not None
+
+        sketch.require(is_one_number)
+        return wires
 
     def _term(self, law: tree.Law, inputs: Wires) -> Wires:
         sketch, (expr,) = self._weaver.sketch, law.relation.sides
@@ -217,11 +239,13 @@ class TaskChecker:
         return wires
 
     def _own_options(self, law: tree.Law) -> None:
+        by_name(law.options, LAW_OPTIONS, "law")
+        plain = tuple(option for option in law.options if option not in self._row_weights)
         for option in law.options:
-            if law.keyword == "watch" and option.name.text in ("weight", "trains"):
+            if law.keyword == "watch" and option.name.text in ("weight", "trains") and option in plain:
                 message = f"a `watch` is never trained, so it takes no `{option.name.text}`"
                 raise fault("bad-value", message, option.name.span, "write `law` to train it")
-        self._set(law.name, law.options)
+        self._set(law.name, plain)
 
     def _set(self, name: Name, options: tuple[tree.Option, ...]) -> None:
         if name.text not in self._laws:

@@ -5,7 +5,7 @@ from typing import Any
 from lossloom.compiler import limits
 from lossloom.compiler.diagnostics import fault, noting
 from lossloom.compiler.elaborate.scope import Scope, TypeName, describe
-from lossloom.compiler.elaborate.values import evaluate, is_constant
+from lossloom.compiler.elaborate.values import by_name, evaluate, is_constant
 from lossloom.compiler.graph.types import Type, Types
 from lossloom.compiler.syntax import tree
 from lossloom.compiler.syntax.tree import Expr, Name
@@ -51,7 +51,10 @@ def _built_in(expr: tree.Index, head: Name, scope: Scope) -> Types:
         raise scope.missing("type", head, (TypeName,), TYPES)
     word = TYPES[head.text]
     arguments: list[Any] = []
-    for argument in expr.arguments:
+    has_fields = word.arguments == "fields"
+    if has_fields:
+        arguments += [(name, read_type(value, scope)) for name, value in by_name(expr.options, None, "").items()]
+    for argument in () if has_fields else expr.arguments:
         if word.arguments == "types":
             arguments += read_type(argument, scope)
         elif isinstance(argument, Name) and word.arguments == "labels" and _is_label(argument, expr, scope):
@@ -62,7 +65,7 @@ def _built_in(expr: tree.Index, head: Name, scope: Scope) -> Types:
     if any(isinstance(argument, Open) for argument in arguments):
         return (Type(expr.span.text, "abstract"),)
     with noting(expr.span, "in this type"):
-        made = None if expr.options else word.make(tuple(arguments))
+        made = None if (expr.arguments if has_fields else expr.options) else word.make(tuple(arguments))
     if made is None:
         raise fault("bad-type", f"`{expr.span.text}` is not a type", expr.span, f"write {word.example}")
     return made

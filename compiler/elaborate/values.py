@@ -3,11 +3,11 @@
 import math
 import operator
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, TypeGuard
 
 from lossloom.compiler import limits
 from lossloom.compiler.diagnostics import counted, fault, unknown
-from lossloom.compiler.elaborate.scope import Constant, Scope, describe
+from lossloom.compiler.elaborate.scope import Constant, Scope, TypeName, describe
 from lossloom.compiler.graph.diagram import Recipe
 from lossloom.compiler.graph.types import Types
 from lossloom.compiler.syntax import tree
@@ -24,6 +24,16 @@ def is_constant(expr: Expr, scope: Scope) -> bool:
     if isinstance(expr, tree.Arithmetic):
         return all(is_constant(part, scope) for part in expr.parts)
     return isinstance(expr, tree.Literal | tree.List)
+
+
+def _with_type_names(expr: Expr, scope: Scope) -> Value:
+    if isinstance(expr, tree.List):
+        return tuple(part.text if _is_type_name(part, scope) else evaluate(part, scope) for part in expr.parts)
+    return expr.text if _is_type_name(expr, scope) else evaluate(expr, scope)
+
+
+def _is_type_name(expr: Expr, scope: Scope) -> TypeGuard[Name]:
+    return isinstance(expr, Name) and isinstance(scope.get(expr.text), TypeName)
 
 
 def evaluate(expr: Expr, scope: Scope) -> Value:
@@ -82,8 +92,9 @@ def _calculate(expr: tree.Arithmetic, scope: Scope) -> Value:
 
 
 def option_value(name: str, option: Option, expr: Expr, scope: Scope) -> Any:
+    read = _with_type_names if option.names_types else evaluate
     is_bare = option.words and isinstance(expr, Name) and not is_constant(expr, scope)
-    value = expr.text if is_bare and isinstance(expr, Name) else evaluate(expr, scope)
+    value = expr.text if is_bare and isinstance(expr, Name) else read(expr, scope)
     if option.words and isinstance(value, str) and value not in option.words:
         raise unknown(f"`{name}` called", value, option.words, expr.span)
     if isinstance(value, Open):

@@ -8,8 +8,8 @@ from lossloom.compiler.explain.formulas import LawFormula, definitions, law_form
 from lossloom.compiler.explain.notation import Latex, Notation, Term, printable
 from lossloom.compiler.explain.terms import divergence_name
 from lossloom.compiler.explain.training import Effect, effects, learners_of, side_effects
-from lossloom.compiler.explain.work import draws, work
-from lossloom.compiler.graph.diagram import Box, Kind
+from lossloom.compiler.explain.work import draws, text_calls, work
+from lossloom.compiler.graph.diagram import Box, Kind, Selection
 from lossloom.compiler.graph.program import Stage
 from lossloom.compiler.graph.task import Law, Task
 from lossloom.compiler.vocabulary.boxes import DIVERGENCES
@@ -33,6 +33,7 @@ def explain(task: Task, stage: Stage | None) -> str:
         heading,
         formulas_text(task, stage),
         *_training(task, stage, found),
+        *_texts(task, stage),
         *_batches(task, stage),
         *_calls(task, stage),
     ]
@@ -154,6 +155,11 @@ def _training(task: Task, stage: Stage | None, found: Mapping[str, Effect]) -> I
         yield "\n".join(map(_paragraph, notes))
 
 
+def _texts(task: Task, stage: Stage | None) -> Iterator[str]:
+    if rows := [(*call, ", ".join(dict.fromkeys(laws))) for call, laws in text_calls(task, stage).items()]:
+        yield f"How text is written\n{table([('box', 'is', 'for'), *rows])}"
+
+
 def _batches(task: Task, stage: Stage | None) -> Iterator[str]:
     rows = [
         (
@@ -163,7 +169,8 @@ def _batches(task: Task, stage: Stage | None) -> Iterator[str]:
         for (source, number), laws in draws(task).items()
     ]
     if rows:
-        size = f", {stage.batch} rows each" if stage else ""
+        own = any(isinstance(box.recipe, Selection) and box.recipe.batch for box in task.mentions.values())
+        size = f", {stage.batch} rows each{' unless a source sets its own' * own}" if stage else ""
         yield f"Batches that a step draws{size}\n{table([('draw', 'read by'), *rows])}"
 
 

@@ -30,16 +30,19 @@ def divergence_of(law: Law, types: Types) -> Diagram:
 
 def law_formula(task: Task, law: Law, left_is_target: bool, notation: Notation) -> LawFormula:
     body, (left, right) = task.bodies[law.path], task.sides(law)
-    sides, moved = body.diagram.extract(right + left if left_is_target else left + right)
+    sides, moved = body.diagram.extract((right + left if left_is_target else left + right) + task.row_weight(law))
     builder = Builder(())
     wires = builder.splice(sides, ())
+    wires, weight = wires[: len(left + right)], wires[len(left + right) :]
     if right:
         wires = builder.splice(divergence_of(law, sides.cod[: len(left)]), wires)
-    whole = builder.finish(wires)
+    whole = builder.finish(wires + weight)
     found = spell(whole, {moved[wire]: name for wire, name in body.names.items() if wire in moved}, notation)
     term = found.outputs[0] if found.outputs else notation.number(0)
-    if not right and whole.cod != (REAL,):
-        term = notation.call(law.reduce, found.outputs)
+    if not right and whole.cod[: len(wires)] != (REAL,):
+        term = notation.call(law.reduce, found.outputs[: len(wires)])
+    if weight:
+        term = notation.binary("*", found.outputs[-1], term)
     return LawFormula(
         notation.expectation(term), found.draws, found.steps, [as_read(whole, node) for node in whole.nodes]
     )
@@ -90,7 +93,7 @@ def definitions(task: Task, notation: Notation) -> list[tuple[str, list[str]]]:
     boxes = [
         node.box
         for law in task.laws.values()
-        for node in task.bodies[law.path].diagram.ancestors(sum(task.sides(law), ()))
+        for node in task.bodies[law.path].diagram.ancestors(sum(task.sides(law), task.row_weight(law)))
     ]
     boxes += [node.box for law in task.laws.values() if law.divergence for node in law.divergence.nodes]
     seen, found = set[int](), dict[tuple[str, ...], None]()

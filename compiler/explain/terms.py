@@ -28,8 +28,17 @@ def constant_label(box: Box) -> str:
     return "N(0, I)" if value == UNIT_GAUSSIAN and box.cod[0].kind == "gaussian" else written(value)
 
 
+def builtin_label(box: Box) -> str:
+    """As it is written."""
+    if box.name == "field":
+        return f".{dict(box.params)['name']}"
+    return {"record": box.cod[0].name, "greatest": "max"}.get(box.name, box.name)
+
+
 def divergence_name(name: str) -> str:
-    return {"cross_entropy": "CE", "huber": "Huber", "cosine": "Cos", "ssim": "DSSIM"}.get(name, name.upper())
+    return {"cross_entropy": "CE", "huber": "Huber", "cosine": "Cos", "ssim": "DSSIM", "infonce": "InfoNCE"}.get(
+        name, name.upper()
+    )
 
 
 @dataclass
@@ -101,6 +110,10 @@ def _term(box: Box, arguments: Sequence[Term], notation: Notation) -> Term:
         )
     if box.name == "convert":
         return arguments[0]
+    if box.name == "field":
+        return notation.call(dict(box.params)["name"], arguments)
+    if box.name in ("record", "greatest"):
+        return notation.call(builtin_label(box), arguments)
     if box.name in SIGNS:
         return notation.binary(SIGNS[box.name], *arguments)
     if box.name in DIVERGENCES:

@@ -9,7 +9,7 @@ from lossloom.compiler.graph.diagram import Kind
 from lossloom.compiler.graph.program import Stage
 from lossloom.compiler.graph.substitute import expand
 from lossloom.compiler.graph.task import Task
-from lossloom.compiler.schedule.ir import Draw, Role, Schedule
+from lossloom.compiler.schedule.ir import Draw, Role, Schedule, cone
 from lossloom.compiler.schedule.lower import numbered_draws
 from lossloom.compiler.schedule.plan import plan
 from lossloom.compiler.schedule.setting import Traits
@@ -30,7 +30,9 @@ def draws(task: Task) -> dict[Draw, list[str]]:
     found: dict[Draw, list[str]] = {}
     for law in task.minimised:
         body = bodies[law.path]
-        for node in body.diagram.ancestors(body.wires("left", law.label) + body.wires("right", law.label)):
+        for node in body.diagram.ancestors(
+            sum((body.wires(port, law.label) for port in ("left", "right", "weight")), ())
+        ):
             if node.outputs in numbers[law.path]:
                 found.setdefault(numbers[law.path][node.outputs], []).append(law.name)
     return dict(sorted(found.items()))
@@ -53,6 +55,27 @@ def work(task: Task, stage: Stage | None) -> tuple[Work, Work, Work] | None:
                 node.box.name for node in flat.ancestors(flat.outputs) if node.box.kind in (Kind.LEARNER, Kind.PROCESS)
             )
     return Work(calls, len(minimised)), _counted(shared), _counted(stacked)
+
+
+def text_calls(task: Task, stage: Stage | None) -> dict[tuple[str, str], list[str]]:
+    """The laws that use each box which writes text, by the way in which it is run."""
+    if task.is_pattern or not any(wire.kind == "text" for box in task.mentions.values() for wire in box.cod):
+        return {}
+    schedule, found = plan(task, setting_of(stage)), dict[tuple[str, str], list[str]]()
+    for law, slot in schedule.laws.items():
+        ops = cone(schedule.ops, [slot])
+        read = {slot for op in ops for slot in op.inputs}
+        for op in (op for op in ops if op.role is Role.CALL and op.box):
+            if any(
+                wire.kind == "text" and slot in read
+                for wire, slot in zip(op.box.cod if op.box else (), op.outputs, strict=True)
+            ):
+                way = "decoded, with a straight-through gradient" if op.tracked else "decoded, with no gradient"
+                way = "teacher-forced" if "forced" in dict(op.params) else way
+                found.setdefault(
+                    (op.name, "erases words" if op.box and op.box.provider == "lexicon" else way), []
+                ).append(law)
+    return found
 
 
 def _counted(schedule: Schedule) -> Work:

@@ -44,10 +44,15 @@ class Recipe:
 
 @dataclass(frozen=True)
 class Selection:
-    """A `where` source. `candidates` gives a row's wires, then the conditions' left sides, then their right sides."""
+    """A source with a `where`, a fixed subset of `rows` or a `batch` size of its own.
+
+    `candidates` gives a row's wires, then the conditions' left sides, then their right sides.
+    """
 
     candidates: Diagram
     conditions: int
+    rows: int | None = None
+    batch: int | None = None
 
 
 @dataclass(frozen=True)
@@ -75,6 +80,11 @@ class Box:
     def role(self) -> Kind:
         """Its kind, or for a hole the kind that it was declared with."""
         return Kind(dict(self.params)["role"]) if self.kind is Kind.HOLE and self.params else self.kind
+
+    @property
+    def provider(self) -> str:
+        """The word after its `=`, if it has one."""
+        return self.recipe.name if isinstance(self.recipe, Recipe) else ""
 
     @property
     def signature(self) -> str:

@@ -1,7 +1,8 @@
 """A whole checked file, with its imports."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from lossloom.compiler.diagnostics import SourceFile, Span, fault, unknown
 from lossloom.compiler.graph.diagram import Box, Diagram, Kind, Recipe, Selection
@@ -10,7 +11,7 @@ from lossloom.compiler.graph.task import Task
 
 @dataclass(frozen=True)
 class Stage:
-    """One `train` statement. Exactly one of `epochs` and `steps` is set."""
+    """One `train` statement. Exactly one of `epochs` and `steps` is set. `optimizers` has one for each phase."""
 
     name: str
     task: Task
@@ -18,12 +19,33 @@ class Stage:
     epochs: float | None
     steps: int | None
     batch: int
-    optimizer: Recipe
+    optimizers: tuple[Recipe, ...]
     schedule: Recipe
     clip: float | None
     freeze: tuple[str, ...]
     reset: tuple[str, ...]
     phases: tuple[tuple[str, ...], ...] | None
+    repeats: tuple[int, ...] | None
+    accumulate: int
+    precision: str
+    balance: bool
+    load: Path | None
+    after: tuple[str, ...]
+    rounds: int
+
+
+@dataclass(frozen=True)
+class Analogy:
+    """The boxes that a search for visual analogies uses, by name."""
+
+    name: str
+    encoder: str
+    decoder: str
+    primitives: tuple[str, ...]
+    describe: str | None
+    cell: int | None
+    gap: int
+    merge: float
 
 
 @dataclass(frozen=True)
@@ -35,6 +57,7 @@ class Program:
     boxes: Mapping[str, Box]
     tasks: Mapping[str, Task]
     stages: tuple[Stage, ...]
+    analogy: Analogy | None = None
 
     def task(self, name: str | None = None) -> Task:
         """The named task, else the last stage's, else the file's last."""
@@ -59,12 +82,44 @@ class Program:
         return Diagram.of(self.boxes[name])
 
 
+def recipes_of(program: Program) -> dict[str, Recipe]:
+    """The provider of every box that has one, by the box's name."""
+    boxes = [*program.boxes.values(), *(box for task in program.tasks.values() for box in task.mentions.values())]
+    recipes, seen = {}, set[int]()
+    for box in boxes:  # The list grows with the boxes inside each.
+        inner = box.recipe.candidates if isinstance(box.recipe, Selection) else box.body
+        if inner and id(inner) not in seen:
+            seen.add(id(inner))
+            boxes += inner.mentions.values()
+        if isinstance(box.recipe, Recipe):
+            recipes[box.name] = box.recipe
+    return recipes
+
+
+def follows(box: Box) -> Box | None:
+    """The learner of which it is a moving copy."""
+    return box.recipe.options["of"] if isinstance(box.recipe, Recipe) and box.provider == "ema" else None
+
+
+def in_rounds(stages: Sequence[Stage]) -> list[Stage]:
+    """The stages as they run. Where those of an `after` have just run, that is the first round."""
+    by_name, order = {stage.name: stage for stage in stages}, list[Stage]()
+    for stage in stages:
+        before = [by_name[name] for name in stage.after if name in by_name]
+        if before and [found.name for found in order[-len(before) :]] == [found.name for found in before]:
+            del order[-len(before) :]
+        order += [*before, stage] * stage.rounds
+    return order
+
+
 def modules_of(boxes: Mapping[tuple[Kind, str], Box]) -> dict[str, Box]:
-    """The learners and processes among `boxes`, with those that their `where` conditions call."""
+    """The learners and processes among `boxes`, with those that a `where` calls or an `ema` follows."""
     found, stack, seen = {}, list(boxes.values())[::-1], set()
     while stack:
         box = stack.pop()
         if box.kind in (Kind.LEARNER, Kind.PROCESS):
+            if followed := follows(box):
+                found[followed.name] = followed
             found[box.name] = box
         elif isinstance(box.recipe, Selection) and box.name not in seen:
             seen.add(box.name)

@@ -9,8 +9,9 @@ from functools import cached_property
 from lossloom.compiler.diagnostics import Span
 from lossloom.compiler.graph.diagram import Box, Diagram, Key, Kind, Wires
 from lossloom.compiler.graph.substitute import expand
+from lossloom.compiler.graph.types import Types
 
-# What an output of a body is: ("wire", name), or ("left", law) or ("right", law).
+# What an output of a body is: ("wire", name), or ("left", law), ("right", law) or ("weight", law).
 Port = tuple[str, str]
 
 
@@ -156,11 +157,27 @@ class Task:
         return frozenset(law.name for law in self.minimised)
 
     @cached_property
-    def has_noise(self) -> bool:
-        """Whether it calls a random built-in."""
+    def builtins(self) -> Mapping[str, Box]:
+        """A call of each built-in box that it uses."""
         diagrams = [*(body.diagram for body in self.bodies.values()), *(law.divergence for law in self.laws.values())]
         boxes = (node.box for diagram in diagrams if diagram for node in expand(diagram).nodes)
-        return any(box.random and box.kind is Kind.BUILTIN for box in boxes)
+        return {box.name: box for box in boxes if box.kind is Kind.BUILTIN}
+
+    @cached_property
+    def has_noise(self) -> bool:
+        """Whether it needs random numbers that lossloom makes."""
+        augments = any(box.provider == "augment" for box in self.mentions.values())
+        return augments or any(box.random for box in self.builtins.values())
+
+    @cached_property
+    def wire_types(self) -> Mapping[str, Types]:
+        """Those of each name that a `draw` or a `let` gives."""
+        return {
+            qualified(path, name): tuple(body.diagram.types[wire] for wire in body.wires(role, name))
+            for path, body in self.bodies.items()
+            for role, name in body.positions
+            if role == "wire"
+        }
 
     def boxes(self, *kinds: Kind) -> dict[str, Box]:
         return {box.name: box for box in self.mentions.values() if box.kind in kinds}
@@ -174,13 +191,18 @@ class Task:
         body = self.bodies[equation.path]
         return body.wires("left", equation.label), body.wires("right", equation.label)
 
+    def row_weight(self, equation: Equation) -> Wires:
+        """The wire that weights each of its rows, if it has one."""
+        return self.bodies[equation.path].wires("weight", equation.label)
+
     def cone(self, equation: Equation) -> Diagram:
         """The part of its body that computes its left side and then its right."""
         return self.bodies[equation.path].diagram.cone(sum(self.sides(equation), ()))
 
     def diagrams(self, law: Law) -> list[Diagram]:
-        """All that a law computes: its sides, and any divergence of its own."""
-        return [self.cone(law), *filter(None, [law.divergence])]
+        """All that a law computes: its sides with any weight of its rows, and any divergence of its own."""
+        wires = sum(self.sides(law), ()) + self.row_weight(law)
+        return [self.bodies[law.path].diagram.cone(wires), *filter(None, [law.divergence])]
 
 
 def trainable(keys: Iterable[Key]) -> frozenset[Key]:

@@ -9,18 +9,25 @@ from typing import Literal
 
 # A `variable` is a pattern's type parameter, and `joined` is a `concat` of wires whose shapes are not yet known.
 # Only the prover has wires that carry a `sample`.
-TypeKind = Literal["real", "image", "class", "bit", "gaussian", "abstract", "variable", "joined", "sample"]
+TypeKind = Literal[
+    "real", "image", "class", "bit", "gaussian", "record", "text", "abstract", "variable", "joined", "sample"
+]
 
 
 @dataclass(frozen=True)
 class Type:
-    """Nominal: two types of one shape differ by their names. `shape` leaves out the batch axis."""
+    """Nominal: two types of one shape differ by their names. `shape` leaves out the batch axis.
+
+    A record's `parts` are the types of its `fields`, which lie side by side in a flat row.
+    """
 
     name: str
     kind: TypeKind
     shape: tuple[int, ...] = ()
     labels: tuple[str, ...] = ()
     parts: tuple[Type, ...] = ()
+    fields: tuple[str, ...] = ()
+    tokenizer: str = ""
 
     def __hash__(self) -> int:
         return hash(self.name)

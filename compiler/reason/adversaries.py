@@ -69,7 +69,7 @@ def _score(task: Task, law: Law, judge: Key, translator: Translator, unfolded: b
     body = task.bodies[law.path]
     written = replace(body, diagram=body.folded or body.diagram)
     left, right = written.wires("left", law.label), written.wires("right", law.label)
-    if law.sign != "~" or len(left) != 1 or law.weight < 0:
+    if law.sign != "~" or len(left) != 1 or law.weight < 0 or task.row_weight(law):
         return None
     sides = written.diagram.cone(left + right)
     sides = expand(sides) if unfolded else sides

@@ -50,6 +50,10 @@ class Translator:
                 made: Terms = tuple(signature.variable(wire, box.name) for wire in box.cod)
             elif box.kind is Kind.BUILTIN and BUILTINS[box.name].across_rows:
                 raise Unsupported(f"`{box.name}` looks across the rows of a batch")
+            elif box.kind is Kind.BUILTIN and BUILTINS[box.name].inspects:
+                raise Unsupported(f"`{box.name}` is not a function of the values on its wires")
+            elif any(wire.kind in ("record", "text") for wire in box.dom + box.cod):
+                raise Unsupported(f"`{box.name}` has a record or a text wire")
             elif box.key == (Kind.BUILTIN, "stop_gradient") or (
                 box.key == (Kind.BUILTIN, "convert") and box.dom == box.cod
             ):
@@ -113,6 +117,8 @@ class Translator:
             raise Unsupported("a `minimize` law is not an equation")
         if isinstance(equation, Law) and equation.weight < 0:
             raise Unsupported("a negative weight pushes its sides apart")
+        if task.row_weight(equation):
+            raise Unsupported("the weight of its rows may be zero")
         left, right = self.sides(task, equation)
         divergence = equation.divergence if isinstance(equation, Law) else None
         is_exact = True

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
 
-from lossloom.compiler.graph.diagram import Box, Kind, Recipe
+from lossloom.compiler.graph.diagram import Box, Kind, Recipe, Selection
 from lossloom.compiler.graph.types import Type
 from lossloom.compiler.reason.statements import Alike, Equal, Statement, Unsupported
 from lossloom.compiler.reason.terms import Term, Terms, parts_of, variables_of
@@ -81,7 +81,11 @@ class Universe:
     def _admit_provider(self, box: Box) -> None:
         """A built-in source is known to draw every label, and `uniform` and `normal` every value."""
         provider = box.recipe.name if box.kind is Kind.SOURCE and isinstance(box.recipe, Recipe) else "python"
-        if provider == "python":
+        if box.provider in ("augment", "warp", "resize", "grid") or (
+            isinstance(box.recipe, Selection) and not box.recipe.conditions
+        ):
+            raise Unsupported(f"`{box.name}` has no finite model here")
+        if provider not in ("mnist", "sprites", "uniform", "normal"):
             return
         outputs = self.signature.call(box, [self.signature.variable(box.dom[0])])
         if provider in ("uniform", "normal"):

@@ -1,11 +1,13 @@
 """Lowers the divergences and `entropy`, working from logits wherever a wire has them."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from lossloom.compiler.graph.types import Type, Types
 from lossloom.compiler.schedule.emit import Emitter
 from lossloom.compiler.schedule.ir import Role, Slots
+from lossloom.compiler.schedule.records import activated, fields_of
 
 
 def divergence(out: Emitter, name: str, types: Types, inputs: Slots, reduce: str, params: Mapping[str, Any]) -> int:
@@ -25,8 +27,14 @@ def added(out: Emitter, slots: list[int]) -> int:
 def _one_wire(
     out: Emitter, name: str, wire: Type, model: int, target: int, reduce: str, params: Mapping[str, Any]
 ) -> int:
-    if name == "cosine":
-        return out.apply(name, model, target)
+    if name in ("cosine", "infonce"):
+        return out.apply(name, model, target, **params)
+    if wire.kind == "record":
+        fields = zip(wire.parts, fields_of(out, wire, model), fields_of(out, wire, target), strict=True)
+        return added(out, [_one_wire(out, name, *field, reduce, params) for field in fields])
+    if wire.kind == "text":
+        target = out.apply("tokens", target)
+        return out.apply("token_cross_entropy", _teacher_forced(out, model, target), target, reduce=reduce)
     if name == "kl" and wire.discrete and _is_certain(out, target):
         name = "cross_entropy"
     if name == "kl" and wire.kind == "gaussian":
@@ -35,10 +43,27 @@ def _one_wire(
         logs = ("log",) if wire.kind == "class" and name != "bce" else ("log", "log1m")
         sides = (model, target) if name == "kl" else (model,)
         operator = ("binary_" if len(logs) == 2 else "") + ("kl" if name == "kl" else "cross_entropy")
-        terms = out.apply(operator, target, *(_logarithm(out, log, side) for side in sides for log in logs))
+        terms = out.apply(operator, target, *(logarithm(out, log, side) for side in sides for log in logs))
     else:
         terms = out.apply(name, model, target, **params)
     return out.apply("row_sum" if wire.kind == "class" or reduce == "sum" else "row_mean", terms)
+
+
+def _teacher_forced(out: Emitter, model: int, target: int) -> int:
+    """A generator's logits for each token of the target, given those before it. Any other text stands for itself."""
+    call = out.makers[model]
+    if call.role is not Role.CALL:
+        return out.apply("tokens", model)
+    position, outputs = call.outputs.index(model), out.fresh(len(call.outputs))
+    forced = replace(call, inputs=(*call.inputs, target), outputs=outputs, params=(*call.params, ("forced", position)))
+    return out.add(forced)[position]
+
+
+def tempered(out: Emitter, wire: Type, slot: int, temperature: int) -> int:
+    logits = logarithm(out, "log", slot)
+    if wire.kind == "bit":
+        logits = out.apply("subtract", logits, logarithm(out, "log1m", slot))
+    return activated(out, wire, out.apply("divide", logits, temperature))
 
 
 def _is_certain(out: Emitter, slot: int) -> bool:
@@ -54,17 +79,17 @@ def entropy(out: Emitter, wire: Type, slot: int) -> int:
     return _one_wire(out, "cross_entropy", wire, slot, slot, "sum", {})
 
 
-def _logarithm(out: Emitter, log: str, slot: int) -> int:
+def logarithm(out: Emitter, log: str, slot: int) -> int:
     """`log` is "log" for log p, or "log1m" for log (1 - p)."""
     maker = out.makers[slot]
     if maker.role is Role.APPLY:
         if maker.name in ("softmax", "sigmoid"):
             return out.apply(f"{log}_{maker.name}", *maker.inputs)
         if maker.name == "stop_gradient":
-            return out.apply(maker.name, _logarithm(out, log, maker.inputs[0]))
+            return out.apply(maker.name, logarithm(out, log, maker.inputs[0]))
         if maker.name in ("mix", "repeat_rows"):
             first, *parts = maker.inputs
-            return out.apply(maker.name, first, *(_logarithm(out, log, part) for part in parts), **dict(maker.params))
+            return out.apply(maker.name, first, *(logarithm(out, log, part) for part in parts), **dict(maker.params))
     return out.apply(log, slot)
 
 

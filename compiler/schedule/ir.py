@@ -12,6 +12,7 @@ Slots = tuple[int, ...]
 Draw = tuple[str, int]
 # Names of sets of parameters. Parameters that several boxes share have a name of their own.
 Weights = frozenset[str]
+_NO_GRADIENT = ("stop_gradient", "argmax", "threshold", "tally", "above", "known", "tokens")
 
 
 class Role(StrEnum):
@@ -19,6 +20,7 @@ class Role(StrEnum):
     NOISE = "noise"
     ROWS = "rows"
     STEP = "step"
+    SCALE = "scale"
     CONSTANT = "constant"
     CALL = "call"
     APPLY = "apply"
@@ -37,6 +39,8 @@ class Op:
     span: Span | None = field(default=None, repr=False)
     tracked: bool = False
     evaluating: bool = False
+    # It lies between the two inputs of a `gradient`, so it is tracked even when nothing is trained.
+    differentiated: bool = False
 
     @property
     def draw(self) -> Draw:
@@ -44,7 +48,7 @@ class Op:
 
     @property
     def passes_gradient(self) -> bool:
-        return self.role is not Role.APPLY or self.name not in ("stop_gradient", "argmax", "threshold", "agreement")
+        return self.role is not Role.APPLY or self.name not in _NO_GRADIENT
 
 
 @dataclass(frozen=True)

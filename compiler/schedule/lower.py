@@ -4,21 +4,23 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from lossloom.compiler.diagnostics import fault
-from lossloom.compiler.graph.diagram import Box, Diagram, Kind, Node
+from lossloom.compiler.diagnostics import Span, fault
+from lossloom.compiler.graph.diagram import Box, Diagram, Kind, Node, Selection
 from lossloom.compiler.graph.substitute import expand
 from lossloom.compiler.graph.task import Law, Task, qualified
-from lossloom.compiler.graph.types import Types
-from lossloom.compiler.schedule.divergences import added, batch_average, divergence, entropy
+from lossloom.compiler.graph.types import Type, Types
+from lossloom.compiler.schedule.divergences import added, batch_average, divergence, entropy, logarithm, tempered
 from lossloom.compiler.schedule.emit import Emitter
 from lossloom.compiler.schedule.ir import Draw, Op, Role, Slots
+from lossloom.compiler.schedule.records import activated, field_of, fields_of
 from lossloom.compiler.schedule.rows import batch_of_wires
-from lossloom.compiler.vocabulary.boxes import DIVERGENCES, OPERATORS, default_divergence
+from lossloom.compiler.vocabulary.boxes import DIVERGENCES, ELEMENTWISE, OPERATORS, default_divergence
 from lossloom.compiler.vocabulary.constants import constant_values
+from lossloom.compiler.vocabulary.providers import AUGMENT_NOISE
 
 # The draw that holds the inputs of a diagram that runs on its own.
 ARGUMENTS: Draw = ("inputs", -1)
-_ACTIVATIONS = {"class": "softmax", "bit": "sigmoid"}
+_HARDENINGS = {"class": "argmax", "bit": "threshold"}
 
 
 @dataclass(frozen=True)
@@ -36,10 +38,14 @@ def lower_task(task: Task, left_is_target: Callable[[Law], bool], batches: Mappi
     for law in task.laws.values():
         by_path[law.path].append(law)
     for path, body in task.bodies.items():
-        lowering, flat = _Lowering(out, path), expand(body.diagram)
+        lowering, flat = _Lowering(out, path, "known" in task.builtins), expand(body.diagram)
         ports = {port: tuple(flat.outputs[at] for at in positions) for port, positions in body.positions.items()}
         sides = {law: (ports["left", law.label], ports.get(("right", law.label), ())) for law in by_path[path]}
-        paired = (left + right for law, (left, right) in sides.items() if law.sign == "~")
+        paired = (
+            left + right + ports.get(("weight", law.label), ())
+            for law, (left, right) in sides.items()
+            if law.sign != "~~"
+        )
         sizes = batch_of_wires(flat, numbered_draws(flat), batches, paired) if batches else {}
         slots = lowering.diagram(flat, (), sizes)
         for (role, name), found in ports.items():
@@ -49,10 +55,13 @@ def lower_task(task: Task, left_is_target: Callable[[Law], bool], batches: Mappi
             model, target = (right, left) if right and left_is_target(law) else (left, right)
             types, inputs = tuple(flat.types[wire] for wire in model), tuple(slots[wire] for wire in model + target)
             lowering.batch = sizes.get(model[0], 0)
-            values[law.name] = batch_average(out, lowering.law(law, types, inputs))
+            rows = lowering.law(law, types, inputs)
+            for weight in ports.get(("weight", law.label), ()):
+                rows = out.apply("multiply", rows, out.apply("stop_gradient", slots[weight]))
+            values[law.name] = batch_average(out, rows)
             labels = [inputs[at :: len(types)] for at, wire in enumerate(types) if wire.discrete and law.sign == "~"]
             if labels:
-                accuracies[law.name] = out.apply("mean", out.apply("agreement", *sum(labels, ())))
+                accuracies[law.name] = out.apply("tally", *sum(labels, ()))
     return Lowered(tuple(out.ops), {name: values[name] for name in task.laws}, accuracies, wires)
 
 
@@ -61,7 +70,8 @@ def lower_diagram(diagram: Diagram) -> tuple[tuple[Op, ...], Slots]:
     name, number = ARGUMENTS
     arguments = Box(Kind.SOURCE, name, (), flat.dom)
     inputs = out.add(Op(Role.DRAW, name, (), out.fresh(len(flat.dom)), (("number", number),), arguments))
-    slots = _Lowering(out, "").diagram(flat, inputs, {})
+    asks_known = any(node.box.key == (Kind.BUILTIN, "known") for node in flat.nodes)
+    slots = _Lowering(out, "", asks_known).diagram(flat, inputs, {})
     return tuple(out.ops), tuple(slots[wire] for wire in flat.outputs)
 
 
@@ -79,11 +89,12 @@ def numbered_draws(flat: Diagram) -> dict[tuple[int, ...], Draw]:
 class _Lowering:
     """One task body, which numbers its own draws from zero."""
 
-    def __init__(self, out: Emitter, path: str) -> None:
-        self.out, self._path = out, path
+    def __init__(self, out: Emitter, path: str, asks_known: bool) -> None:
+        self.out, self._path, self._asks_known = out, path, asks_known
         self._counts: Counter[str] = Counter()
         self.batch = 0
         self.reduce = "mean"
+        self.span: Span | None = None
 
     def _number(self, name: str) -> int:
         self._counts[name] += 1
@@ -121,19 +132,30 @@ class _Lowering:
 
     def _node(self, node: Node, inputs: Slots) -> Slots:
         box, out = node.box, self.out
+        self.span = node.span
         _require_concrete(box.dom + box.cod, node)
         if box.kind is Kind.BUILTIN:
             return LOWERINGS[box.name](self, box, inputs)
         if box.kind in (Kind.SOURCE, Kind.FORALL):
             params = (("number", self._number(box.name) if box.kind is Kind.SOURCE else -1),)
-            return out.add(Op(Role.DRAW, box.name, (), out.fresh(len(box.cod)), params, box, node.span))
+            drawn = out.add(Op(Role.DRAW, box.name, (), out.fresh(len(box.cod)), params, box, node.span))
+            # A source made from others passes their marks on.
+            has_nans = (self._asks_known or box.provider == "table") and not isinstance(box.recipe, Selection)
+            return _with_missing_marked(out, box.cod, drawn) if has_nans else drawn
         # A random box with no inputs is told how many samples to make. Any other gives one row for all.
         arguments = (self.rows(),) if box.random and not inputs else inputs
         identity = (("sample", self.sample_name(box)),) if box.random else ()
+        if box.provider == "augment":
+            arguments += (self.noise(identity[0][1], "uniform", (AUGMENT_NOISE,)),)
         results = out.add(Op(Role.CALL, box.name, arguments, out.fresh(len(box.cod)), identity, box, node.span))
         pairs = zip(results, box.cod, strict=True)
-        wires = [out.apply(_ACTIVATIONS[wire.kind], slot) if wire.discrete else slot for slot, wire in pairs]
+        wires = [activated(out, wire, slot) for slot, wire in pairs]
         return tuple(slot if arguments else out.apply("repeat_rows", self.rows(), slot) for slot in wires)
+
+
+def _with_missing_marked(out: Emitter, types: Types, slots: Slots) -> Slots:
+    pairs = zip(types, slots, strict=True)
+    return tuple(slot if wire.kind in ("text", "class") else out.apply("mark_missing", slot) for wire, slot in pairs)
 
 
 def _require_concrete(types: Types, place: Node | Law) -> None:
@@ -149,8 +171,48 @@ def _operator(lowering: _Lowering, box: Box, inputs: Slots) -> Slots:
     return (lowering.out.apply(box.name, *inputs),)
 
 
+def _elementwise(lowering: _Lowering, box: Box, inputs: Slots) -> Slots:
+    if box.name == "log" and box.dom[0].discrete:
+        return (logarithm(lowering.out, "log", *inputs),)
+    return (lowering.out.apply("scalar_function", *inputs, name=box.name),)
+
+
+def _of_each_row(operator: str) -> "Lowering":
+    """A type parameter may have made several wires of one."""
+
+    def lower(lowering: _Lowering, box: Box, inputs: Slots) -> Slots:
+        return (lowering.out.apply(operator, lowering.out.apply("concat", *inputs) if inputs[1:] else inputs[0]),)
+
+    return lower
+
+
+def _dot(lowering: _Lowering, box: Box, inputs: Slots) -> Slots:
+    out, half = lowering.out, len(inputs) // 2
+    return (added(out, [out.apply("row_sum", out.apply("multiply", *inputs[at::half])) for at in range(half)]),)
+
+
+def _known(lowering: _Lowering, box: Box, inputs: Slots) -> Slots:
+    out, pairs = lowering.out, list[tuple[Type, int]]()
+    for wire, slot in zip(box.dom, inputs, strict=True):
+        pairs += zip(wire.parts, fields_of(out, wire, slot), strict=True) if wire.fields else [(wire, slot)]
+    return (out.apply("known", *(slot for _, slot in pairs), classes=tuple(wire.kind == "class" for wire, _ in pairs)),)
+
+
+def _gradient(lowering: _Lowering, box: Box, inputs: Slots) -> Slots:
+    return lowering.out.add(Op(Role.APPLY, "gradient", inputs, lowering.out.fresh(1), span=lowering.span))
+
+
+def _field(lowering: _Lowering, box: Box, inputs: Slots) -> Slots:
+    return (field_of(lowering.out, box.dom[0], inputs[0], box.dom[0].fields.index(dict(box.params)["name"])),)
+
+
 def _argmax(lowering: _Lowering, box: Box, inputs: Slots) -> Slots:
-    return (lowering.out.apply("threshold" if box.cod[0].kind == "bit" else "argmax", *inputs),)
+    out, wire = lowering.out, box.cod[0]
+    if not wire.fields:
+        return (out.apply(_HARDENINGS.get(wire.kind, "argmax"), *inputs),)
+    fields = zip(wire.parts, fields_of(out, wire, *inputs), strict=True)
+    hard = (out.apply(_HARDENINGS.get(part.kind, "stop_gradient"), slot) for part, slot in fields)
+    return (out.apply("record", *hard, name=wire.name),)
 
 
 def _constant(lowering: _Lowering, box: Box, inputs: Slots) -> Slots:
@@ -181,8 +243,21 @@ def _divergence(lowering: _Lowering, box: Box, inputs: Slots) -> Slots:
     return (divergence(lowering.out, box.name, types, inputs, lowering.reduce, dict(box.params)),)
 
 
-LOWERINGS: Mapping[str, Callable[[_Lowering, Box, Slots], Slots]] = {
-    **dict.fromkeys((*OPERATORS.values(), "concat", "batch_mean", "stop_gradient"), _operator),
+Lowering = Callable[[_Lowering, Box, Slots], Slots]
+LOWERINGS: Mapping[str, Lowering] = {
+    **dict.fromkeys((*OPERATORS.values(), "concat", "batch_mean", "stop_gradient", "clamp", "above"), _operator),
+    **dict.fromkeys(ELEMENTWISE, _elementwise),
+    "min": lambda lowering, box, inputs: (lowering.out.apply("minimum", *inputs),),
+    "max": lambda lowering, box, inputs: (lowering.out.apply("maximum", *inputs),),
+    "sum": _of_each_row("row_sum"),
+    "norm": _of_each_row("row_norm"),
+    "greatest": _of_each_row("row_max"),
+    "dot": _dot,
+    "known": _known,
+    "gradient": _gradient,
+    "temper": lambda lowering, box, inputs: (tempered(lowering.out, box.dom[0], *inputs),),
+    "field": _field,
+    "record": lambda lowering, box, inputs: (lowering.out.apply("record", *inputs, name=box.cod[0].name),),
     **dict.fromkeys(DIVERGENCES, _divergence),
     "argmax": _argmax,
     "constant": _constant,

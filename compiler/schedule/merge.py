@@ -53,8 +53,12 @@ class Merger(Emitter):
             moved.update(zip(op.outputs, outputs, strict=True))
         return moved
 
+    @property
+    def pending(self) -> list[Op]:
+        return self.ops[self._start :]
+
     def end_phase(self, updated: Weights = frozenset()) -> tuple[Op, ...]:
         """The operations since the last phase ended."""
-        ops, self._start = tuple(self.ops[self._start :]), len(self.ops)
+        ops, self._start = tuple(self.pending), len(self.ops)
         self._updates.update(updated)
         return ops

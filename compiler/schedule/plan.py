@@ -11,6 +11,7 @@ from lossloom.compiler.diagnostics import fault
 from lossloom.compiler.graph.diagram import Diagram, Kind
 from lossloom.compiler.graph.task import Task
 from lossloom.compiler.schedule.compound import compound, laws_in, lower_compound, terms_with
+from lossloom.compiler.schedule.derivatives import differentiated
 from lossloom.compiler.schedule.ir import Backward, Op, Phase, Role, Schedule, Slots, Weights, validate
 from lossloom.compiler.schedule.lower import Lowered, lower_diagram, lower_task
 from lossloom.compiler.schedule.merge import Merger
@@ -44,19 +45,29 @@ class _Planning:
     def schedule(self) -> Schedule:
         lowered, out, goal, first = self._lowered, self._out, self._setting.goal, self._first
         updates = [frozenset[str]()] if goal is Goal.MEASURE else self._routes.phases
-        idle = {name for name in self._minimised if self._routes.trained.isdisjoint(self._routes.trains[name])}
+        updates = updates if self._setting.only is None else [updates[self._setting.only]]
+        trained = frozenset[str]().union(*updates) if goal is not Goal.MEASURE else frozenset()
+        idle = {name for name in self._minimised if trained.isdisjoint(self._routes.trains[name])}
+        idle = idle if self._setting.measures_all else set()
         phases = [self._phase(updated, set() if number else idle) for number, updated in enumerate(updates)]
         accuracies = lowered.accuracies if goal is Goal.MEASURE else {}
         # What is only measured must leave the model as it is.
         out.evaluating = lambda call: True
         if goal is not Goal.STEP:
             self._compute(slot for slot in [*lowered.laws.values(), *accuracies.values()] if slot not in first)
-        total = lower_compound(out, self._objective, lambda name: first[lowered.laws[name]])
+        measured = terms_with(self._objective, [name for name in self._minimised if lowered.laws[name] in first])
+        whole = self._objective if self._setting.measures_all else measured
+        self._compute(lowered.laws[name] for name in laws_in(whole) if lowered.laws[name] not in first)
+        total = lower_compound(out, whole, lambda name: self._scaled(name, first[lowered.laws[name]]))
         phases[-1] = replace(phases[-1], ops=phases[-1].ops + out.end_phase())
         if goal is not Goal.STEP:
             self._compute(slot for slots in lowered.wires.values() for slot in slots if slot not in first)
+            if any(op.name == "gradient" and op.role is Role.APPLY for op in out.pending):
+                # A derivative needs the graph behind it, which only the main pass keeps.
+                phases[-1] = replace(phases[-1], ops=phases[-1].ops + out.end_phase())
         validate(out.ops, "share")
-        tuned, plain = _tuned(phases, self._setting, itertools.count(len(out.makers)))
+        fresh = itertools.count(len(out.makers))
+        tuned, plain = _tuned(phases, self._setting, fresh)
         computed = {name: slots for name, slots in lowered.wires.items() if first.keys() >= set(slots)}
         return Schedule(
             phases=tuned,
@@ -67,6 +78,14 @@ class _Planning:
             total=total,
             spare=out.end_phase(),
             plain=plain and all(backward.loss == total for backward in tuned[0].backwards),
+        )
+
+    def _scaled(self, law: str, value: int) -> int:
+        out = self._out
+        return (
+            out.apply("scalar_product", value, out.emit(Role.SCALE, f"scale {law}"))
+            if self._setting.balanced
+            else value
         )
 
     def _is_evaluating(self, call: Op) -> bool:
@@ -92,7 +111,7 @@ class _Planning:
         moved = self._compute(laws[name] for name in needed)
         if "prune" not in self._setting.passes:
             out.copy(self._lowered.ops, _harmless(self._lowered, out))
-        values = {name: moved[laws[name]] for name in needed}
+        values = {name: self._scaled(name, moved[laws[name]]) for name in self._minimised if name in needed}
         backwards = tuple(_backward(out, values, *group) for group in groups)
         return Phase(out.end_phase(updated if self._setting.goal is Goal.STEP else frozenset()), backwards)
 
@@ -129,6 +148,7 @@ def _backward(
 
 def _tuned(phases: Sequence[Phase], setting: Setting, fresh: Iterator[int]) -> tuple[tuple[Phase, ...], bool]:
     """Marks what autograd must track, and stacks calls. It also says whether plain backpropagation is exact."""
+    phases = differentiated(phases, fresh)
     ops = [op for phase in phases for op in phase.ops]
     backwards = [backward for phase in phases for backward in phase.backwards]
     flow = flows(ops, backwards, setting)
@@ -136,7 +156,9 @@ def _tuned(phases: Sequence[Phase], setting: Setting, fresh: Iterator[int]) -> t
     crossings = {found.crossing for found in flow.values()}
     result, number = [], 0
     for phase in phases:
-        marked = tuple(replace(op, tracked=everything or bool(flow[op.outputs].crossing)) for op in phase.ops)
+        marked = tuple(
+            replace(op, tracked=everything or op.differentiated or bool(flow[op.outputs].crossing)) for op in phase.ops
+        )
         if "stack" in setting.passes:
             marked = stack_calls(marked, partial(_stackable, flow, setting), partial(_most_stacked, setting), fresh)
         kept = (
@@ -156,6 +178,12 @@ def _most_stacked(setting: Setting, call: Op) -> int:
 
 def _stackable(flow: Mapping[Slots, Flow], setting: Setting, op: Op) -> Hashable | None:
     """Joined calls must lie on the same backward passes, or one's gradient would run through the other's graph."""
-    if op.role is Role.CALL and op.box and op.box.dom and setting.traits(op.name, op.evaluating).rowwise:
+    if (
+        op.role is Role.CALL
+        and op.box
+        and op.box.dom
+        and not op.differentiated
+        and setting.traits(op.name, op.evaluating).rowwise
+    ):
         return op.name, op.evaluating, flow[op.outputs] if op.tracked else None
     return None

@@ -35,6 +35,8 @@ class Setting:
     `traits` takes a box's name and whether it runs in evaluation mode. `batches` numbers the draws by their size,
     where it isn't the usual one, which is 0. `tracked_draws` are those whose own gradient the caller wants.
     `room` is how many elements of one row's activation a stack of calls may have: without autograd, and with it.
+    `only` is the one phase to run, if not all. It computes the other phases' laws too if it `measures_all`.
+    If `balanced`, each law is scaled by an input of its name.
     """
 
     goal: Goal = Goal.STEP
@@ -46,6 +48,10 @@ class Setting:
     tracked_draws: frozenset[str] = frozenset()
     room: tuple[int, int] = (2**62, 2**62)
     passes: frozenset[str] = PASSES
+    only: int | None = None
+    measures_all: bool = True
+    balanced: bool = False
+    precision: str = "fp32"
 
     def weights_of(self, *names: str) -> Weights:
         return frozenset(found for name in names for found in self.weights.get(name, (name,)))

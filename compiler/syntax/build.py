@@ -141,6 +141,9 @@ class TreeBuilder(Transformer_NonRecursive[Token, Any]):
     def train(self, name: Name, task: Name, options: Options) -> tree.Train:
         return tree.Train(name, task, options)
 
+    def analogy(self, name: Name, options: Options) -> tree.Analogy:
+        return tree.Analogy(name, options)
+
     def block(self, *items: Any) -> tree.Block:
         results = tuple(item for item in items if isinstance(item, Expr))
         whole = results[0] if len(results) == 1 else tree.Beside(results[0].span.to(results[-1].span), results)

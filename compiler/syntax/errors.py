@@ -7,7 +7,7 @@ from lark import UnexpectedInput, UnexpectedToken
 
 from lossloom.compiler.diagnostics import LossloomError, SourceFile, Span, fault
 
-TOP_LEVEL = ("import", "const", "type", "source", "learner", "process", "random", "def", "task", "train")
+TOP_LEVEL = ("import", "const", "type", "source", "learner", "process", "random", "def", "task", "train", "analogy")
 _IN_A_BODY = ("draw", "let", "forall", "law", "watch", "assume", "claim", "use", "set", "objective", "where", "return")
 _STARTS = TOP_LEVEL + _IN_A_BODY
 

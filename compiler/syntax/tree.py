@@ -214,5 +214,11 @@ class Train:
     options: tuple[Option, ...]
 
 
+@dataclass(frozen=True)
+class Analogy:
+    name: Name
+    options: tuple[Option, ...]
+
+
 Declaration = Const | TypeDef | Source | BoxDef | Def
-Statement = Import | Declaration | Task | Train
+Statement = Import | Declaration | Task | Train | Analogy

@@ -11,6 +11,8 @@ UNIT_GAUSSIAN = "unit_gaussian"
 
 def constant_values(value: Any, wire: Type, span: Span | None = None) -> tuple[float, ...]:
     """One row's elements, flat, or a single number that fills the row."""
+    if wire.kind == "text":
+        raise fault("type-mismatch", f"`{wire}` is a text, which has no constants", span, "draw it from a source")
     if isinstance(value, tuple):
         return _listed(value, wire, span)
     if value == UNIT_GAUSSIAN and not wire.labels:

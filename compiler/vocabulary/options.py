@@ -38,13 +38,14 @@ REQUIRED: Any = object()
 
 @dataclass(frozen=True)
 class Option:
-    """`words` may be written bare, as in `reduce = sum`."""
+    """`words` may be written bare, as in `reduce = sum`. With `names_types`, a type's name is read as a string."""
 
     wanted: str
     accepts: Callable[[Any], bool]
     default: Any = None
     convert: Callable[[Any], Any] = lambda value: value
     words: tuple[str, ...] = ()
+    names_types: bool = False
 
 
 @dataclass(frozen=True)
@@ -98,8 +99,22 @@ def text(default: Any = REQUIRED) -> Option:
     return Option("a string", lambda value: isinstance(value, str), default)
 
 
+def model_name(value: str) -> str:
+    """A folder if it is written as a path or there is one, else a name on the Hugging Face hub."""
+    is_folder = isinstance(value, Text) and (
+        value.startswith((".", "/", "~")) or (value.path() / "config.json").is_file()
+    )
+    return str(value.path().resolve()) if is_folder and isinstance(value, Text) else str(value)
+
+
 def path(default: Any = REQUIRED) -> Option:
-    return Option("a path in quotes", lambda value: isinstance(value, Text), default, Text.path)
+    """If it may be left out, an empty string does that too."""
+    return Option(
+        "a path in quotes",
+        lambda value: isinstance(value, Text),
+        default,
+        lambda value: value.path() if value or default is REQUIRED else None,
+    )
 
 
 def several(item: Option, default: Any = None, length: int | None = None) -> Option:

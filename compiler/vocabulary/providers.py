@@ -2,18 +2,20 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from lossloom.compiler.diagnostics import fault
 from lossloom.compiler.graph.diagram import Recipe
 from lossloom.compiler.graph.types import Types
-from lossloom.compiler.vocabulary import options
+from lossloom.compiler.vocabulary import misfits, options
 from lossloom.compiler.vocabulary.options import REQUIRED, Option, Text, Word
 
-SPRITE_SHAPES = ("ellipse", "rectangle", "triangle")
-SPRITE_COLOURS = ("red", "green", "blue")
+GRID_WORDS = (
+    *("shift_right", "shift_left", "shift_up", "shift_down"),
+    *("to_square", "to_circle", "to_triangle", "to_delta", "affine_right", "affine_left"),
+)
 
 
 @dataclass(frozen=True)
@@ -46,45 +48,42 @@ _PYTHON = Word(
 )
 
 
-def _mnist_misfit(dom: Types, cod: Types, given: Mapping[str, Any]) -> str | None:
-    if not all(wire.concrete for wire in cod):
-        return "needs concrete types"
-    pictures = len(cod) in (1, 2) and cod[0].kind in ("image", "real")
-    if pictures and all(wire.kind == "class" for wire in cod[1:]):
-        return None
-    return "gives a picture and a label, such as (image[1, 28, 28], class[10])"
-
-
-def _sprites_misfit(dom: Types, cod: Types, given: Mapping[str, Any]) -> str | None:
-    if len(cod) not in (1, 3) or cod[0].kind != "image" or cod[0].shape[0] != 3:
-        return "gives a colour picture, a shape and a colour, such as (image[3, 32, 32], class[3], class[3])"
-    for wire, names, others in zip(cod[1:], (SPRITE_SHAPES, SPRITE_COLOURS), (SPRITE_COLOURS, SPRITE_SHAPES)):  # noqa: B905
-        if wire.kind != "class" or wire.size != 3 or set(wire.labels) & set(others):
-            return f"gives class[{', '.join(names)}] in the place of `{wire}`"
-    return None
-
-
-def _uniform_misfit(dom: Types, cod: Types, given: Mapping[str, Any]) -> str | None:
-    if any(wire.kind == "gaussian" for wire in cod):
-        return "gives real, image, class or bit wires"
-    return None if given["low"] < given["high"] else "needs `low` to be below `high`"
-
-
-def _normal_misfit(dom: Types, cod: Types, given: Mapping[str, Any]) -> str | None:
-    return None if all(wire.kind in ("real", "abstract") for wire in cod) else "gives real wires"
-
-
-def _has_picture(types: Types) -> bool:
-    return any(len(wire.shape) == 3 or not wire.concrete for wire in types)
-
-
+_NAMES = options.several(Option("a string", lambda value: isinstance(value, str | int | float), convert=str), ())
+_COLUMNS = replace(
+    options.several(Option("a record type, a name or a list of names", _NAMES.accepts), ()), names_types=True
+)
 SOURCES: Mapping[str, Word] = {
     "mnist": Word(
-        {"dir": options.path(), "url": options.text("https://ossci-datasets.s3.amazonaws.com/mnist/")}, _mnist_misfit
+        {"dir": options.path(), "url": options.text("https://ossci-datasets.s3.amazonaws.com/mnist/")}, misfits.mnist
     ),
-    "sprites": Word({}, _sprites_misfit),
-    "uniform": Word({"low": options.number(0.0), "high": options.number(1.0)}, _uniform_misfit),
-    "normal": Word({"mean": options.number(0.0), "std": options.positive(1.0)}, _normal_misfit),
+    "images": Word({"path": options.path(), "attributes": _NAMES}, misfits.images),
+    "table": Word(
+        {
+            "file": options.path(),
+            "columns": _COLUMNS,
+            "missing": _NAMES,
+            "decimal": options.choice("auto", ".", ","),
+            "encoding": options.text(""),
+            "sheet": options.text(""),
+        },
+        misfits.table,
+    ),
+    "arrays": misfits.without_text(Word({"file": options.path(), "keys": _NAMES})),
+    "sprites": Word({}, misfits.sprites),
+    "glyphs": Word(
+        {
+            "dir": options.path(None),
+            "without": _NAMES,
+            "unlabelled": _NAMES,
+            "cells": options.several(options.count(least=0, most=8), tuple(range(9))),
+            "strokes": options.amount(0.0),
+            "speckle": options.amount(0.0),
+            "shears": options.count(0, least=0, most=20),
+        },
+        misfits.glyphs,
+    ),
+    "uniform": Word({"low": options.number(0.0), "high": options.number(1.0)}, misfits.uniform),
+    "normal": Word({"mean": options.number(0.0), "std": options.positive(1.0)}, misfits.normal),
     "python": _PYTHON,
 }
 
@@ -102,20 +101,75 @@ _CONVOLUTIONS = {
     "activation": options.choice("leaky_relu", *(name for name in ACTIVATIONS if name != "leaky_relu")),
 }
 
-ARCHITECTURES: Mapping[str, Word] = {
+_PRETRAINED = Word(
+    {
+        "model": replace(options.text(), convert=options.model_name),
+        "layers": options.count(most=1000),
+        "resize": options.flag(True),
+    },
+    misfits.pretrained,
+)
+_TENSOR_ARCHITECTURES = {
     "linear": Word({"bias": options.flag(True)}),
     "mlp": Word(
         {"hidden": options.several(_WIDTH, (256, 256)), "norm": options.choice("none", "batch", "layer"), **_LAYERS}
     ),
-    "cnn": Word(_CONVOLUTIONS, lambda dom, cod, given: None if _has_picture(dom) else "needs an image to read"),
-    "deconv": Word(_CONVOLUTIONS, lambda dom, cod, given: None if _has_picture(cod) else "needs an image to draw"),
+    "cnn": Word(_CONVOLUTIONS, lambda dom, cod, given: None if misfits.has_picture(dom) else "needs an image to read"),
+    "deconv": Word(
+        _CONVOLUTIONS, lambda dom, cod, given: None if misfits.has_picture(cod) else "needs an image to draw"
+    ),
+    "cells": Word({"side": options.count(20), "hidden": options.several(_WIDTH, ())}, misfits.cells),
+    "codebook": Word({"size": options.count(512, most=2**20)}, misfits.codebook),
+}
+ARCHITECTURES: Mapping[str, Word] = {
+    **{name: misfits.without_text(word) for name, word in _TENSOR_ARCHITECTURES.items()},
+    "sequence": Word({"width": options.count(128, most=2**14)}, misfits.sequence),
+    "lexicon": Word({"threshold": options.amount(1.0)}, misfits.lexicon),
+    "pretrained": _PRETRAINED,
     "python": _PYTHON,
 }
-
-PROCESSES: Mapping[str, Word] = {"python": _PYTHON}
+PROCESSES: Mapping[str, Word] = {
+    "python": _PYTHON,
+    "pretrained": _PRETRAINED,
+    "ema": Word({"decay": options.fraction(0.996)}),
+    "augment": Word(
+        {
+            "crop": Option(
+                "a number above 0 and at most 1", lambda value: options.is_number(value) and 0 < value <= 1, 1.0, float
+            ),
+            "shift": options.amount(0.0),
+            "rotate": options.amount(0.0),
+            "mirror": options.flag(),
+            "policy": options.choice("none", "trivial"),
+            "always": options.flag(),
+        },
+        misfits.keeps_picture,
+    ),
+    "warp": Word(
+        {"rotate": options.number(0.0), "shift": options.several(options.number(), (0.0, 0.0), 2)},
+        misfits.keeps_picture,
+    ),
+    "resize": Word({}, misfits.resize),
+    "grid": Word(
+        {"word": replace(options.choice(*GRID_WORDS), default=REQUIRED), "dir": options.path(None)}, misfits.grid
+    ),
+}
+# How many random numbers `augment` takes for each row.
+AUGMENT_NOISE = 9
 
 
 def default_architecture(dom: Types, cod: Types) -> Recipe:
     """For a learner with no `=`."""
-    name = "cnn" if _has_picture(dom) else "deconv" if _has_picture(cod) else "mlp"
-    return Recipe(name, {key: option.default for key, option in ARCHITECTURES[name].options.items()})
+    name = (
+        "sequence"
+        if misfits.texts(dom + cod)
+        else "cnn"
+        if misfits.has_picture(dom)
+        else "deconv"
+        if misfits.has_picture(cod)
+        else "mlp"
+    )
+    defaults = {key: option.default for key, option in ARCHITECTURES[name].options.items()}
+    if misfit := ARCHITECTURES[name].misfit(dom, cod, defaults):
+        raise fault("misfit", f"the default architecture, `{name}`, {misfit}", hint="give it a module of your own")
+    return Recipe(name, defaults)

@@ -1,4 +1,4 @@
-"""The options of laws and of stages."""
+"""The options of laws, sources, stages and analogies."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -19,9 +19,20 @@ STAGE = Word(
         "steps": options.count(),
         "batch": options.count(64, most=limits.BATCH),
         "clip": options.positive(),
+        "repeats": options.several(options.count(most=1000)),
+        "accumulate": options.count(1, most=limits.BATCH),
+        "precision": options.choice("fp32", "bf16"),
+        "balance": options.flag(),
+        "load": options.path(None),
+        "rounds": options.count(1, most=limits.ROUNDS),
     }
 )
-STAGE_REFERENCES = ("optimizer", "schedule", "freeze", "reset", "phases")
+STAGE_REFERENCES = ("optimizer", "schedule", "freeze", "reset", "phases", "after")
+SOURCE = Word({"rows": options.count(most=2**31), "batch": options.count(most=limits.BATCH)})
+ANALOGY = Word(
+    {"cell": options.count(least=2), "gap": options.count(2, least=0, most=4096), "merge": options.positive(0.3)}
+)
+ANALOGY_REFERENCES = ("encoder", "decoder", "primitives", "describe")
 
 
 def _adam(weight_decay: float) -> Word:

@@ -7,12 +7,12 @@ from typing import Any
 from lossloom.compiler import limits
 from lossloom.compiler.diagnostics import fault
 from lossloom.compiler.graph.types import BIT, REAL, Type, TypeKind, Types, gaussian, shaped
-from lossloom.compiler.vocabulary.options import is_whole
+from lossloom.compiler.vocabulary.options import is_whole, model_name
 
 
 @dataclass(frozen=True)
 class TypeWord:
-    """`arguments` is what stands in the brackets: "sizes", "labels" or "types"."""
+    """`arguments` is what stands in the brackets: "sizes", "labels", "types" or "fields"."""
 
     example: str
     arguments: str
@@ -39,7 +39,28 @@ def _class(labels: tuple[Any, ...]) -> Types | None:
 
 
 def _gaussian(inner: Types) -> Types | None:
-    return tuple(map(gaussian, inner)) if inner and not any(part.discrete for part in inner) else None
+    return (
+        tuple(map(gaussian, inner))
+        if inner and not any(part.discrete or part.kind in ("record", "text") for part in inner)
+        else None
+    )
+
+
+def _record(fields: tuple[tuple[str, Types], ...]) -> Types | None:
+    parts = tuple(part for _, types in fields for part in types)
+    if not fields or any(
+        len(types) != 1 or types[0].kind in ("record", "text") or types[0].generic for _, types in fields
+    ):
+        return None
+    name = f"record[{', '.join(f'{field}: {types[0]}' for field, types in fields)}]"
+    shape = (sum(part.size for part in parts),) if all(part.concrete for part in parts) else ()
+    return (Type(name, "record", shape, parts=parts, fields=tuple(field for field, _ in fields)),)
+
+
+def _text(given: tuple[Any, ...]) -> Types | None:
+    if len(given) != 2 or not isinstance(given[0], str) or not is_whole(given[1], 2) or given[1] > 2**16:
+        return None
+    return (Type(f'text["{given[0]}", {int(given[1])}]', "text", (int(given[1]),), tokenizer=model_name(given[0])),)
 
 
 TYPES: Mapping[str, TypeWord] = {
@@ -53,4 +74,6 @@ TYPES: Mapping[str, TypeWord] = {
     "class": TypeWord("`class[10]` or `class[red, green]`, with at least two labels", "labels", _class, "kl"),
     "bit": TypeWord("`bit`", "sizes", lambda sizes: None if sizes else (BIT,), "kl"),
     "gaussian": TypeWord("`gaussian[T]`, for a real or image type T", "types", _gaussian, "kl"),
+    "record": TypeWord("`record[age: real, job: Job]`, where no field is a record or a text", "fields", _record, ""),
+    "text": TypeWord('`text["bytes", 64]`: a tokenizer and a greatest length', "sizes", _text, "cross_entropy"),
 }

@@ -16,7 +16,8 @@ _TASK = click.option("--task", help="Take this task, not the last stage's or the
 _JSON = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 _SECONDS = click.FloatRange(0, 1e6, min_open=True)
 _STAGE = click.option("--stage", help="Use the weights of this stage, not of the last.")
-_DEVICE = click.option("--device", help="cpu, cuda or cuda:N.  [default: cuda if there is a GPU]")
+_DEVICE = click.option("--device", help="cpu, cuda, cuda:N or mps.  [default: a GPU if there is one]")
+_TRUST = click.option("--trust", is_flag=True, help="Let a run from elsewhere execute the Python that it names.")
 _SEED = click.option("--seed", type=int, default=0, show_default=True, help="Seed of all that is random.")
 
 
@@ -147,8 +148,13 @@ def export(file: str, out: Path | None, task: str | None, settings: dict[str, st
 @click.option("--steps", type=click.IntRange(min=1), help="Stop each stage after at most this many steps.")
 @click.option("--stages", help="Run only these stages, as in a,b.")
 @click.option("--task", help="Run only the stages of this task.")
-@_SEED
+@click.option("--seed", type=int, help="Seed of all that is random.  [default: 0, or that of the run to resume]")
 @_DEVICE
+@click.option("--resume", is_flag=True, help="Go on from the last good checkpoint in --out, if there is one.")
+@click.option(
+    "--checkpoint-seconds", type=click.FloatRange(0), default=10.0, show_default=True, help="Time between checkpoints."
+)
+@click.option("--tensorboard", is_flag=True, help="Also log the figures for TensorBoard, in the run's folder.")
 @click.option("--dry-run", is_flag=True, help="Try one batch, and print shapes and parameter counts.")
 def train(**options: Any) -> None:
     """Run the stages of FILE."""
@@ -164,6 +170,7 @@ def train(**options: Any) -> None:
 @_STAGE
 @_SET
 @_DEVICE
+@_TRUST
 @_JSON
 def evaluate(**options: Any) -> None:
     """Measure each law of RUN on held-out data."""
@@ -177,13 +184,14 @@ def evaluate(**options: Any) -> None:
 @click.option("-o", "--out", type=click.Path(path_type=Path), help="The page.  [default: RUN/report.html]")
 @_SET
 @_DEVICE
-def report(run: Path, out: Path | None, settings: dict[str, str], device: str | None) -> None:
+@_TRUST
+def report(run: Path, out: Path | None, settings: dict[str, str], device: str | None, trust: bool) -> None:
     """Write one self-contained HTML page about RUN."""
     from lossloom.runtime.report.page import report_page
 
     if out and out.suffix.lower() not in (".html", ".htm"):
         raise click.BadParameter("end its name in .html", param_hint="-o")
-    page, problems = report_page(run, settings, device or "auto")
+    page, problems = report_page(run, settings, device or "auto", trust)
     for problem in problems:
         click.echo(f"the parts that need the data are missing: {problem}", err=True)
     write_text(out or run / "report.html", page)
@@ -202,6 +210,7 @@ def report(run: Path, out: Path | None, settings: dict[str, str], device: str | 
 @_SET
 @_SEED
 @_DEVICE
+@_TRUST
 def apply(**options: Any) -> None:
     """Run BOX, a trained learner or def, on one of INPUTS for each of its wires.
 

@@ -30,8 +30,9 @@ def apply_box(
     settings: Mapping[str, str],
     seed: int,
     device: str | None,
+    trust: bool,
 ) -> None:
-    opened = load_run(run, stage, device or "auto", settings, file)
+    opened = load_run(run, stage, device or "auto", settings, file, trust)
     diagram = opened.diagram(box)
     if len(inputs) != len(diagram.dom):
         message = f"`{box}` takes {counted(len(diagram.dom), 'input')}, but got {len(inputs)}"

@@ -21,7 +21,11 @@ _SECONDS_BETWEEN_LINES = 5
 
 def _heading(run: StageRun) -> str:
     stage, steps = run.stage, counted(run.steps, "step")
-    return f"stage {stage.name}: {stage.task.name}, {steps} of batch {stage.batch} on {run.model.device}"
+    name, ranks = (
+        stage.name + f", round {run.round + 1}" * bool(run.round),
+        f", {run.model.ranks} ranks" * (run.model.ranks > 1),
+    )
+    return f"stage {name}: {stage.task.name}, {steps} of batch {stage.batch} on {run.model.device}{ranks}"
 
 
 @contextmanager

@@ -16,7 +16,7 @@ from lossloom.compiler.graph.diagram import Box, Kind
 from lossloom.compiler.graph.types import Type
 from lossloom.compiler.vocabulary.constants import UNIT_GAUSSIAN, constant_values
 from lossloom.runtime.execute.batches import Placement, as_wires
-from lossloom.runtime.report.pictures import MODES
+from lossloom.runtime.files.pictures import MODES
 
 
 def read_input(text: str, wire: Type) -> Tensor:

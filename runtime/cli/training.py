@@ -1,22 +1,27 @@
 """`lossloom train`."""
 
 import shlex
-import time
-from collections.abc import Mapping, Sequence
+import signal
+import sys
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from pathlib import Path
 
 import click
 import torch
 
-from lossloom.compiler.diagnostics import excusing, fault, unknown
+from lossloom.compiler.diagnostics import fault
 from lossloom.compiler.elaborate.overrides import settings_of
 from lossloom.compiler.elaborate.program import load_program
-from lossloom.compiler.graph.program import Program, Stage, modules_of
-from lossloom.runtime.cli.display import describe_stage, progress_display, show_figures
-from lossloom.runtime.execute.user_python import user_code
-from lossloom.runtime.nets.holder import Modules
-from lossloom.runtime.store.folder import RunFolder, SavedStage, require_free
-from lossloom.runtime.store.weights import flatten
+from lossloom.compiler.graph.program import Stage, in_rounds
+from lossloom.runtime.cli import preparing
+from lossloom.runtime.cli.display import describe_stage
+from lossloom.runtime.cli.recording import Recorder, tensorboard_writer
+from lossloom.runtime.store import ranks, trust
+from lossloom.runtime.store.changes import changes, fingerprints
+from lossloom.runtime.store.checkpoints import Checkpoint, newest_first
+from lossloom.runtime.store.folder import Manifest, RunFolder, SavedStage, locked, require_free
 from lossloom.runtime.train.model import Model, choose_device
 from lossloom.runtime.train.stage import StageRun
 
@@ -25,90 +30,128 @@ def train_file(
     file: str,
     out: Path | None,
     settings: Mapping[str, str],
-    steps: int | None,
-    stages: str | None,
-    task: str | None,
-    seed: int,
-    device: str | None,
-    dry_run: bool,
+    steps: int | None = None,
+    stages: str | None = None,
+    task: str | None = None,
+    seed: int | None = None,
+    device: str | None = None,
+    dry_run: bool = False,
+    resume: bool = False,
+    checkpoint_seconds: float = 10.0,
+    tensorboard: bool = False,
 ) -> None:
     program = load_program(file, settings_of(settings))
-    chosen = _chosen(program, stages, task)
-    if out and not dry_run:
+    chosen = preparing.chosen_stages(program, stages, task)
+    board = tensorboard_writer() if tensorboard else None
+    with ExitStack() as stack:
+        # Adam's moments decay into denormal numbers, which some processors handle many times more slowly.
+        torch.set_flush_denormal(True)
+        stack.callback(torch.set_flush_denormal, False)
+        model = Model(program, seed or 0, choose_device(device))
+        stack.enter_context(ranks.joined(model))
+        earlier = RunFolder.open(out) if resume and out and not model.rank and (out / "run.json").exists() else None
+        if out and not (dry_run or model.rank or earlier):
+            require_free(out)
+        if seed is None:
+            model.seed = int(
+                ranks.from_first(model, b"" if model.rank else b"%d" % (earlier.manifest.seed if earlier else 0))
+            )
+        preparing.inherit_schemas(model, chosen)
+        runs = [StageRun(model, stage, steps) for stage in chosen]
+        if dry_run or out is None:
+            for run in runs:
+                preparing.load_weights_for(model, run.stage)
+                describe_stage(run, run.try_batch())
+            preparing.require_storable(model)
+            return
+        preparing.rehearse(model, chosen)
+        recorder, content = None, b""
+        if not model.rank:
+            manifest = Manifest.of(
+                model, settings_of(settings), [stage.name for stage in chosen], fingerprints(program)
+            )
+            stack.enter_context(locked(out))
+            folder, content = _folder(out, model, manifest, resume)
+            writer = board and stack.enter_context(closing(board(out / "tensorboard")))
+            recorder = Recorder(folder, checkpoint_seconds, writer)
+        content = ranks.from_first(model, content)
+        stopped_by = _train(model, in_rounds(chosen), steps, Checkpoint(content) if content else None, recorder)
+    if stopped_by:
+        click.echo("to go on, run the same command with --resume", err=True)
+        sys.exit(128 + stopped_by)
+    if recorder:
+        click.echo(f"saved in {out}\nto write {out / 'report.html'}, run: lossloom report {shlex.quote(str(out))}")
+
+
+def _folder(out: Path, model: Model, manifest: Manifest, resume: bool) -> tuple[RunFolder, bytes]:
+    """The folder as it was at its last good checkpoint, with that checkpoint, or else a new one."""
+    if resume and (out / "run.json").exists():
+        folder = RunFolder.open(out)
+        if found := list(changes(folder, model.program, manifest)):
+            message = "\n  ".join([f"{out} can't be resumed, since this is not the same training:", *found])
+            raise fault(
+                "changed", message, hint=f'undo that, or train into a new folder with `load = "{out}"` on a stage'
+            )
+        for path, content in newest_first(out):
+            try:
+                position = Checkpoint(content).position
+            except ValueError as error:
+                click.echo(f"skipping {path}, which is damaged: {error}", err=True)
+                continue
+            manifest.stages = [SavedStage(**stage) for stage in position.stages]
+            break
+        else:
+            click.echo(f"{out} has no checkpoint, so it starts afresh")
+            content, position = b"", None
+        folder = RunFolder.create(out, model.program, manifest, position.metrics if position else 0)
+    else:
         require_free(out)
-    # Adam's moments decay into denormal numbers, which some processors handle many times more slowly.
-    torch.set_flush_denormal(True)
-    click.get_current_context().call_on_close(lambda: torch.set_flush_denormal(False))
-    model = Model(program, seed, choose_device(device))
-    runs = [StageRun(model, stage, steps) for stage in chosen]
-    if dry_run or out is None:
-        for run in runs:
-            describe_stage(run, run.try_batch())
-        _require_storable(model)
-        return
-    _rehearse(model, chosen)
-    folder, used = RunFolder.create(out, program, settings_of(settings), seed), Modules()
-    for run in runs:
-        for name in modules_of(run.stage.task.mentions):
-            used[name] = model.modules[name]
-        _train_stage(run, folder, used)
-    click.echo(f"saved in {out}\nto write {out / 'report.html'}, run: lossloom report {shlex.quote(str(out))}")
+        folder, content = RunFolder.create(out, model.program, manifest, 0), b""
+    trust.remember(folder, model.program)
+    return folder, content
 
 
-def _rehearse(model: Model, stages: Sequence[Stage]) -> None:
-    """Tries every stage on a copy of the modules, so that a fault shows before any training and leaves no trace."""
+@contextmanager
+def _stop_requests() -> Iterator[list[int]]:
+    """Ctrl-C and SIGTERM wait for the end of a step. A second Ctrl-C doesn't."""
+    received: list[int] = []
+
+    def note(number: int, frame: object) -> None:
+        if number == signal.SIGINT and number in received:
+            raise KeyboardInterrupt
+        received.append(number)
+
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    before = {number: signal.signal(number, note) for number in numbers}
     try:
-        twin = model.copy()
-    except Exception:  # A module that can't be copied shows its faults when its stage starts.
-        _require_storable(model)
-        return
-    for stage in stages:
-        # Whether a later stage is finite depends on the training before it.
-        with excusing("not-finite"):
-            StageRun(twin, stage).try_batch()
-    _require_storable(twin)
-
-
-def _require_storable(model: Model) -> None:
-    for name, module in model.modules.items():
-        with user_code(f"saving `{name}`, whose state must be tensors or JSON,", model.planner.boxes[name].span):
-            flatten(module)
-
-
-def _chosen(program: Program, names: str | None, task: str | None) -> Sequence[Stage]:
-    stages = [stage for stage in program.stages if task is None or stage.task is program.task(task)]
-    if not stages:
-        name = program.task(task).name
-        hint = f"add one: `train main = {name} with steps = 1000, batch = 64`"
-        raise fault("no-stage", f"{program.files[0].path.name} has no `train` statement for `{name}`", hint=hint)
-    known = [stage.name for stage in stages]
-    wanted = known if names is None else [name.strip() for name in names.strip(", ").split(",")]
-    for name in wanted:
-        if name not in known:
-            raise unknown("stage", name, known)
-    return [stage for stage in stages if stage.name in wanted]
-
-
-def _train_stage(run: StageRun, folder: RunFolder, modules: Modules) -> None:
-    name, start = run.stage.name, time.perf_counter()
-    try:
-        with progress_display(run) as show:
-            for progress in run.train():
-                seconds = round(time.perf_counter() - start, 3)
-                folder.log({"stage": name, "split": "train", **vars(progress), "seconds": seconds})
-                show(progress)
+        yield received
     finally:
-        # Whatever stops a stage, the updates that it has made are kept.
-        done = run.trainer.steps
-        if done:
-            folder.save_stage(SavedStage(name, done, done == run.steps, list(modules)), modules)
-        if 0 < done < run.steps:
-            click.echo(f"stopped: the weights of stage {name} after step {done} are in {folder.path}", err=True)
-    # A rare `where` may match no held-out row, which is no reason to stop.
-    with excusing("no-rows", lambda found: click.echo(f"no held-out figures: {found.message}", err=True)):
-        figures = run.evaluate()
-        losses, accuracies = (
-            {law: found[key] for law, found in figures.items() if key in found} for key in ("loss", "accuracy")
-        )
-        folder.log({"stage": name, "split": "held_out", "step": done, "laws": losses, "accuracy": accuracies})
-        show_figures(name, figures)
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def _train(
+    model: Model, order: Sequence[Stage], steps: int | None, checkpoint: Checkpoint | None, recorder: Recorder | None
+) -> int:
+    """Gives the signal that stopped it, or 0."""
+    with _stop_requests() as received:
+        for turn in range(checkpoint.position.turn if checkpoint else 0, len(order)):
+            stage, seconds, stop = order[turn], 0.0, 0
+            run = StageRun(model, stage, steps, sum(found is stage for found in order[:turn]))
+            if checkpoint:
+                checkpoint.restore(run)
+                seconds, checkpoint = checkpoint.position.seconds, None
+                if recorder:
+                    click.echo(f"resuming at step {run.trainer.steps} of stage {stage.name}")
+            else:
+                if not run.round:
+                    preparing.load_weights_for(model, stage)
+                run.begin()
+            with recorder.stage(run, turn, seconds) if recorder else nullcontext(), closing(run.train()) as training:
+                for progress in training:
+                    stop = ranks.largest_of_any(model, max(received, default=0))
+                    if recorder:
+                        recorder.after_step(run, progress, bool(stop))
+                    if stop:
+                        return stop
+    return 0

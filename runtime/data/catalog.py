@@ -6,32 +6,43 @@ from functools import partial
 import torch
 
 from lossloom.compiler.diagnostics import fault
-from lossloom.compiler.graph.diagram import Box, Recipe, Selection
+from lossloom.compiler.graph.diagram import Box, Selection
 from lossloom.compiler.schedule.ir import Op
+from lossloom.runtime.data.arrays import arrays
 from lossloom.runtime.data.distributions import normal, uniform
+from lossloom.runtime.data.glyphs import glyphs
+from lossloom.runtime.data.images import images
 from lossloom.runtime.data.mnist import mnist
 from lossloom.runtime.data.python import python
+from lossloom.runtime.data.schema import Schemas
 from lossloom.runtime.data.selection import selected
 from lossloom.runtime.data.sprites import sprites
-from lossloom.runtime.data.streams import Rows, Source, Split
+from lossloom.runtime.data.streams import Source, Split, Table
+from lossloom.runtime.data.table import table
 from lossloom.runtime.execute.batches import Batch
 from lossloom.runtime.execute.chance import Key
 from lossloom.runtime.execute.planner import Planner
+from lossloom.runtime.execute.team import Share
 
-SOURCES: Mapping[str, Callable[[Box, Recipe, Split, torch.device], Source]] = {
+SOURCES: Mapping[str, Callable[..., Source]] = {
     "mnist": mnist,
+    "images": images,
+    "table": table,
+    "arrays": arrays,
     "sprites": sprites,
+    "glyphs": glyphs,
     "uniform": uniform,
     "normal": normal,
     "python": python,
 }
+_WITH_SCHEMAS = ("images", "table")
 
 
 class Catalog:
     """One split of every source, each opened when it is first drawn from. `planner` runs `where` conditions."""
 
-    def __init__(self, split: Split, planner: Planner, device: torch.device) -> None:
-        self._split, self._device = split, device
+    def __init__(self, split: Split, planner: Planner, device: torch.device, schemas: Schemas) -> None:
+        self._split, self._device, self._schemas = split, device, schemas
         self._select = partial(selected, split=split, planner=planner, source=self.source)
         self._opened: dict[str, Source] = {}
 
@@ -43,22 +54,28 @@ class Catalog:
             if isinstance(box.recipe, Selection):
                 self._opened[box.name] = self._select(box, box.recipe)
             else:
-                self._opened[box.name] = SOURCES[box.recipe.name](box, box.recipe, self._split, self._device)
+                schemas = [self._schemas] * (box.provider in _WITH_SCHEMAS)
+                self._opened[box.name] = SOURCES[box.provider](box, box.recipe, self._split, self._device, *schemas)
         return self._opened[box.name]
 
     def largest(self, draws: Iterable[Op]) -> int | None:
         """The size of the largest finite source."""
         return max(filter(None, (self.source(op.box).size for op in draws if op.box)), default=None)
 
-    def batch(self, draws: Iterable[Op], key: Key, step: int, rows: int) -> Batch:
-        return {
-            op.draw: self.source(op.box).batch((*key, self._split.value, *op.draw), step, rows)
-            for op in draws
-            if op.box
-        }
+    def batch(self, draws: Iterable[Op], key: Key, step: int, rows: int, share: Share | None = None) -> Batch:
+        """A training step gives its `share`. Without one, every source gives `rows` rows, whatever its own size."""
+        batch = {}
+        for op in draws:
+            assert op.box
+            source, stream = self.source(op.box), (*key, self._split.value, *op.draw)
+            total = rows_of(op, rows) if share else rows
+            own = share.own(total) if share else range(total)
+            if isinstance(source, Table):
+                batch[op.draw] = source.batch(stream, step, total, own)
+            else:
+                batch[op.draw] = tuple(wire[own.start : own.stop] for wire in source.batch(stream, step, total))
+        return batch
 
 
-def by_source(batch: Batch) -> dict[str, list[Rows | None]]:
-    """A batch as `Trainer.step` takes it, with None for a draw that nothing reads."""
-    last = dict(sorted(batch))
-    return {name: [batch.get((name, number)) for number in range(most + 1)] for name, most in last.items()}
+def rows_of(draw: Op, usual: int) -> int:
+    return (draw.box.recipe.batch if draw.box and isinstance(draw.box.recipe, Selection) else None) or usual

@@ -1,6 +1,7 @@
-"""A source that keeps the rows which meet its `where` conditions."""
+"""A source made from the rows of others: those that meet its `where`, or a fixed few."""
 
 from collections.abc import Callable
+from functools import reduce
 from itertools import count
 
 import torch
@@ -11,16 +12,30 @@ from lossloom.compiler.graph.diagram import Box, Kind, Selection
 from lossloom.compiler.graph.types import Type
 from lossloom.runtime.data.streams import Rows, Source, Split, Table
 from lossloom.runtime.execute.batches import Batch
-from lossloom.runtime.execute.chance import Key
+from lossloom.runtime.execute.chance import Key, generator
 from lossloom.runtime.execute.diagrams import draws_of, run_diagram
 from lossloom.runtime.execute.planner import Planner
 from lossloom.runtime.ops.reductions import agreement
+from lossloom.runtime.ops.wires import known
 
 _CHUNK = 1024
 _TRIES_FOR_EACH_ROW = 100_000
 
 
 def selected(box: Box, selection: Selection, split: Split, planner: Planner, source: Callable[[Box], Source]) -> Source:
+    """A subset is the same for every seed, and is of the training rows alone."""
+    whole = _meeting(box, selection, split, planner, source)
+    if selection.rows is None or split is Split.HELD_OUT:
+        return whole
+    if not isinstance(whole, Table):
+        return Table.of(whole.batch(("subset",), 0, selection.rows))
+    if selection.rows > (whole.size or 0):
+        message = f"`{box.name}` asks for {selection.rows:,} rows, but there are only {whole.size:,} to train on"
+        raise fault("bad-data", message, box.span)
+    return whole.subset(torch.from_numpy(generator(("subset",)).permutation(whole.size or 0)[: selection.rows]))
+
+
+def _meeting(box: Box, selection: Selection, split: Split, planner: Planner, source: Callable[[Box], Source]) -> Source:
     """A fixed condition on one finite draw gives a finite source. Any other is sampled by rejection."""
     candidates = _Candidates(box, selection, split, planner, source)
     nodes = selection.candidates.nodes
@@ -31,6 +46,8 @@ def selected(box: Box, selection: Selection, split: Split, planner: Planner, sou
     def tried(indices: Tensor) -> tuple[Rows, Tensor]:
         return candidates.tried({(varying[0].name, 0): table.take(indices)}, (), len(indices))
 
+    if not selection.conditions:
+        return Table(table.size or 0, lambda indices: tried(indices)[0])
     kept = torch.cat([chunk[tried(chunk)[1].cpu()] for chunk in torch.arange(table.size or 0).split(_CHUNK)])
     if not len(kept):
         raise candidates.none_match()
@@ -51,10 +68,15 @@ class _Candidates:
         diagram, conditions, width = self._selection.candidates, self._selection.conditions, len(self._box.cod)
         wires = run_diagram(self._planner, diagram, (), draws, key, rows)
         sides = zip(diagram.cod[width:], wires[width:], wires[width + conditions :], strict=False)
-        return wires[:width], torch.stack([_meets(*side) for side in sides]).all(0)
+        return wires[:width], reduce(
+            torch.logical_and, (_meets(*side) for side in sides), wires[0].new_ones(rows, dtype=torch.bool)
+        )
 
     def batch(self, key: Key, step: int, rows: int) -> Rows:
         """Row r is the r-th match in a stream of candidates that is this step's own."""
+        if not self._selection.conditions:
+            draws = {draw: source.batch((*key, *draw), step, rows) for draw, source in self._sources.items()}
+            return self.tried(draws, (*key, step), rows)[0]
         parts, found, chunk = [], 0, _CHUNK // 4
         for attempt in count():
             if found >= rows:
@@ -73,4 +95,10 @@ class _Candidates:
 
 
 def _meets(wire: Type, left: Tensor, right: Tensor) -> Tensor:
-    return (agreement(left, right) > 0 if wire.discrete else torch.isclose(left, right, atol=1e-6)).flatten(1).all(1)
+    same = agreement(left, right) > 0 if wire.discrete else torch.isclose(left, right, atol=1e-6)
+    # A missing cell meets no condition.
+    return (
+        same.flatten(1).all(1) & (known(left, classes=(wire.kind == "class",))[:, 0] > 0)
+        if wire.discrete
+        else same.flatten(1).all(1)
+    )

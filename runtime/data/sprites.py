@@ -5,7 +5,7 @@ from torch import Tensor
 
 from lossloom.compiler.graph.diagram import Box, Recipe
 from lossloom.compiler.graph.types import Type
-from lossloom.compiler.vocabulary.providers import SPRITE_COLOURS, SPRITE_SHAPES
+from lossloom.compiler.vocabulary.misfits import SPRITE_COLOURS, SPRITE_SHAPES
 from lossloom.runtime.data.streams import Generated, Rows, Source, Split, block_rows
 from lossloom.runtime.execute.chance import Key, generator
 

@@ -1,6 +1,7 @@
 """The two kinds of source: a finite table of rows, and rows made on demand."""
 
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from enum import StrEnum
 from functools import lru_cache
 from typing import Protocol
@@ -8,6 +9,7 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
+from lossloom.compiler.diagnostics import fault
 from lossloom.runtime.execute.chance import Key, generator
 
 Rows = tuple[Tensor, ...]
@@ -42,9 +44,41 @@ class Table:
     def subset(self, indices: Tensor) -> "Table":
         return Table(len(indices), lambda chosen: self.take(indices[chosen]))
 
-    def batch(self, key: Key, step: int, rows: int) -> Rows:
+    def batch(self, key: Key, step: int, rows: int, own: range | None = None) -> Rows:
+        """Only the `own` rows of the batch, if they are given."""
+        return self.take(self._indices(key, step, rows, own or range(rows)))
+
+    def _indices(self, key: Key, step: int, rows: int, own: range) -> Tensor:
         epoch, position = divmod(step, steps_per_epoch(self._size, rows))
-        return self.take(self._order((*key, epoch))[torch.arange(position * rows, (position + 1) * rows) % self._size])
+        return self._order((*key, epoch))[
+            (position * rows + torch.arange(own.start, own.stop, device="cpu")) % self._size
+        ]
+
+
+class Prefetched(Table):
+    """A table that is slow to read, and so reads each stream's next batch in the background."""
+
+    def __init__(self, size: int, take: Callable[[Tensor], Rows]) -> None:
+        super().__init__(size, take)
+        self._pool = ThreadPoolExecutor(1)
+        self._coming: dict[tuple[Key, int, range], tuple[int, Future[Rows]]] = {}
+
+    def batch(self, key: Key, step: int, rows: int, own: range | None = None) -> Rows:
+        own = own or range(rows)
+        expected, future = self._coming.pop((key, rows, own), (None, None))
+        found = future.result() if future and expected == step else super().batch(key, step, rows, own)
+        if len(self._coming) >= _STREAMS_KEPT:
+            self._coming.clear()
+        self._coming[key, rows, own] = step + 1, self._pool.submit(self.take, self._indices(key, step + 1, rows, own))
+        return found
+
+
+def rows_in(split: Split, size: int) -> Tensor:
+    """The rows of one split, for data that comes with none. A tenth are held out, whatever the seed."""
+    if size < 2:
+        raise fault("bad-data", "this data needs at least two rows, since some are held out")
+    order, held = torch.from_numpy(generator(("split",)).permutation(size)), max(1, size // 10)
+    return order[held:] if split is Split.TRAIN else order[:held]
 
 
 def steps_per_epoch(size: int, rows: int) -> int:

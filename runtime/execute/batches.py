@@ -1,15 +1,21 @@
 """Checks the batches that a caller gives, and turns them into wires."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from lossloom.compiler.diagnostics import LossloomError, counted, fault
 from lossloom.compiler.graph.diagram import Box
-from lossloom.compiler.graph.types import Type, show
+from lossloom.compiler.graph.types import Type, Types, show
 from lossloom.compiler.schedule.ir import Draw
+from lossloom.runtime.nets.layers import one_or_all
+from lossloom.runtime.nets.records import Layout, as_fields, by_wire
+from lossloom.runtime.text.tokenizers import tokenizer_named
+from lossloom.runtime.text.wires import tokens_of
 
 # For each base source, its draws in order. A draw is a tensor, or a tuple with one for each wire.
 Draws = Mapping[str, Any]
@@ -29,7 +35,8 @@ def read_draws(draws: Draws, sources: Mapping[str, Box]) -> Batch:
     for name, box in sources.items():
         given = draws.get(name, ())
         listed = isinstance(given, list | tuple)
-        if not listed or (len(box.cod) > 1 and given and isinstance(given[0], Tensor)):
+        is_spread = len(box.cod) > 1 or (box.cod[0].fields and isinstance(given, tuple))
+        if not listed or (is_spread and given and isinstance(given[0], Tensor)):
             given = [given]
         for number, draw in enumerate(given):
             if draw is not None:
@@ -38,12 +45,13 @@ def read_draws(draws: Draws, sources: Mapping[str, Box]) -> Batch:
 
 
 def read_wires(draw: Any, box: Box) -> tuple[Tensor, ...]:
-    wires = draw if isinstance(draw, list | tuple) else (draw,)
+    is_sentences = len(box.cod) == 1 and isinstance(draw, list | tuple) and draw and isinstance(draw[0], str)
+    wires = [draw] if is_sentences else by_wire(draw, layouts_of(box.cod))
     if len(wires) != len(box.cod):
         raise _bad(box, f"needs {counted(len(box.cod), 'tensor')}, {show(box.cod)}, but got {len(wires)}")
     try:
-        tensors = tuple(wire if isinstance(wire, Tensor) else torch.as_tensor(wire) for wire in wires)
-    except (TypeError, ValueError, RuntimeError) as error:
+        tensors = tuple(_as_tensor(given, wire, box) for given, wire in zip(wires, box.cod, strict=True))
+    except (TypeError, ValueError, RuntimeError, KeyError) as error:
         raise _bad(box, f"needs tensors of numbers: {error}") from error
     rows = {tensor.shape[0] if tensor.dim() else 0 for tensor in tensors}
     if len(rows) > 1 or 0 in rows:
@@ -53,11 +61,39 @@ def read_wires(draw: Any, box: Box) -> tuple[Tensor, ...]:
     return tensors
 
 
-def sizes_of(batch: Batch) -> tuple[list[int], dict[Draw, int]]:
+def _as_tensor(given: Any, wire: Type, box: Box) -> Tensor:
+    if isinstance(given, Tensor):
+        return given
+    if wire.kind == "text" and all(isinstance(sentence, str) for sentence in given):
+        return tokenizer_named(wire.tokenizer).encode(list(given), wire.size, f"`{box.name}`")
+    if wire.fields and isinstance(given, tuple | list | Mapping):
+        fields = [given[name] for name in wire.fields] if isinstance(given, Mapping) else given
+        tensors = read_wires(fields, parts := replace(box, cod=wire.parts))
+        dtype = next((tensor.dtype for tensor in tensors if tensor.is_floating_point()), torch.get_default_dtype())
+        return torch.cat(
+            [found.flatten(1) for found in as_wires(tensors, parts, Placement(tensors[0].device, dtype))], 1
+        )
+    return torch.as_tensor(given)
+
+
+def layouts_of(types: Types) -> list[Layout]:
+    return [tuple(zip(wire.fields, (part.shape for part in wire.parts), strict=False)) for wire in types]
+
+
+def as_given(wires: Sequence[Tensor], types: Types) -> Any:
+    """As a caller gets them: a record as a named tuple, a text as tokens, and several wires in a tuple."""
+    plain = [
+        tokens_of(found, wire.size) if wire.kind == "text" else found for found, wire in zip(wires, types, strict=True)
+    ]
+    return one_or_all(
+        [as_fields(found.contiguous(), layout) for found, layout in zip(plain, layouts_of(types), strict=True)]
+    )
+
+
+def sizes_of(rows: Mapping[Draw, int]) -> tuple[list[int], dict[Draw, int]]:
     """The different batch sizes, and which of them each draw has where it isn't the first."""
-    sizes = list(dict.fromkeys(wires[0].shape[0] for wires in batch.values() if wires))
-    others = {draw: sizes.index(wires[0].shape[0]) for draw, wires in batch.items() if wires} if sizes[1:] else {}
-    return sizes, {draw: size for draw, size in others.items() if size}
+    sizes = list(dict.fromkeys(rows.values()))
+    return sizes, {draw: sizes.index(size) for draw, size in rows.items() if size != sizes[0]}
 
 
 def as_wires(tensors: Sequence[Tensor], box: Box, place: Placement, check_labels: bool = True) -> tuple[Tensor, ...]:
@@ -69,6 +105,10 @@ def as_wires(tensors: Sequence[Tensor], box: Box, place: Placement, check_labels
 
 def _as_wire(tensor: Tensor, wire: Type, box: Box, place: Placement, check_labels: bool) -> Tensor:
     shape = tensor.shape[1:]
+    if wire.kind == "text":
+        if tensor.is_floating_point() or len(shape) != 1 or shape[0] > wire.size:
+            raise _bad(box, f"needs sentences for `{wire}`, or up to {wire.size} tokens a row, padded with -1")
+        return F.pad(tensor.to(place.device, torch.long), (0, wire.size - shape[0]), value=-1)
     if wire.kind == "class" and shape in ((), (1,)) and not tensor.is_floating_point():
         labels = tensor.reshape(-1, 1).long()
         if check_labels:

@@ -9,20 +9,45 @@ from torch import Tensor, nn
 from lossloom.compiler.diagnostics import LossloomError, counted, fault
 from lossloom.compiler.graph.diagram import Box
 from lossloom.compiler.graph.types import Type
+from lossloom.compiler.schedule.ir import Op
+from lossloom.runtime.execute.batches import Placement, layouts_of
 from lossloom.runtime.execute.known import MODAL_LAYERS
 from lossloom.runtime.execute.lowering import lower
 from lossloom.runtime.execute.tracing import Trace
 from lossloom.runtime.execute.user_python import failure
+from lossloom.runtime.nets.holder import Function
+from lossloom.runtime.nets.pictures import Augment
+from lossloom.runtime.nets.records import on_fields
+from lossloom.runtime.text.tokenizers import tokenizer_named
+from lossloom.runtime.text.wires import Writer
 
 Wires = tuple[Tensor, ...]
 _CONTENTS = {"class": "its logits", "bit": "its logit", "gaussian": "its means, then its log-variances"}
 
 
+def needs_fields(box: Box, module: nn.Module) -> bool:
+    """Whether it has a record wire, and is the user's. The built-in networks take a record as one flat row."""
+    is_built_in = type(module).__module__.startswith("lossloom.") and not isinstance(module, Function)
+    return not is_built_in and any(wire.fields for wire in box.dom + box.cod)
+
+
 class Call:
+    """With a `lowered` placement, the module runs in bfloat16 there, and its results come back in full precision."""
+
     def __init__(
-        self, box: Box, module: nn.Module, trace: Trace | None, evaluating: bool, passes: frozenset[str]
+        self, op: Op, module: nn.Module, trace: Trace | None, passes: frozenset[str], lowered: Placement | None
     ) -> None:
-        self._box, self._module = box, module
+        assert op.box
+        box, evaluating = op.box, op.evaluating
+        self._box, self._module, self._lowered = box, module, lowered
+        self._inputs = len(box.dom) + isinstance(module, Augment)
+        self._written: Callable[..., Any] = module
+        if needs_fields(box, module):
+            self._written = on_fields(module, layouts_of(box.dom), layouts_of(box.cod))
+        if texts := {at: wire.size for at, wire in enumerate(box.cod) if wire.kind == "text"}:
+            forced, tokenizer = dict(op.params).get("forced"), tokenizer_named(box.cod[min(texts)].tokenizer)
+            self._written = Writer(module, self._written, texts, forced, tokenizer)
+            self._inputs += forced is not None
         self._forward: Callable[[Wires], Any] = (
             lower(module, trace, len(box.dom), passes) if trace else self._as_written
         )
@@ -32,11 +57,11 @@ class Call:
 
     def _as_written(self, wires: Wires) -> Any:
         # Other calls read the same wires, and this module might write to its inputs.
-        return self._module(*(wire.clone(memory_format=torch.contiguous_format) for wire in wires))
+        return self._written(*(wire.clone(memory_format=torch.contiguous_format) for wire in wires))
 
     def __call__(self, *inputs: Any) -> Wires:
         if self._box.dom:
-            return self._checked(self._run(inputs), inputs[0].shape[0])
+            return self._checked(self._run(inputs[: self._inputs]), inputs[0].shape[0])
         if not inputs:
             return self._checked(self._run(()), None)
         samples = [self._checked(self._run(()), None) for _ in range(inputs[0])]
@@ -46,7 +71,10 @@ class Call:
         if self._training:
             self._module.eval()
         try:
-            return self._forward(wires)
+            if self._lowered is None:
+                return self._forward(wires)
+            with torch.autocast(self._lowered.device.type, torch.bfloat16):
+                return self._forward(wires)
         except Exception as error:
             shapes = ", ".join(str(list(wire.shape)) for wire in wires) or "no inputs"
             raise failure(error, f"calling `{self._box.name}` on {shapes}", self._box.span) from error
@@ -68,6 +96,10 @@ class Call:
         return tuple(self._fitted(found, wire, rows) for found, wire in zip(results, cod, strict=True))
 
     def _fitted(self, found: Tensor, wire: Type, rows: int | None) -> Tensor:
+        if self._lowered and found.is_floating_point():
+            found = found.to(self._lowered.dtype)
+        if wire.kind == "text":
+            return found
         wanted = (rows or 1, *wire.shape)
         if found.shape != wanted:
             # A constant may leave out its batch axis, and a scalar its last one.

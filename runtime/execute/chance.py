@@ -26,15 +26,21 @@ def noise(key: Key, distribution: str, shape: tuple[int, ...]) -> Tensor:
     return torch.from_numpy((made.standard_normal if distribution == "normal" else made.random)(shape, np.float32))
 
 
+def reseed(key: Key, device: torch.device | None = None) -> None:
+    """Seeds the global generators that users' code draws from."""
+    seed = seed_of(key)
+    (torch.manual_seed if device and device.type != "cpu" else torch.default_generator.manual_seed)(seed)
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+
+
 @contextmanager
 def seeded(key: Key, device: torch.device | None = None) -> Iterator[None]:
-    """Seeds the global generators that users' code draws from, and puts them back afterwards."""
-    seed, python, numpy = seed_of(key), random.getstate(), np.random.get_state()
+    """Seeds those generators, and puts them back afterwards."""
+    python, numpy = random.getstate(), np.random.get_state()
     devices = [device] if device and device.type != "cpu" else []
     with torch.random.fork_rng(devices, device_type=devices[0].type if devices else "cuda"):
-        (torch.manual_seed if devices else torch.default_generator.manual_seed)(seed)
-        random.seed(seed)
-        np.random.seed(seed % 2**32)
+        reseed(key, device)
         try:
             yield
         finally:

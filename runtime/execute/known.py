@@ -36,7 +36,7 @@ _ROWWISE = (
     contiguous clone detach float double to type_as size dim zeros_like ones_like full_like linear matmul bmm
     conv1d conv2d conv3d conv_transpose1d conv_transpose2d layer_norm group_norm rms_norm interpolate pixel_shuffle
     pixel_unshuffle avg_pool1d avg_pool2d max_pool1d max_pool2d adaptive_avg_pool1d adaptive_avg_pool2d
-    adaptive_max_pool2d cosine_similarity
+    adaptive_max_pool2d cosine_similarity argmin argmax embedding
 """)
 )
 # Where each takes the axis that it works along: a position among its arguments, and its default.
@@ -71,6 +71,9 @@ def of_function(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Ef
         return args[position] if len(args) > position else kwargs.get(keyword, default)
 
     known = name in _ROWWISE and "out" not in kwargs
+    if name == "embedding":
+        known = argument(3, "max_norm", None) is None and not argument(6, "sparse", False)
+        known &= not argument(5, "scale_grad_by_freq", False)
     if name == "getitem":
         indices = args[1] if isinstance(args[1], tuple) else (args[1],)
         known = all(index is None or index is Ellipsis or isinstance(index, int | slice) for index in indices)

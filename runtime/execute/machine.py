@@ -9,9 +9,10 @@ import torch
 from torch import Tensor
 
 from lossloom.compiler.diagnostics import counted, fault
-from lossloom.compiler.schedule.ir import Op, Role, Schedule, Slots, Weights, cone
+from lossloom.compiler.schedule.ir import Draw, Op, Role, Schedule, Slots, Weights, cone
 from lossloom.runtime.execute.batches import Batch, Placement, as_wires, sizes_of
 from lossloom.runtime.execute.chance import Key, noise
+from lossloom.runtime.execute.team import Share, Team
 from lossloom.runtime.ops import OPERATORS
 
 Values = dict[int, Any]
@@ -19,7 +20,10 @@ Values = dict[int, Any]
 
 @dataclass
 class Feed:
-    """A step's inputs. `given` holds any noise or step that is already in place, by its name."""
+    """A step's inputs. `given` holds any noise or step that is already in place, by its name.
+
+    `batch` may be only a `share` of the draws, whose `totals` are then given. `scales` balance the laws.
+    """
 
     batch: Batch
     key: Key
@@ -27,10 +31,16 @@ class Feed:
     rows: int = 1
     check_labels: bool = True
     given: Mapping[str, Tensor] = field(default_factory=dict)
+    share: Share = field(default_factory=Share)
+    totals: Mapping[Draw, int] = field(default_factory=dict)
+    scales: Mapping[str, float] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.sizes, self.batches = sizes_of(self.batch)
-        self.sizes = self.sizes or [self.rows]
+        wholes, self.batches = sizes_of(
+            self.totals or {draw: len(wires[0]) for draw, wires in self.batch.items() if wires}
+        )
+        self.wholes = wholes or [self.rows]
+        self.sizes = [len(self.share.own(total)) for total in self.wholes]
 
 
 class _Instruction(NamedTuple):
@@ -51,10 +61,12 @@ class Machine:
         call: Callable[[Op], Callable[..., Any]],
         weights: Mapping[str, Sequence[Tensor]],
         place: Placement,
+        team: Team | None,
     ) -> None:
+        self._team = team
         self.schedule, self.place, self._call, self._weights = schedule, place, call, weights
         self.draws = [op for op in schedule.ops if op.role is Role.DRAW]
-        self.inputs = [op for op in schedule.ops if op.role in (Role.NOISE, Role.STEP)]
+        self.inputs = [op for op in schedule.ops if op.role in (Role.NOISE, Role.STEP, Role.SCALE)]
         self.kept = {
             *schedule.laws.values(),
             *schedule.accuracies.values(),
@@ -79,13 +91,16 @@ class Machine:
         return tuple(values[slot] for slot in slots)
 
     def make_input(self, op: Op, feed: Feed) -> Tensor:
-        """The noise or the step number, on the CPU."""
-        if op.role is Role.STEP:
-            return torch.tensor(float(feed.step))
+        """The noise, the step number or a law's scale, on the CPU."""
+        if op.role is not Role.NOISE:
+            return torch.tensor(
+                float(feed.step) if op.role is Role.STEP else feed.scales.get(op.name, 1.0), device="cpu"
+            )
         params = dict(op.params)
-        return noise(
-            (*feed.key, feed.step, op.name), params["distribution"], (feed.sizes[params["batch"]], *params["shape"])
-        )
+        rows = feed.share.own(feed.wholes[params["batch"]])
+        return noise((*feed.key, feed.step, op.name), params["distribution"], (rows.stop, *params["shape"]))[
+            rows.start :
+        ]
 
     def _bind(self, op: Op, last_readers: Mapping[int, Slots]) -> _Instruction:
         function: Callable[..., Any]
@@ -93,6 +108,7 @@ class Machine:
         match op.role:
             case Role.APPLY:
                 function = partial(OPERATORS[op.name], **params) if params else OPERATORS[op.name]
+                function = self._team.wrapped(op.name, function) if self._team else function
             case Role.CALL:
                 function = self._call(op)
             case Role.CONSTANT:
@@ -107,6 +123,8 @@ class Machine:
                 function = partial(self.draw, op)
             case _:
                 function = partial(self.input, op)
+        if op.differentiated:
+            function = torch.enable_grad()(function)
         done = tuple({slot for slot in op.inputs if last_readers.get(slot) == op.outputs})
         return _Instruction(function, op.inputs, op.outputs, op.tracked, op.role not in (Role.APPLY, Role.CALL), done)
 

@@ -1,20 +1,29 @@
 """Makes the module of each learner and process."""
 
-from collections.abc import Mapping
+import copy
+from collections.abc import Callable, Mapping
 from functools import partial
+from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 
 from lossloom.compiler import limits
-from lossloom.compiler.diagnostics import fault, unknown
+from lossloom.compiler.diagnostics import LossloomError, fault, noting, unknown
 from lossloom.compiler.graph.diagram import Box, Kind, Recipe
+from lossloom.compiler.graph.program import follows
+from lossloom.compiler.graph.types import Type
 from lossloom.compiler.schedule.ir import Weights
 from lossloom.compiler.vocabulary.providers import default_architecture
 from lossloom.runtime.execute import user_python
+from lossloom.runtime.files.shapes import outline
+from lossloom.runtime.nets.grid import GridWord
 from lossloom.runtime.nets.holder import Function, parameter_sets
 from lossloom.runtime.nets.layers import Port
 from lossloom.runtime.nets.networks import ARCHITECTURES
+from lossloom.runtime.nets.pictures import Augment, Resize, Warp
+from lossloom.runtime.text.networks import lexicon, sequence
+from lossloom.runtime.text.pretrained import pretrained
 
 
 def adopt(name: str, given: object, boxes: Mapping[str, Box]) -> nn.Module:
@@ -29,22 +38,58 @@ def adopt(name: str, given: object, boxes: Mapping[str, Box]) -> nn.Module:
     raise fault("bad-module", f"`{name}` needs an instance of torch.nn.Module, not {found}", boxes[name].span)
 
 
-def make_module(box: Box) -> nn.Module:
+def make_module(box: Box, made: Mapping[str, nn.Module]) -> nn.Module:
+    """`made` has the learner that it follows, if it is a moving copy."""
     for wire in box.dom + box.cod:
         if not wire.concrete:
             hint = f"give it a shape, as in `type {wire} = real[32]`"
             raise fault("abstract", f"`{wire}` is abstract, so `{box.name}` can't be built", box.span, hint)
-    if isinstance(box.recipe, Recipe):
-        return _from_python(box, box.recipe) if box.recipe.name == "python" else _built_in(box, box.recipe)
-    if box.kind is Kind.PROCESS:
-        hint = 'write `= python("file.py:name")` after it, or pass it to `build` in `learners=`'
-        raise fault("abstract", f"the process `{box.name}` has no implementation", box.span, hint)
-    return _built_in(box, default_architecture(box.dom, box.cod))
+    if learner := follows(box):
+        if learner.name not in made:
+            raise LossloomError()
+        with user_python.user_code(f"copying `{learner.name}`", box.span):
+            return copy.deepcopy(made[learner.name]).requires_grad_(False)
+    if not isinstance(recipe := box.recipe, Recipe):
+        if box.kind is Kind.PROCESS:
+            hint = 'write `= python("file.py:name")` after it, or pass it to `build` in `learners=`'
+            raise fault("abstract", f"the process `{box.name}` has no implementation", box.span, hint)
+        with noting(box.span, "it is declared here"):
+            recipe = default_architecture(box.dom, box.cod)
+    if recipe.name == "python":
+        return _from_python(box, recipe)
+    with noting(recipe.span or box.span, "it is declared here"):
+        if recipe.name in PROCESSES:
+            return PROCESSES[recipe.name](box.cod[0], **recipe.options)
+        if recipe.name in LANGUAGE_AND_PRETRAINED:
+            with user_python.user_code(f"building `{box.name}`", recipe.span):
+                module = LANGUAGE_AND_PRETRAINED[recipe.name](*ports_of(box), **recipe.options)
+            return module.requires_grad_(box.kind is Kind.LEARNER)
+    return _built_in(box, recipe)
+
+
+def ports_of(box: Box) -> list[list[Port]]:
+    return [[Port(wire.shape, wire.kind == "image", wire.tokenizer) for wire in side] for side in (box.dom, box.cod)]
+
+
+def _grid_word(gives: Type, word: str, dir: Path | None) -> nn.Module:
+    return GridWord(word, outline(word.removeprefix("to_"), dir) if word.startswith("to_") else None)
+
+
+PROCESSES: Mapping[str, Callable[..., nn.Module]] = {
+    "augment": lambda gives, **options: Augment(**options),
+    "warp": lambda gives, **options: Warp(**options),
+    "resize": lambda gives: Resize(gives.shape[1:]),
+    "grid": _grid_word,
+}
+LANGUAGE_AND_PRETRAINED: Mapping[str, Callable[..., nn.Module]] = {
+    "sequence": sequence,
+    "lexicon": lexicon,
+    "pretrained": pretrained,
+}
 
 
 def _built_in(box: Box, recipe: Recipe) -> nn.Module:
-    inputs, outputs = ([Port(wire.shape, wire.kind == "image") for wire in side] for side in (box.dom, box.cod))
-    make = partial(ARCHITECTURES[recipe.name], inputs, outputs, **recipe.options)
+    make = partial(ARCHITECTURES[recipe.name], *ports_of(box), **recipe.options)
     with torch.device("meta"):
         count = sum(parameter.numel() for parameter in make().parameters())
     if count > limits.PARAMETERS:

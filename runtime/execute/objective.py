@@ -17,7 +17,8 @@ from lossloom.compiler.graph.task import Task
 from lossloom.compiler.schedule.ir import Weights
 from lossloom.compiler.schedule.plan import plan
 from lossloom.compiler.schedule.setting import Goal, Setting
-from lossloom.runtime.execute.batches import Draws, read_draws
+from lossloom.runtime.execute.averages import MovingCopies
+from lossloom.runtime.execute.batches import Draws, as_given, read_draws
 from lossloom.runtime.execute.chance import Key, seeded
 from lossloom.runtime.execute.losses import Losses, OnDemand
 from lossloom.runtime.execute.machine import Feed, Values
@@ -25,7 +26,6 @@ from lossloom.runtime.execute.modules import adopt, make_module
 from lossloom.runtime.execute.planner import Planner
 from lossloom.runtime.execute.routing import Route, routed
 from lossloom.runtime.nets.holder import Modules
-from lossloom.runtime.nets.layers import one_or_all
 
 
 class Objective(nn.Module):
@@ -44,6 +44,7 @@ class Objective(nn.Module):
             Modules({name: modules[name] for name, box in self._boxes.items() if box.kind is kind})
             for kind in (Kind.LEARNER, Kind.PROCESS)
         )
+        self.moving_copies = MovingCopies(self._boxes)
         self._planner: Planner | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -61,6 +62,8 @@ class Objective(nn.Module):
     def forward(self, draws: Draws, step: int | None = None) -> Losses:
         """With a `step`, built-in noise is a function of it. With none, it comes from torch's global generator."""
         batch = read_draws(draws, self.sources)
+        if self.moving_copies.pairs:
+            self.moving_copies.catch_up({**self.learners, **self.processes})
         key = (
             self.key if step is not None or not self.task.has_noise else (int(torch.randint(2**62, (), device="cpu")),)
         )
@@ -94,7 +97,7 @@ class Objective(nn.Module):
             return exact(slot, [(slot, schedule.trains[name])]) if name in schedule.trains else values[slot].detach()
 
         def wire(name: str) -> Any:
-            return one_or_all([found.contiguous() for found in machine.read(schedule.wires[name], values, feed)])
+            return as_given(machine.read(schedule.wires[name], values, feed), self.task.wire_types[name])
 
         assert schedule.total is not None
         total = exact(schedule.total, [(found.loss, found.weights) for found in schedule.phases[0].backwards])
@@ -128,7 +131,7 @@ def build(
     )
     for name in (name for name in boxes if name not in given):
         with faults.gathering(), nullcontext() if seed is None else seeded((seed, name)):
-            made = make_module(boxes[name])
+            made = make_module(boxes[name], modules)
             modules[name] = made if placed is None else made.to(placed.device, placed.dtype)
     faults.raise_any()
     objective = Objective(program, chosen, modules, (torch.initial_seed() if seed is None else seed,), without)

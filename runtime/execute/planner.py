@@ -14,11 +14,12 @@ from lossloom.compiler.schedule.ir import Op, Schedule
 from lossloom.compiler.schedule.plan import plan, plan_diagram
 from lossloom.compiler.schedule.setting import CPU_PASSES, PASSES, Setting, Traits
 from lossloom.runtime.execute.batches import Placement
-from lossloom.runtime.execute.calls import Call
+from lossloom.runtime.execute.calls import Call, needs_fields
 from lossloom.runtime.execute.inertness import GLOBAL_HOOKS, HOOKS
 from lossloom.runtime.execute.known import Effect
 from lossloom.runtime.execute.machine import Feed, Machine
 from lossloom.runtime.execute.modules import weight_sets
+from lossloom.runtime.execute.team import Team
 from lossloom.runtime.execute.tracing import Trace, trace
 from lossloom.runtime.execute.watch import Watch
 from lossloom.runtime.nets.holder import Modules
@@ -71,7 +72,11 @@ class Planner:
         module = self.modules[name]
         key = name, evaluating, () if evaluating else tuple(inner.training for inner in module.modules())
         if key not in self._traces:
-            self._traces[key] = None if name in self._restless else trace(module, self.boxes[name].dom, evaluating)
+            box = self.boxes[name]
+            takes_tensors = not needs_fields(box, module) and all(wire.kind != "text" for wire in box.dom + box.cod)
+            self._traces[key] = (
+                trace(module, box.dom, evaluating) if takes_tensors and name not in self._restless else None
+            )
             # A lowered trace holds the buffers themselves. Any other module may replace its own at every call.
             for inner in module.modules() if self._traces[key] else ():
                 self._structure.contents(inner._buffers.values())
@@ -79,7 +84,8 @@ class Planner:
 
     def for_task(self, task: Task, setting: Setting, feed: Feed) -> Machine:
         key = setting.goal, setting.frozen, setting.phases, setting.tracked_draws, setting.passes
-        return self._machine((self._identity(task), key), partial(plan, task), setting, feed)
+        more = setting.only, setting.measures_all, setting.balanced, setting.precision
+        return self._machine((self._identity(task), key, more), partial(plan, task), setting, feed)
 
     def for_diagram(self, diagram: Diagram, feed: Feed) -> Machine:
         return self._machine(self._identity(diagram), partial(plan_diagram, diagram), Setting(), feed)
@@ -94,7 +100,8 @@ class Planner:
         place = self._placement(feed)
         modes = [inner.training for inner in self._layers], [weight.requires_grad for weight in self.parameters]
         rows = 1 << (max(feed.sizes) - 1).bit_length()
-        key = key, place, rows, tuple(feed.batches.items()), *map(tuple, modes)
+        team = (feed.share, tuple(feed.wholes)) if feed.share.ranks > 1 else None
+        key = key, place, team, rows, tuple(feed.batches.items()), *map(tuple, modes)
         if key not in self._machines:
             if place.device.type == "cpu":
                 keep_freed_memory()
@@ -102,7 +109,9 @@ class Planner:
             untracked, tracked = _CPU_ROOM if place.device.type == "cpu" else _GPU_ROOM
             setting = replace(setting, room=(untracked // rows, tracked // rows), passes=setting.passes & self.passes)
             schedule = make(replace(setting, weights=names, traits=self._traits, batches=feed.batches))
-            self._machines[key] = Machine(schedule, partial(self._call, place), tensors, place)
+            self._machines[key] = Machine(
+                schedule, partial(self._call, place, setting.precision), tensors, place, team and Team(*team)
+            )
         return self._machines[key]
 
     def _placement(self, feed: Feed) -> Placement:
@@ -116,8 +125,8 @@ class Planner:
         found = self.trace(name, evaluating)
         return Traits(found.effect is Effect.ROWWISE, found.widest) if found else Traits()
 
-    def _call(self, place: Placement, op: Op) -> Callable[..., tuple[Tensor, ...]]:
+    def _call(self, place: Placement, precision: str, op: Op) -> Callable[..., tuple[Tensor, ...]]:
         passes = self.passes if place.device.type == "cpu" else self.passes - CPU_PASSES
         found = self.trace(op.name, op.evaluating)
-        call = Call(self.boxes[op.name], self.modules[op.name], found, op.evaluating, passes)
+        call = Call(op, self.modules[op.name], found, passes, place if precision == "bf16" else None)
         return call if found or op.tracked else partial(as_one_operation, call)

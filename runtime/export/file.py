@@ -73,7 +73,7 @@ def export_task(program: Program, task: Task, out: Path | None) -> str:
     boxes = task.boxes(Kind.LEARNER, Kind.PROCESS)
     plan(task)
     own = {
-        name: make_module(box)
+        name: make_module(box, {})
         for name, box in boxes.items()
         if isinstance(box.recipe, Recipe) and box.recipe.name == "python"
     }

@@ -21,10 +21,11 @@ ACTIVATIONS = {
 
 
 class Port(NamedTuple):
-    """One row of a wire. An image is kept within [0, 1]."""
+    """One row of a wire. An image is kept within [0, 1], and a text has a `tokenizer`."""
 
     shape: tuple[int, ...]
     is_image: bool = False
+    tokenizer: str = ""
 
     @property
     def size(self) -> int:

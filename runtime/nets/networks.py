@@ -5,7 +5,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
+from lossloom.runtime.nets.cells import CellPainter, CellReader
 from lossloom.runtime.nets.convolutions import decoder, default_channels, encoder, halvings
 from lossloom.runtime.nets.layers import Port, Style, bounded, hidden_layers, linear_head, one_or_all, side_by_side
 
@@ -74,6 +76,36 @@ class UNet(nn.Module):
         )
 
 
+class Codebook(nn.Module):
+    """Replaces each vector along axis 1 by the nearest of its entries. The gradient goes to that entry alone."""
+
+    def __init__(self, size: int, width: int) -> None:
+        super().__init__()
+        self.entries = nn.Parameter(0.01 * torch.randn(size, width))
+
+    def forward(self, codes: Tensor) -> Tensor:
+        vectors, entries = codes.detach().movedim(1, -1), self.entries.detach()
+        nearest = (entries.square().sum(1) - 2 * F.linear(vectors, entries)).argmin(-1)
+        return F.embedding(nearest, self.entries).movedim(-1, 1)
+
+
+def codebook(inputs: Ports, outputs: Ports, size: int) -> nn.Module:
+    return Codebook(size, inputs[0].shape[0])
+
+
+def cells(inputs: Ports, outputs: Ports, side: int, hidden: Sequence[int]) -> nn.Module:
+    readers = [CellReader(port, side) if port.is_picture else nn.Flatten() for port in inputs]
+    read = (
+        r.patch_size + r.count if isinstance(r, CellReader) else p.size for r, p in zip(readers, inputs, strict=True)
+    )
+    widths = [sum(read), *hidden]
+    heads = [CellPainter(widths[-1], p, side) if p.is_picture else linear_head(widths[-1], p) for p in outputs]
+    for layer in nn.ModuleList(heads).modules():
+        if isinstance(layer, nn.Linear):
+            nn.init.orthogonal_(layer.weight)  # So that a linear code starts with nothing lost.
+    return Funnel(readers, hidden_layers(widths, Style()), heads)
+
+
 def mlp(inputs: Ports, outputs: Ports, hidden: Sequence[int], bias: bool = True, **style: Any) -> nn.Module:
     if not inputs:
         return LearnedConstant(outputs)
@@ -116,4 +148,11 @@ def deconv(inputs: Ports, outputs: Ports, channels: Sequence[int] | None, **opti
     return cnn(inputs, outputs, channels and channels[::-1], **options)
 
 
-ARCHITECTURES: Mapping[str, Callable[..., nn.Module]] = {"linear": linear, "mlp": mlp, "cnn": cnn, "deconv": deconv}
+ARCHITECTURES: Mapping[str, Callable[..., nn.Module]] = {
+    "linear": linear,
+    "mlp": mlp,
+    "cnn": cnn,
+    "deconv": deconv,
+    "cells": cells,
+    "codebook": codebook,
+}

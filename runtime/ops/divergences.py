@@ -70,3 +70,20 @@ def mmd(p: Tensor, t: Tensor, scales: tuple[float, ...]) -> Tensor:
     rows = p.shape[0]
     within = kernel[:rows, :rows].mean() + kernel[rows:, rows:].mean()
     return (within - 2 * kernel[:rows, rows:].mean()).expand(rows, 1)
+
+
+def infonce(p: Tensor, t: Tensor, temperature: float) -> Tensor:
+    scores = F.normalize(p.flatten(1)) @ F.normalize(t.flatten(1)).T / temperature
+    return ((scores.logsumexp(1) + scores.logsumexp(0)) / 2 - scores.diagonal()).unsqueeze(1)
+
+
+def token_cross_entropy(p: Tensor, t: Tensor, reduce: str) -> Tensor:
+    """`p` has logits for each position, or else is tokens itself. `t` is tokens, with -1 for padding."""
+    # Past the end of the logits there is only padding.
+    tokens = t if p.dim() == 2 else F.pad(t, (0, p.shape[1] - t.shape[1]), value=-1)
+    if p.dim() == 2:
+        terms = ((F.pad(p, (0, t.shape[1] - p.shape[1]), value=-1) != tokens) & (tokens >= 0)) * -math.log(1e-12)
+    else:
+        terms = F.cross_entropy(p.flatten(0, 1), tokens.flatten(), ignore_index=-1, reduction="none").view(tokens.shape)
+    total = terms.sum(1, keepdim=True)
+    return total if reduce == "sum" else total / (tokens >= 0).sum(1, keepdim=True).clamp(min=1)

@@ -12,6 +12,14 @@ def row_sum(terms: Tensor) -> Tensor:
     return terms.flatten(1).sum(1, keepdim=True)
 
 
+def row_max(terms: Tensor) -> Tensor:
+    return terms.flatten(1).amax(1, keepdim=True)
+
+
+def row_norm(terms: Tensor) -> Tensor:
+    return terms.flatten(1).norm(dim=1, keepdim=True)  # type: ignore[no-any-return]
+
+
 def mean(terms: Tensor) -> Tensor:
     # Dividing afterwards lets the gradient reach the terms as a view, with no tensor of their size to fill.
     return terms.sum(dtype=torch.promote_types(terms.dtype, torch.float32)) / terms.numel()
@@ -26,3 +34,10 @@ def agreement(*pairs: Tensor) -> Tensor:
     labels = [wire.argmax(1) if wire.shape[1] > 1 else wire[:, 0] > 0.5 for wire in pairs]
     same = [one == other for one, other in zip(labels[::2], labels[1::2], strict=True)]
     return torch.stack(same, 1).all(1, keepdim=True).to(pairs[0].dtype)
+
+
+def tally(*pairs: Tensor) -> Tensor:
+    """How many rows agree, and how many there are, leaving out those with a missing label."""
+    missing = [~wire.any(1) if wire.shape[1] > 1 else (wire[:, 0] == 0) & wire[:, 0].signbit() for wire in pairs]
+    counted = ~torch.stack(missing).any(0)
+    return torch.stack([(agreement(*pairs)[:, 0] * counted).sum(), counted.sum()])

@@ -1,6 +1,7 @@
 """Operators from wires to wires."""
 
 from itertools import accumulate
+from math import prod
 
 import torch
 from torch import Tensor
@@ -32,6 +33,61 @@ def divide(left: Tensor, right: Tensor) -> Tensor:
 
 def power(left: Tensor, right: Tensor) -> Tensor:
     return torch.pow(*_aligned(left, right))
+
+
+def minimum(left: Tensor, right: Tensor) -> Tensor:
+    return torch.minimum(*_aligned(left, right))
+
+
+def maximum(left: Tensor, right: Tensor) -> Tensor:
+    return torch.maximum(*_aligned(left, right))
+
+
+def clamp(wire: Tensor, low: Tensor, high: Tensor) -> Tensor:
+    return wire.clamp(_aligned(wire, low)[1], _aligned(wire, high)[1])
+
+
+def above(wire: Tensor, level: Tensor) -> Tensor:
+    return torch.gt(*_aligned(wire, level)).to(wire.dtype)
+
+
+def differentiable(wire: Tensor) -> Tensor:
+    return wire.view_as(wire) if wire.requires_grad else wire.detach().requires_grad_()
+
+
+def gradient(value: Tensor, wire: Tensor) -> Tensor:
+    if not value.requires_grad:
+        return torch.zeros_like(wire)
+    return torch.autograd.grad(value.sum(), wire, create_graph=True, materialize_grads=True)[0]
+
+
+def mark_missing(wire: Tensor) -> Tensor:
+    """A missing number becomes minus zero, which computes as zero. Adding zero clears the sign of any other zero."""
+    return (wire + 0.0).masked_fill(wire.isnan(), -0.0)
+
+
+def known(*wires: Tensor, classes: tuple[bool, ...]) -> Tensor:
+    missing = [
+        (wire == 0).all(1) if is_class else ((wire == 0) & wire.signbit()).flatten(1).any(1)
+        for wire, is_class in zip(wires, classes, strict=True)
+    ]
+    return (~torch.stack(missing, 1).any(1, keepdim=True)).to(wires[0].dtype)
+
+
+def tokens(text: Tensor) -> Tensor:
+    """A text's token numbers, with -1 for padding, even if it came one-hot."""
+    if text.dim() == 2:
+        return text
+    values, numbers = text.detach().max(2)
+    return numbers.masked_fill(values <= 0, -1)
+
+
+def field(row: Tensor, start: int, shape: tuple[int, ...]) -> Tensor:
+    return row.narrow(1, start, prod(shape)).unflatten(1, shape)
+
+
+def record(*fields: Tensor, name: str) -> Tensor:
+    return torch.cat([each.flatten(1) for each in fields], 1)
 
 
 def concat(*wires: Tensor) -> Tensor:

@@ -51,13 +51,13 @@ class Section:
         return list(dict.fromkeys(name for law in self.shares.values() for name in law))
 
 
-def report_page(path: Path, settings: Mapping[str, str], device: str) -> tuple[str, list[str]]:
+def report_page(path: Path, settings: Mapping[str, str], device: str, trust: bool) -> tuple[str, list[str]]:
     """The page, and the reasons for anything that it lacks."""
     folder, placed = RunFolder.open(path), choose_device(device)
     records = folder.records()
     names: Sequence[str | None] = [stage.name for stage in folder.manifest.stages] or [None]
     with seeded(_KEY, placed):
-        sections = [_section(Run(folder, name, placed, settings), records) for name in names]
+        sections = [_section(Run(folder, name, placed, settings, trust=trust), records) for name in names]
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )

@@ -8,8 +8,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from lossloom.compiler.graph.types import Type
+from lossloom.runtime.files.pictures import MODES
 
-MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _GUTTER = 0.5
 
 

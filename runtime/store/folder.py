@@ -2,52 +2,118 @@
 
 import json
 import math
-from collections.abc import Mapping
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock, Timeout
 from safetensors import SafetensorError
 
-from lossloom.compiler.diagnostics import SourceFile, fault
+from lossloom.compiler.diagnostics import SourceFile, fault, unknown
 from lossloom.compiler.elaborate.files import Snapshot
 from lossloom.compiler.elaborate.overrides import Settings, settings_of
 from lossloom.compiler.elaborate.program import load_program
-from lossloom.compiler.graph.program import Program
+from lossloom.compiler.graph.diagram import Recipe
+from lossloom.compiler.graph.program import Program, recipes_of
+from lossloom.compiler.vocabulary.providers import PythonName
+from lossloom.runtime.data.schema import Column, Schemas
 from lossloom.runtime.nets.holder import Modules
+from lossloom.runtime.store.files import replacing
 from lossloom.runtime.store.weights import load_weights, save_weights
+from lossloom.runtime.train.model import Model
 
 FORMAT = 1
+_LOCK = ".lock"
 
 
 @dataclass(frozen=True)
 class SavedStage:
-    """`modules` are those in its weights file: its own and the earlier stages'."""
+    """`modules` are those in its weights file: its own and the earlier stages'. `scales` balanced its laws."""
 
     name: str
     steps: int
     finished: bool
     modules: list[str]
+    scales: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass
 class Manifest:
-    """`run.json`. Each file has the `path` that it was read from, its `copy` here, and the files that it `imports`."""
+    """`run.json`. Each file has the `path` that it was read from, its `copy` here, and the files that it `imports`.
+
+    `python` has the copy of each Python file that a box names, and `chosen` the stages that were asked for.
+    """
 
     seed: int
     files: list[dict[str, Any]]
     settings: dict[str, str]
     working_directory: str
     versions: dict[str, str]
+    python: dict[str, str]
+    chosen: list[str]
+    fingerprints: dict[str, str]
+    schemas: Schemas
+    kernels: dict[str, str]
     stages: list[SavedStage] = field(default_factory=list)
+
+    @staticmethod
+    def of(model: Model, settings: Settings, chosen: list[str], fingerprints: dict[str, str]) -> "Manifest":
+        program = model.program
+        files = [
+            {
+                "path": str(file.path),
+                "copy": f"source/{f'{number}-' if number else ''}{file.path.name}",
+                "imports": {name: target for (importer, name), target in program.imports.items() if importer == number},
+            }
+            for number, file in enumerate(program.files)
+        ]
+        homes = dict.fromkeys(target.home for _, target in _python_files(program) if Path(target.home).is_file())
+        python = {str(home): f"source/{number}-{Path(home).name}" for number, home in enumerate(homes, len(files))}
+        versions = {name: version(name) for name in ("lossloom", "torch", "numpy")}
+        kernels = model.planner.choices.made
+        return Manifest(
+            model.seed,
+            files,
+            dict(settings),
+            str(Path.cwd()),
+            versions,
+            python,
+            chosen,
+            fingerprints,
+            model.schemas,
+            kernels,
+        )
+
+
+def _python_files(program: Program) -> list[tuple[Recipe, PythonName]]:
+    targets = ((recipe, recipe.options["target"]) for recipe in recipes_of(program).values() if recipe.name == "python")
+    return [(recipe, target) for recipe, target in targets if isinstance(target.home, Path)]
 
 
 def require_free(path: Path) -> None:
-    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+    """A training that was killed before it wrote `run.json` has left nothing of worth."""
+    names = {found.name for found in path.iterdir()} if path.is_dir() else {path.name} if path.exists() else set()
+    if names and not (_LOCK in names and names <= {_LOCK, "source", "run.partial"}):
+        hint = "choose another `--out`" + ", or add `--resume` to go on with it" * ("run.json" in names)
+        raise fault("run-exists", f"{path} already exists, and a run is never overwritten", hint=hint)
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """The system frees the lock when its process dies, however it dies."""
+    path.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(path / _LOCK).acquire(timeout=0)
+    except Timeout:
         raise fault(
-            "run-exists", f"{path} already exists, and a run is never overwritten", hint="choose another `--out`"
-        )
+            "run-exists", f"another training is writing to {path}", hint="wait for it, or choose another `--out`"
+        ) from None
+    with lock:
+        yield
 
 
 def to_json(value: Any, indent: int | None = None) -> str:
@@ -68,19 +134,19 @@ class RunFolder:
         self.path, self.manifest = path, manifest
 
     @staticmethod
-    def create(path: Path, program: Program, settings: Settings, seed: int) -> "RunFolder":
-        require_free(path)
-        path.mkdir(parents=True, exist_ok=True)
-        (path / "source").mkdir()  # Of two trainings that start together, only one gets past this.
-        files = []
-        for number, file in enumerate(program.files):
-            copy = f"source/{f'{number}-' if number else ''}{file.path.name}"
-            (path / copy).write_text(file.text, encoding="utf-8")
-            imports = {name: target for (importer, name), target in program.imports.items() if importer == number}
-            files.append({"path": str(file.path), "copy": copy, "imports": imports})
-        versions = {name: version(name) for name in ("lossloom", "torch", "numpy")}
-        folder = RunFolder(path, Manifest(seed, files, dict(settings), str(Path.cwd()), versions))
+    def create(path: Path, program: Program, manifest: Manifest, logged: int) -> "RunFolder":
+        """It keeps the first `logged` bytes of any `metrics.jsonl` that is there."""
+        contents = {
+            entry["copy"]: file.text.encode() for entry, file in zip(manifest.files, program.files, strict=True)
+        }
+        contents |= {copy: Path(home).read_bytes() for home, copy in manifest.python.items()}
+        for name, content in contents.items():
+            with replacing(path / name) as partial:
+                partial.write_bytes(content)
+        folder = RunFolder(path, manifest)
         folder._write_manifest()
+        if folder.logged() > logged:
+            os.truncate(path / "metrics.jsonl", logged)
         return folder
 
     @staticmethod
@@ -95,7 +161,12 @@ class RunFolder:
                 raise fault(
                     "no-run", f"{path} is in format {found}, and this lossloom reads {FORMAT}", hint="upgrade lossloom"
                 )
-            return RunFolder(path, Manifest(**stored | {"stages": [SavedStage(**stage) for stage in stored["stages"]]}))
+            stored["stages"] = [SavedStage(**stage) for stage in stored["stages"]]
+            stored["schemas"] = {
+                name: [[Column(**column) for column in wire] for wire in wires]
+                for name, wires in stored["schemas"].items()
+            }
+            return RunFolder(path, Manifest(**stored))
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise fault("no-run", f"{path / 'run.json'} is damaged: {error!r}") from None
 
@@ -113,17 +184,30 @@ class RunFolder:
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise fault("no-run", f"the stored source of {self.path} is damaged: {error}") from None
         settings = settings_of(manifest.settings, Path(manifest.working_directory))
-        return load_program(Snapshot(files, imports), {**settings, **(changes or {})})
+        program = load_program(Snapshot(files, imports), {**settings, **(changes or {})})
+        for recipe, target in _python_files(program):
+            if (copy := manifest.python.get(str(target.home))) and not Path(target.home).is_file():
+                assert isinstance(recipe.options, dict)
+                recipe.options["target"] = PythonName(self.path.resolve() / "source" / Path(copy).name, target.name)
+        return program
+
+    def saved_stage(self, name: str | None) -> SavedStage:
+        """That stage, or else the last to be saved."""
+        saved = {found.name: found for found in self.manifest.stages}
+        if not saved:
+            hint = "go on with `lossloom train --resume`"
+            raise fault("no-run", f"{self.path} has no weights: its training ended before a stage was saved", hint=hint)
+        if name is not None and name not in saved:
+            raise unknown("saved stage", name, saved)
+        return saved[name] if name else self.manifest.stages[-1]
 
     def _weights(self, stage: str) -> Path:
         return self.path / "weights" / f"{stage}.safetensors"
 
     def save_stage(self, stage: SavedStage, modules: Modules) -> None:
-        final = self._weights(stage.name)
-        final.parent.mkdir(exist_ok=True)
-        save_weights(modules, partial := final.with_suffix(".partial"))
-        partial.replace(final)
-        self.manifest.stages.append(stage)
+        with replacing(self._weights(stage.name)) as partial:
+            save_weights(modules, partial)
+        self.manifest.stages = [*(found for found in self.manifest.stages if found.name != stage.name), stage]
         self._write_manifest()
 
     def load_stage(self, stage: SavedStage, modules: Modules) -> None:
@@ -140,6 +224,10 @@ class RunFolder:
         with (self.path / "metrics.jsonl").open("a", encoding="utf-8") as file:
             file.write(to_json(record) + "\n")
 
+    def logged(self) -> int:
+        """The size of `metrics.jsonl`."""
+        return path.stat().st_size if (path := self.path / "metrics.jsonl").exists() else 0
+
     def records(self) -> list[dict[str, Any]]:
         """The lines of `metrics.jsonl`, but for a last one that a crash cut short."""
         path = self.path / "metrics.jsonl"
@@ -149,6 +237,5 @@ class RunFolder:
             raise fault("no-run", f"{path} is damaged: {error}") from None
 
     def _write_manifest(self) -> None:
-        partial = self.path / "run.partial"
-        partial.write_text(to_json({"format": FORMAT, **asdict(self.manifest)}, indent=2) + "\n", encoding="utf-8")
-        partial.replace(self.path / "run.json")
+        with replacing(self.path / "run.json") as partial:
+            partial.write_text(to_json({"format": FORMAT, **asdict(self.manifest)}, indent=2) + "\n", encoding="utf-8")

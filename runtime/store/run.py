@@ -8,17 +8,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lossloom.compiler.diagnostics import counted, fault, listed, unknown
+from lossloom.compiler.diagnostics import counted, fault, listed
 from lossloom.compiler.elaborate.overrides import settings_of
 from lossloom.compiler.elaborate.program import load_program
 from lossloom.compiler.graph.diagram import Box, Diagram, Kind
 from lossloom.compiler.graph.program import modules_of
 from lossloom.compiler.graph.types import ANY
 from lossloom.runtime.data.streams import Split
-from lossloom.runtime.execute.batches import read_wires
+from lossloom.runtime.execute.batches import as_given, read_wires
 from lossloom.runtime.execute.diagrams import draws_of, run_diagram
-from lossloom.runtime.nets.layers import one_or_all
 from lossloom.runtime.store.folder import RunFolder
+from lossloom.runtime.store.trust import require_consent
+from lossloom.runtime.text.tokenizers import tokenizer_named
 from lossloom.runtime.train.evaluate import Figures, evaluate
 from lossloom.runtime.train.model import Model, choose_device
 
@@ -33,21 +34,18 @@ class Run:
         device: torch.device,
         consts: Mapping[str, Any] | None,
         file: str | Path | None = None,
+        trust: bool = False,
     ) -> None:
-        saved = {found.name: found for found in folder.manifest.stages}
-        if not saved:
-            raise fault("no-run", f"{folder.path} has no weights: its training ended before a stage was saved")
-        if stage is not None and stage not in saved:
-            raise unknown("saved stage", stage, saved)
-        self.saved = saved[stage] if stage else folder.manifest.stages[-1]
+        self.saved = folder.saved_stage(stage)
         self.program = folder.program(None if file else settings_of(consts))
-        self._definitions = load_program(file, settings_of(consts)) if file else self.program
+        require_consent(folder, self.program, trust)
+        self.definitions = load_program(file, settings_of(consts)) if file else self.program
         stages = {found.name: found for found in self.program.stages}
         if self.saved.name not in stages:
             raise fault("no-run", f"the stored source of {folder.path} has no stage `{self.saved.name}`")
         self.stage = stages[self.saved.name]
         boxes = modules_of({key: box for found in stages.values() for key, box in found.task.mentions.items()})
-        self.model = Model(self.program, folder.manifest.seed, device)
+        self.model = Model(self.program, folder.manifest.seed, device, dict(folder.manifest.schemas))
         self.model.make({box.key: box for name, box in boxes.items() if name in self.saved.modules})
         self.learners = self.model.modules
         folder.load_stage(self.saved, self.learners)
@@ -55,7 +53,7 @@ class Run:
         self._diagrams: dict[str, Diagram] = {}
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._definitions.boxes)
+        return iter(self.definitions.boxes)
 
     def __getitem__(self, name: str) -> Callable[..., Any]:
         self.diagram(name)
@@ -63,7 +61,7 @@ class Run:
 
     def diagram(self, name: str) -> Diagram:
         if name not in self._diagrams:
-            diagram = self._definitions.diagram(name)
+            diagram = self.definitions.diagram(name)
             if any(ANY in (wire, *wire.parts) for wire in diagram.dom + diagram.cod):
                 hint = f"state them: `def {name}(x : A) -> B = ...`"
                 raise fault("cannot-infer", f"the types of `{name}` depend on its caller", hint=hint)
@@ -84,9 +82,19 @@ class Run:
             self._diagrams[name] = diagram
         return self._diagrams[name]
 
-    def _call(self, name: str, *wires: Any, rows: int = 1) -> Tensor | tuple[Tensor, ...]:
-        """`rows` is the batch size if there are no inputs. Draws are held-out rows, chosen by torch's generator."""
-        diagram, model = self._diagrams[name], self.model
+    def _call(self, name: str, *wires: Any, rows: int = 1) -> Any:
+        cod = self.diagram(name).cod
+        results = as_given(self.wires(name, *wires, rows=rows), cod)
+        pairs = zip(results if cod[1:] else [results], cod, strict=True)
+        found = [tokenizer_named(wire.tokenizer).decode(value) if wire.tokenizer else value for value, wire in pairs]
+        return tuple(found) if cod[1:] else found[0]
+
+    def wires(self, name: str, *wires: Any, rows: int = 1) -> tuple[Tensor, ...]:
+        """One tensor for each output. `rows` is the batch size if there are no inputs.
+
+        Draws are held-out rows, chosen by torch's generator.
+        """
+        diagram, model = self.diagram(name), self.model
         if len(wires) != len(diagram.dom):
             box = diagram.nodes[0].box
             message = f"`{name}` takes {counted(len(diagram.dom), 'input')}, but got {len(wires)}"
@@ -97,7 +105,7 @@ class Run:
         draws = (
             model.data[Split.HELD_OUT].batch(draws_of(model.planner, diagram), key, 0, rows) if diagram.random else {}
         )
-        return one_or_all(run_diagram(model.planner, diagram, arguments, draws, key, rows))
+        return run_diagram(model.planner, diagram, arguments, draws, key, rows)
 
     def evaluate(self) -> Figures:
         """Each law's held-out `loss`, and `accuracy` where it has one."""
@@ -110,9 +118,11 @@ def load_run(
     device: str | torch.device = "cpu",
     consts: Mapping[str, Any] | None = None,
     file: str | Path | None = None,
+    trust: bool = False,
 ) -> Run:
     """Opens a run folder at its last saved stage, or at `stage`. It reads data only for what draws from a source.
 
     With a `file`, `run[name]` is that file's `def` on this run's weights, and `consts` are that file's.
+    A run from elsewhere that names Python code opens only with `trust`.
     """
-    return Run(RunFolder.open(Path(path).expanduser()), stage, choose_device(device), consts, file)
+    return Run(RunFolder.open(Path(path).expanduser()), stage, choose_device(device), consts, file, trust)

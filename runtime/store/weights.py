@@ -41,7 +41,11 @@ def load_weights(module: nn.Module, path: Path, names: Collection[str]) -> None:
     """Loads the modules called `names`, which are all of those in `module`. The file may hold more."""
     with safe_open(path, "pt") as file:
         state = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        others = json.loads(file.metadata()["others"])
+        restore(module, state, json.loads(file.metadata()["others"]), names)
+
+
+def restore(module: nn.Module, state: dict[str, Any], others: dict[str, Any], names: Collection[str]) -> None:
+    """The inverse of `flatten`."""
     current = module.state_dict(keep_vars=True)
     for name, entry in others.items():
         if "sparse" in entry:

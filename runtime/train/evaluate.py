@@ -26,9 +26,10 @@ def evaluate(stage: Stage, planner: Planner, held_out: Catalog, most_rows: int |
     total = most_rows or held_out.largest(machine.draws) or _GENERATED_ROWS
     # Even batches, so that the last is not left with a row too few for a module that needs several.
     size = math.ceil(total / math.ceil(total / _BATCH))
-    slots = {(name, "loss"): slot for name, slot in machine.schedule.laws.items()}
-    slots |= {(name, "accuracy"): slot for name, slot in machine.schedule.accuracies.items()}
-    sums = torch.zeros(len(slots), dtype=torch.float64)
+    laws, accuracies = machine.schedule.laws, machine.schedule.accuracies
+    sums, tallies = (
+        torch.zeros(shape, dtype=torch.float64, device="cpu") for shape in (len(laws), (len(accuracies), 2))
+    )
     with torch.no_grad(), seeded(KEY, machine.place.device):
         for step, start in enumerate(range(0, total, size)):
             rows = min(size, total - start)
@@ -36,8 +37,10 @@ def evaluate(stage: Stage, planner: Planner, held_out: Catalog, most_rows: int |
             values: Values = {}
             feed = Feed({draw: tuple(wire[:rows] for wire in wires) for draw, wires in batch.items()}, KEY, step, rows)
             machine.run(0, values, feed)
-            sums += rows * torch.stack([values[slot] for slot in slots.values()]).cpu().double()
-    figures: Figures = {name: {} for name in stage.task.laws}
-    for (name, figure), value in zip(slots, (sums / total).tolist(), strict=True):
-        figures[name][figure] = value
+            sums += rows * torch.stack([values[slot] for slot in laws.values()]).cpu().double()
+            if accuracies:
+                tallies += torch.stack([values[slot] for slot in accuracies.values()]).cpu().double()
+    figures: Figures = {name: {"loss": loss} for name, loss in zip(laws, (sums / total).tolist(), strict=True)}
+    for name, (right, counted) in zip(accuracies, tallies, strict=True):
+        figures[name]["accuracy"] = float(right / counted)
     return figures

@@ -1,6 +1,7 @@
 """The modules and the data of a program, on one device."""
 
 import copy
+import os
 from collections.abc import Mapping
 
 import torch
@@ -9,8 +10,9 @@ from torch.nn.modules.lazy import LazyModuleMixin
 
 from lossloom.compiler.diagnostics import Faults, fault
 from lossloom.compiler.graph.diagram import Box, Key
-from lossloom.compiler.graph.program import Program, modules_of
+from lossloom.compiler.graph.program import Program, Stage, modules_of
 from lossloom.runtime.data.catalog import Catalog
+from lossloom.runtime.data.schema import Schemas
 from lossloom.runtime.data.streams import Split
 from lossloom.runtime.execute.chance import seeded
 from lossloom.runtime.execute.modules import make_module
@@ -19,9 +21,11 @@ from lossloom.runtime.nets.holder import Modules
 
 
 def choose_device(name: str | torch.device | None) -> torch.device:
-    """By default CUDA, where there is a GPU."""
+    """By default CUDA or MPS, where there is one. Under torchrun each process takes a GPU of its own."""
     if name is None or name == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+    if name == "cuda" and "LOCAL_RANK" in os.environ:
+        name = f"cuda:{os.environ['LOCAL_RANK']}"
     try:
         return torch.zeros(1, device=name).device
     except (RuntimeError, AssertionError, ImportError) as error:
@@ -30,15 +34,16 @@ def choose_device(name: str | torch.device | None) -> torch.device:
 
 
 class Model:
-    """A module's first weights depend only on the seed and its name."""
+    """A module's first weights depend only on the seed and its name. `used` holds those of the stages begun."""
 
-    def __init__(self, program: Program, seed: int, device: torch.device) -> None:
-        self.program, self.seed, self.device = program, seed, device
-        self.modules = Modules()
+    def __init__(self, program: Program, seed: int, device: torch.device, schemas: Schemas | None = None) -> None:
+        self.program, self.seed, self.device, self.schemas = program, seed, device, schemas or {}
+        self.rank, self.ranks = 0, 1
+        self.modules, self.used = Modules(), Modules()
         self._boxes: dict[str, Box] = {}
         self._initial: dict[Tensor, Tensor] = {}
         self.planner = Planner(self._boxes, self.modules)
-        self.data = {split: Catalog(split, self.planner, device) for split in Split}
+        self.data = {split: Catalog(split, self.planner, device, self.schemas) for split in Split}
 
     def make(self, mentions: Mapping[Key, Box]) -> None:
         """Makes the modules that these boxes need, unless they are made."""
@@ -47,7 +52,7 @@ class Model:
             with faults.gathering():
                 if name not in self.modules:
                     with seeded((self.seed, name)):
-                        self.modules[name], self._boxes[name] = make_module(box).to(self.device), box
+                        self.modules[name], self._boxes[name] = make_module(box, self.modules).to(self.device), box
                     is_reset = any(name in stage.reset for stage in self.program.stages)
                     tensors = (*self.modules[name].parameters(), *self.modules[name].buffers()) if is_reset else ()
                     self._initial |= {
@@ -55,10 +60,14 @@ class Model:
                     }
         faults.raise_any()
 
+    def use(self, stage: Stage) -> None:
+        for name in modules_of(stage.task.mentions):
+            self.used[name] = self.modules[name]
+
     def copy(self) -> "Model":
         """One with modules of its own, and the same data."""
         twin = Model(self.program, self.seed, self.device)
-        twin.data = self.data
+        twin.data, twin.planner.choices = self.data, self.planner.choices
         twin._boxes.update(self._boxes)
         # Old-style weight normalisation keeps a computed tensor, which `deepcopy` refuses.
         attributes = (value for layer in self.modules.modules() for value in vars(layer).values())
@@ -69,12 +78,14 @@ class Model:
             twin.modules[name] = module
         return twin
 
-    def reset(self, name: str, occasion: str) -> None:
+    def reset(self, name: str, *occasion: str | int) -> None:
         """Fresh weights, in the same tensors, so that any ties between learners stay."""
         if name not in self.modules:
             return
-        with seeded((self.seed, name, occasion), self.device), torch.no_grad():
-            for old, new in zip(self.modules[name].modules(), make_module(self._boxes[name]).modules(), strict=True):
+        with seeded((self.seed, name, *occasion), self.device), torch.no_grad():
+            for old, new in zip(
+                self.modules[name].modules(), make_module(self._boxes[name], {}).modules(), strict=True
+            ):
                 for key, fresh in (*new.named_parameters(recurse=False), *new.named_buffers(recurse=False)):
                     if not nn.parameter.is_lazy(fresh):
                         # The user's Python may hand back a tensor that it made before, which goes back to its start.

@@ -47,7 +47,11 @@ class Replay:
     """`step` must already have run once, so that the optimizers have their state."""
 
     def __init__(
-        self, machine: Machine, step: Callable[[Feed, Gate], Values | None], optimizers: Sequence[Optimizer], feed: Feed
+        self,
+        machine: Machine,
+        step: Callable[[Sequence[Feed], Gate], Values | None],
+        optimizers: Sequence[Optimizer],
+        feed: Feed,
     ) -> None:
         self._machine, device = machine, machine.place.device
         self._batch = {draw: tuple(wire.to(device, copy=True) for wire in wires) for draw, wires in feed.batch.items()}
@@ -64,7 +68,9 @@ class Replay:
         try:
             with torch.cuda.device(device), torch.cuda.graph(self._graph, capture_error_mode="thread_local"):
                 self._failed.zero_()
-                values = step(replace(feed, batch=self._batch, given=self._given, check_labels=False), self._gate) or {}
+                values = (
+                    step([replace(feed, batch=self._batch, given=self._given, check_labels=False)], self._gate) or {}
+                )
                 kept = {slot: value.detach() for slot, value in values.items() if isinstance(value, Tensor)}
                 self._packed = torch.cat([value.flatten() for value in kept.values()])
         finally:

@@ -1,18 +1,22 @@
 """Trains one stage."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Generator
+from dataclasses import dataclass, field
 
 import torch
 
 from lossloom.compiler.diagnostics import fault
 from lossloom.compiler.graph.program import Stage
-from lossloom.runtime.data.catalog import by_source
+from lossloom.compiler.schedule.ir import Op
+from lossloom.runtime.data.catalog import rows_of
 from lossloom.runtime.data.streams import Split, steps_per_epoch
-from lossloom.runtime.execute.chance import seeded
+from lossloom.runtime.execute.chance import Key, reseed, seeded
 from lossloom.runtime.execute.losses import Losses
+from lossloom.runtime.execute.machine import Feed
 from lossloom.runtime.execute.objective import Objective
+from lossloom.runtime.execute.team import Share, add_up
+from lossloom.runtime.train.balance import STEPS_BETWEEN_MEASURES, scales_of, separate_machine, squared_gradients
 from lossloom.runtime.train.evaluate import Figures, evaluate
 from lossloom.runtime.train.model import Model
 from lossloom.runtime.train.optimizers import rate_factor
@@ -31,50 +35,146 @@ class Progress:
     lr: float
 
 
-class StageRun:
-    """Making one builds its modules and opens its data."""
+@dataclass
+class Tallies:
+    """What a stage carries from step to step besides tensors: its unreported losses, and its laws' gradient norms."""
 
-    def __init__(self, model: Model, stage: Stage, most_steps: int | None = None) -> None:
-        self.model, self.stage, self._key = model, stage, (model.seed, stage.name)
+    recent: list[list[float]] = field(default_factory=list)
+    norms: dict[str, float] = field(default_factory=dict)
+
+
+class StageRun:
+    """Making one builds its modules and opens its data. `round` counts the stage's earlier runs."""
+
+    def __init__(self, model: Model, stage: Stage, most_steps: int | None = None, round: int = 0) -> None:
+        self.model, self.stage, self.round, self.tallies = model, stage, round, Tallies()
+        self._key: Key = (model.seed, stage.name, round) if round else (model.seed, stage.name)
         model.make(stage.task.mentions)
         self.objective = Objective(model.program, stage.task, model.modules, self._key)
-        self.trainer = Trainer(self.objective, None, stage.optimizer, stage.phases, stage.freeze, stage.clip)
+        self.objective.planner.choices = model.planner.choices
+        self.trainer = Trainer(
+            self.objective,
+            None,
+            stage.optimizers,
+            stage.phases,
+            stage.freeze,
+            stage.clip,
+            stage.precision,
+            stage.balance,
+        )
         self._data, self._draws = model.data[Split.TRAIN], self.trainer.draws
         self.steps = min(length := self._length(), most_steps or length)
+        self._require_enough_rows()
 
     def _length(self) -> int:
-        stage, largest = self.stage, self._data.largest(self._draws)
+        stage = self.stage
+        sizes = ((self._data.source(op.box).size, rows_of(op, stage.batch)) for op in self._draws if op.box)
+        epoch = max((steps_per_epoch(size, rows) for size, rows in sizes if size), default=None)
         if stage.epochs is None:
             return stage.steps or 0
-        if largest is None:
+        if epoch is None:
             message = f"stage `{stage.name}` counts `epochs`, but none of its sources is finite"
             raise fault("no-epochs", message, stage.span, "give it `steps` instead")
-        return math.ceil(stage.epochs * steps_per_epoch(largest, stage.batch))
+        return math.ceil(stage.epochs * epoch)
 
-    def draws(self, step: int) -> dict[str, list[tuple[torch.Tensor, ...] | None]]:
-        return by_source(self._data.batch(self._draws, self._key, step, self.stage.batch))
+    def _require_enough_rows(self) -> None:
+        parts, ranks = self.stage.accumulate, self.model.ranks
+        totals = {rows_of(op, self.stage.batch) for op in self._draws} or {self.stage.batch}
+        for share in (Share(part, parts, rank, ranks) for part in range(parts) for rank in range(ranks)):
+            own = {len(share.own(total)) for total in totals}
+            is_uneven = len(own) < len(totals) or any(total % parts for total in totals)
+            if 0 in own or (ranks > 1 and is_uneven):
+                message = (
+                    f"batches of {sorted(totals)} rows can't be split {parts * ranks} ways, by ranks and `accumulate`"
+                )
+                raise fault("bad-batch", message, self.stage.span, f"make each a multiple of {parts * ranks}")
+
+    def _feed(self, draws: list[Op], key: Key, step: int, share: Share, number: int | None = None) -> Feed:
+        """`number` counts batches, where a step takes several."""
+        rows = self.stage.batch
+        batch = self._data.batch(draws, key, step if number is None else number, rows, share)
+        scales = {f"scale {law}": scale for law, scale in scales_of(self.tallies.norms).items()}
+        noise_key = key if number is None else (*key, number)
+        return Feed(
+            batch,
+            noise_key,
+            step,
+            rows,
+            share=share,
+            totals={op.draw: rows_of(op, rows) for op in draws},
+            scales=scales,
+        )
 
     def try_batch(self) -> Losses:
         """Measures every law and makes one step, all on training rows."""
-        evaluate(self.stage, self.model.planner, self._data, most_rows=self.stage.batch)
-        return self.trainer.step(self.draws(0), self.stage.batch)
+        evaluate(self.stage, self.model.planner, self._data, most_rows=self.stage.batch // self.stage.accumulate)
+        return self._step(0)
 
-    def train(self) -> Iterator[Progress]:
-        stage, trainer = self.stage, self.trainer
-        for name in stage.reset:
-            self.model.reset(name, stage.name)
-        window, recent = max(1, min(_LONGEST_WINDOW, self.steps // 100)), []
+    def _step(self, step: int) -> Losses:
+        stage, model, trainer = self.stage, self.model, self.trainer
+        shares = [Share(part, stage.accumulate, model.rank, model.ranks) for part in range(stage.accumulate)]
+        count = len(stage.optimizers)
+        if stage.repeats is None and (count == 1 or stage.accumulate == 1):
+            losses = trainer.update([self._feed(self._draws, self._key, step, share) for share in shares])
+        else:
+            repeats = stage.repeats or (1,) * count
+            for phase, repeat in ((at, number) for at in range(count) for number in range(repeats[at])):
+                key, number = (
+                    ((*self._key, phase), step * repeats[phase] + repeat) if stage.repeats else (self._key, None)
+                )
+                is_last = (phase, repeat) == (count - 1, repeats[phase] - 1)
+                losses = trainer.update([self._feed(self._draws, key, step, s, number) for s in shares], phase, is_last)
+        trainer.end_step()
+        return losses
+
+    def _rebalance(self, step: int) -> None:
+        """In evaluation mode, so that measuring leaves the modules as they are."""
+        self.objective.eval()
+        planner, laws, ranks = self.objective.planner, self.stage.task.laws, self.model.ranks
+        draws = separate_machine(self.stage, planner, Feed({}, ())).draws
+        feed = self._feed(draws, self._key, step, Share(0, self.stage.accumulate))
+        feed.scales = {}
+        squares = squared_gradients(self.stage, planner, feed)
+        norms = torch.tensor([sum(found.values()) ** 0.5 / abs(laws[law].weight) for law, found in squares.items()])
+        norms = add_up(norms.to(self.model.device)) / ranks if ranks > 1 else norms
+        self.tallies.norms = {
+            law: self.tallies.norms.get(law, 0.0) + norm
+            for law, norm in zip(squares, norms.nan_to_num(0, 0).tolist(), strict=True)
+        }
+
+    def begin(self) -> None:
+        """What happens once, before the first step."""
+        for name in self.stage.reset:
+            self.model.reset(name, *self._key[1:])
+        copies, renewed = self.objective.moving_copies, set(self.stage.reset)
+        for name, (learner, _) in copies.pairs.items():
+            if name not in self.model.used or learner in renewed:
+                copies.restart(name, self.model.modules)
+        self.model.use(self.stage)
+
+    def train(self) -> Generator[Progress | None, None, None]:
+        """Yields after each step, with a report where one is due. It goes on from `trainer.steps`."""
+        stage, trainer, recent = self.stage, self.trainer, self.tallies.recent
+        window = max(1, min(_LONGEST_WINDOW, self.steps // 100))
         with seeded(self._key, self.model.device):
-            for step in range(self.steps):
-                rate = stage.optimizer.options["lr"] * rate_factor(stage.schedule, step, self.steps)
-                for optimizer in trainer.optimizers:
-                    optimizer.param_groups[0]["lr"] = rate
-                losses = trainer.step(self.draws(step), stage.batch)
-                recent.append(torch.stack([losses.total, *losses.laws.values()]))
+            for step in range(trainer.steps, self.steps):
+                # Seeding each step leaves no generator's state to store.
+                reseed((*self._key, step, self.model.rank), self.model.device)
+                factor = rate_factor(stage.schedule, step, self.steps)
+                for optimizer, recipe in zip(trainer.by_phase, stage.optimizers, strict=True):
+                    if optimizer:
+                        optimizer.param_groups[0]["lr"] = recipe.options["lr"] * factor
+                if stage.balance and not step % STEPS_BETWEEN_MEASURES:
+                    self._rebalance(step)
+                losses = self._step(step)
+                recent.append(torch.stack([losses.total, *losses.laws.values()]).tolist())
+                progress = None
                 if (step + 1) % window == 0 or step + 1 == self.steps:
-                    total, *laws = torch.stack(recent).mean(0).tolist()
-                    yield Progress(step + 1, total, dict(zip(losses.laws, laws, strict=True)), rate)
-                    recent = []
+                    total, *laws = (sum(column) / len(recent) for column in zip(*recent, strict=True))
+                    rate = stage.optimizers[0].options["lr"] * factor
+                    progress = Progress(step + 1, total, dict(zip(losses.laws, laws, strict=True)), rate)
+                    recent.clear()
+                yield progress
 
     def evaluate(self) -> Figures:
         return evaluate(self.stage, self.model.planner, self.model.data[Split.HELD_OUT])

@@ -9,6 +9,7 @@ from torch.optim import Optimizer
 from lossloom.compiler.schedule.ir import Role
 from lossloom.runtime.execute.machine import Feed, Machine, Values
 from lossloom.runtime.execute.planner import Planner
+from lossloom.runtime.execute.team import Share
 from lossloom.runtime.train.gradients import Gradients
 from lossloom.runtime.train.optimizers import OPTIMIZERS
 from lossloom.runtime.train.replay import Replay, is_in_a_graph, signature
@@ -41,12 +42,13 @@ class Stepper:
         self._last: tuple[Hashable, int] = (None, 0)
         self._recordings: dict[Hashable, tuple[Replay, Saved]] = {}
 
-    def __call__(self, feed: Feed) -> Callable[[int], Tensor] | None:
+    def __call__(self, feeds: Sequence[Feed]) -> Callable[[int], Tensor] | None:
         """A reader of the step's slots, or None if it stopped at a loss or a gradient that is not finite."""
-        if self._can_record and (recording := self._recording(feed)):
+        feed = feeds[0]
+        if self._can_record and feed.share == Share() and (recording := self._recording(feed)):
             replay, self._saved = recording
             return replay(feed)
-        values = self._step(feed, lambda finite, optimizer: bool(finite))
+        values = self._step(feeds, lambda finite, optimizer: bool(finite))
         if values is None:
             self._last = None, 0
             return None
@@ -58,9 +60,9 @@ class Stepper:
             for buffer, saved in self._saved:
                 buffer.copy_(saved)
 
-    def _step(self, feed: Feed, gate: Gate) -> Values | None:
+    def _step(self, feeds: Sequence[Feed], gate: Gate) -> Values | None:
         self._saved = [(buffer, buffer.clone()) for buffer in _buffers(self._changing)]
-        return self._update(feed, gate)
+        return self._update(feeds, gate)
 
     def _recording(self, feed: Feed) -> tuple[Replay, Saved] | None:
         key = signature(feed, self._optimizers, self._planner.parameters + _buffers(self._with_buffers))

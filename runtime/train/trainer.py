@@ -1,21 +1,22 @@
 """One training step at a time, on the tuned path."""
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 
 import torch
 from torch import nn
 from torch.optim import Optimizer
 
-from lossloom.compiler.diagnostics import fault, unknown
+from lossloom.compiler.diagnostics import counted, fault, unknown
 from lossloom.compiler.graph.diagram import Diagram, Kind, Recipe
 from lossloom.compiler.schedule.ir import Op
 from lossloom.compiler.schedule.setting import Setting
-from lossloom.runtime.execute.batches import Draws, read_draws
+from lossloom.compiler.vocabulary.training import STAGE
+from lossloom.runtime.execute.batches import Draws, as_given, read_draws
 from lossloom.runtime.execute.losses import Losses, OnDemand
 from lossloom.runtime.execute.machine import Feed, Machine
 from lossloom.runtime.execute.objective import Objective
-from lossloom.runtime.nets.layers import one_or_all
 from lossloom.runtime.train.blame import blame
 from lossloom.runtime.train.optimizers import OPTIMIZERS, can_fuse
 from lossloom.runtime.train.stepper import Stepper
@@ -28,6 +29,7 @@ class Trainer:
     """Updates the objective's own modules.
 
     `optimizer` is "adam", "adamw" or "sgd", a torch optimizer, its class, or a function from parameters to one.
+    A list of those has one for each phase.
     `phases` are groups of learners that a step updates in turn. `freeze` and `phases` take learners or `def`s.
     """
 
@@ -35,22 +37,33 @@ class Trainer:
         self,
         objective: Objective,
         lr: float | None = None,
-        optimizer: OptimizerChoice | None = None,
+        optimizer: OptimizerChoice | Sequence[OptimizerChoice] | None = None,
         phases: Iterable[Iterable[str]] | None = None,
         freeze: Iterable[str] = (),
         clip: float | None = None,
+        precision: str = "fp32",
+        balanced: bool = False,
     ) -> None:
+        if precision not in STAGE.options["precision"].words:
+            raise unknown("precision", precision, STAGE.options["precision"].words)
         self.objective, self.steps, self._clip = objective, 0, clip
         groups = None if phases is None else tuple(map(self._learners, phases))
-        self.setting = Setting(frozen=frozenset(self._learners(freeze)), phases=groups)
+        self.setting = Setting(
+            frozen=frozenset(self._learners(freeze)), phases=groups, balanced=balanced, precision=precision
+        )
         machine = self._machine(Feed({}, ()))
         if not any(machine.tensors(found.weights) for phase in machine.schedule.phases for found in phase.backwards):
             hint = "it needs a law on a learner that has parameters and isn't frozen"
             raise fault("trains-nothing", f"`{objective.task.name}` has nothing to train", objective.task.span, hint)
         self._groups = groups or [tuple(objective.learners)]
-        self._by_phase = [self._optimizer(optimizer or "adam", group, lr) for group in self._groups]
+        choices = optimizer if isinstance(optimizer, list | tuple) else [optimizer or "adam"] * len(self._groups)
+        if len(choices) != len(self._groups):
+            raise fault("bad-value", f"there are {len(choices)} optimizers for {counted(len(self._groups), 'phase')}")
+        self.by_phase = [
+            self._optimizer(choice, group, lr) for choice, group in zip(choices, self._groups, strict=True)
+        ]
         self._known = set(objective.parameters())
-        self.optimizers = list(dict.fromkeys(found for found in self._by_phase if found))
+        self.optimizers = list(dict.fromkeys(found for found in self.by_phase if found))
         self._steppers: dict[Machine, Stepper] = {}
 
     def _learners(self, names: Iterable[str]) -> tuple[str, ...]:
@@ -82,7 +95,7 @@ class Trainer:
 
     def _adopt_new_parameters(self) -> None:
         """Those of a module that was swapped in join their phase's optimizer."""
-        for names, optimizer in zip(self._groups, self._by_phase, strict=True):
+        for names, optimizer in zip(self._groups, self.by_phase, strict=True):
             if optimizer:
                 modules, group = self._modules(names), optimizer.param_groups[0]
                 held = self._known.union(*(each["params"] for each in optimizer.param_groups))
@@ -108,36 +121,43 @@ class Trainer:
 
     def step(self, draws: Draws, rows: int = 1) -> Losses:
         """Updates the modules once. `rows` is the batch size of a task that draws from no source."""
+        batch = {
+            draw: tuple(wire.detach() if wire.requires_grad else wire for wire in wires)
+            for draw, wires in read_draws(draws, self.objective.sources).items()
+        }
+        losses = self.update([Feed(batch, self.objective.key, self.steps, rows)])
+        self.end_step()
+        return losses
+
+    def end_step(self) -> None:
+        self.steps += 1
+        self.objective.moving_copies.update(self.objective.planner.modules)
+
+    def update(self, feeds: Sequence[Feed], phase: int | None = None, measures_all: bool = True) -> Losses:
+        """Updates every phase in turn, or one, on a batch that may come in parts."""
         objective = self.objective
         if not objective.training:
             objective.train()
-        batch = read_draws(draws, objective.sources)
-        batch = {
-            draw: tuple(wire.detach() if wire.requires_grad else wire for wire in wires)
-            for draw, wires in batch.items()
-        }
-        feed = Feed(batch, objective.key, self.steps, rows)
-        machine = self._machine(feed)
+        setting = self.setting if phase is None else replace(self.setting, only=phase, measures_all=measures_all)
+        machine = objective.planner.for_task(objective.task, setting, feeds[0])
+        schedule, types = machine.schedule, objective.task.wire_types
         if machine not in self._steppers:
             self._adopt_new_parameters()
-            self._steppers = dict(list(self._steppers.items())[-_PLANS_KEPT:])
-            self._steppers[machine] = Stepper(objective.planner, machine, self._by_phase, self._clip)
+            self._steppers = dict(list(self._steppers.items())[-_PLANS_KEPT * len(self.by_phase) :])
+            optimizers = self.by_phase if phase is None else [self.by_phase[phase]]
+            self._steppers[machine] = Stepper(objective.planner, machine, optimizers, self._clip)
         stepper = self._steppers[machine]
         with torch.enable_grad():
-            read = stepper(feed)
+            read = stepper(feeds)
             if read is None:
                 try:
                     stepper.restore_buffers()
-                    raise blame(objective, self.setting, feed)
+                    raise blame(objective, self.setting, feeds[0])
                 finally:
                     stepper.restore_buffers()
-        self.steps += 1
-        schedule = machine.schedule
         assert schedule.total is not None
         return Losses(
             read(schedule.total),
             OnDemand("law", schedule.laws, lambda name: read(schedule.laws[name])),
-            OnDemand(
-                "wire", schedule.wires, lambda name: one_or_all([read(s).contiguous() for s in schedule.wires[name]])
-            ),
+            OnDemand("wire", schedule.wires, lambda name: as_given(list(map(read, schedule.wires[name])), types[name])),
         )

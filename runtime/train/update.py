@@ -1,12 +1,13 @@
 """The work of one training step: for each phase, forward, backward and update."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from lossloom.runtime.execute.machine import Feed, Values
+from lossloom.runtime.execute.team import add_gradients
 from lossloom.runtime.execute.user_python import user_code
 from lossloom.runtime.train.gradients import Gradients
 
@@ -18,10 +19,10 @@ class Update:
     def __init__(self, gradients: Gradients, optimizers: Sequence[Optimizer | None], clip: float | None) -> None:
         self._gradients, self._optimizers, self._clip = gradients, optimizers, clip
 
-    def __call__(self, feed: Feed, gate: Gate) -> Values | None:
-        """The step's values, or None if the gate stopped it."""
+    def __call__(self, feeds: Sequence[Feed], gate: Gate) -> Values | None:
+        """The step's values, or None if the gate stopped it. Several feeds are the parts of one phase's batch."""
         values: Values = {}
-        phases = self._gradients(feed, values)
+        phases = self._accumulated(feeds, values) if feeds[1:] else self._gradients(feeds[0], values)
         for optimizer, trained, phase in zip(
             self._optimizers, self._gradients.trained, self._gradients.phases, strict=True
         ):
@@ -29,6 +30,8 @@ class Update:
                 for tensor in tensors:
                     tensor.grad = None
             next(phases)
+            if feeds[0].share.ranks > 1:
+                add_gradients(trained)
             if optimizer and (gradients := [tensor.grad for tensor in trained if tensor.grad is not None]):
                 size = _norm(gradients)
                 if not gate(
@@ -41,6 +44,24 @@ class Update:
                     optimizer.step()
         next(phases, None)
         return values
+
+    def _accumulated(self, feeds: Sequence[Feed], means: Values) -> Iterator[None]:
+        (trained,), totals = self._gradients.trained, dict[Tensor, Tensor]()
+        for feed in feeds:
+            values, fraction = Values(), len(feed.share.of_team(feed.wholes[0])) / feed.wholes[0]
+            list(self._gradients(feed, values))
+            for slot, value in values.items():
+                if isinstance(value, Tensor) and not value.dim():
+                    means[slot] = means.get(slot, 0) + fraction * value.detach()
+            for tensor in trained:
+                if (gradient := tensor.grad) is not None:
+                    totals[tensor] = (
+                        totals[tensor].add_(gradient, alpha=fraction) if tensor in totals else gradient * fraction
+                    )
+                tensor.grad = None
+        for tensor, total in totals.items():
+            tensor.grad = total
+        yield
 
 
 def _norm(gradients: list[Tensor]) -> Tensor:

@@ -1,39 +1,45 @@
-"""Classifiers in plain PyTorch, which judge edits and are never trained against."""
-
-import subprocess
-import sys
-import time
+"""Classifiers in plain PyTorch, which judge results and are never trained against."""
 
 import torch
+from safetensors.torch import load_file, save_file
 from torch import nn
 from torch.nn import functional as F
 
+from tests.experiments.common import RUNS
 
-def trained_judge(next_batch, channels, side, classes, steps):
-    torch.manual_seed(1234)
-    judge = nn.Sequential(
-        nn.Conv2d(channels, 32, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2),
-        nn.Conv2d(32, 64, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2),
-        nn.Flatten(), nn.Dropout(0.25), nn.Linear(64 * (side // 4) ** 2, 128), nn.ReLU(), nn.Linear(128, classes),
-    ).to(memory_format=torch.channels_last)  # fmt: skip
-    optimizer = torch.optim.Adam(judge.parameters(), fused=True)
+
+def fitted(name, judge, next_batch, steps):
+    if (path := RUNS / f"judge of {name}.safetensors").exists():
+        judge.load_state_dict(load_file(path))
+        return judge.eval()
+    optimizer = torch.optim.AdamW(judge.parameters(), fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 2e-3, total_steps=steps)
     for step in range(steps):
-        pictures, labels = next_batch(step)
+        inputs, labels = next_batch(step)
         optimizer.zero_grad()
-        F.cross_entropy(judge(pictures), labels).backward()
+        F.cross_entropy(judge(inputs), labels).backward()
         optimizer.step()
         schedule.step()
+    RUNS.mkdir(parents=True, exist_ok=True)
+    save_file({key: value.contiguous() for key, value in judge.state_dict().items()}, path)
     return judge.eval()
 
 
+def picture_judge(name, next_batch, channels, side, classes, steps):
+    torch.manual_seed(1234)
+    first = [nn.AvgPool2d(2)] if side > 32 else []
+    judge = nn.Sequential(
+        *first, nn.Conv2d(channels, 32, 3, padding=1), nn.MaxPool2d(2), nn.ReLU(),
+        nn.Conv2d(32, 64, 3, padding=1), nn.MaxPool2d(2), nn.ReLU(),
+        nn.Flatten(), nn.Dropout(0.25), nn.Linear(64 * (min(side, 32) // 4) ** 2, 128), nn.ReLU(), nn.Linear(128, classes),
+    ).to(memory_format=torch.channels_last)  # fmt: skip
+    return fitted(name, judge, next_batch, steps)
+
+
 @torch.no_grad()
-def share_read_as(judge, pictures, labels):
-    return (torch.cat([judge(chunk).argmax(1) for chunk in pictures.split(500)]) == labels).float().mean().item()
+def chances(judge, inputs):
+    return torch.cat([judge(chunk).softmax(1) for chunk in inputs.split(500)])
 
 
-def seconds_to_train(*arguments):
-    start = time.perf_counter()
-    command = [sys.executable, "-m", "lossloom.runtime", "train", *map(str, arguments), "--device", "cpu"]
-    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-    return time.perf_counter() - start
+def reads(judge, inputs):
+    return chances(judge, inputs).argmax(1)

@@ -1,16 +1,13 @@
-"""Trains `sprites` and judges its edits of fresh ones. Usage: python -m tests.experiments.sprites [SEED ...]"""
+"""The experiments on sprites. Usage: python -m tests.experiments.sprites [NAME ...]"""
 
-import sys
-import tempfile
-from pathlib import Path
+from functools import cache
 
 import torch
 
-from lossloom.compiler import load_program
-from lossloom.runtime import load_run
-from lossloom.runtime.data.sprites import sprites
-from lossloom.runtime.data.streams import Split
-from tests.experiments.judges import seconds_to_train, share_read_as, trained_judge
+from tests.experiments.common import RUNS, correlation, main, save_grid, share, sources, trained
+from tests.experiments.judges import chances, picture_judge, reads
+
+ALL_ONES = {"reading": 1, "direct": 1, "small": 1}
 
 
 def colour(pictures):
@@ -23,31 +20,97 @@ def outline(pictures):
     return brightness > brightness.amax((1, 2), keepdim=True) / 2
 
 
+def overlap(one, other):
+    return ((outline(one) & outline(other)).sum((1, 2)) / (outline(one) | outline(other)).sum((1, 2))).mean()
+
+
+def middle(pictures):
+    """Of the box around the outline."""
+    places, spans = torch.arange(32.0), (outline(pictures).any(axis) for axis in (1, 2))
+    return torch.stack([(places.where(on, 99).amin(1) + places.where(on, -1).amax(1)) / 2 for on in spans], 1)
+
+
+@cache
 def judge_and_test_set():
-    box = load_program("sprites").boxes["scenes"]
-    source = sprites(box, box.recipe, Split.HELD_OUT, torch.device("cpu"))
-    return trained_judge(lambda step: source.batch(("judge",), step, 64)[:2], 3, 32, 3, 4000), source.batch(
-        ("test",), 0, 2000
-    )
+    train, test = sources("sprites", "scenes")
+    judge = picture_judge("sprites", lambda step: train.batch(("judge",), step, 64)[:2], 3, 32, 3, 4000)
+    pictures, shapes, colours = test.batch(("test",), 0, 2000)
+    print(f"the judge reads {share(reads(judge, pictures) == shapes)} of real shapes")
+    return judge, pictures, shapes, colours
 
 
-def figures(run, judge, pictures, shapes, colours):
+def judge_edits(run):
+    judge, pictures, shapes, colours = judge_and_test_set()
     offsets = torch.randint(1, 3, (2, len(pictures)), generator=torch.Generator().manual_seed(0))
-    new_shapes, new_colours, opened = (shapes + offsets[0]) % 3, (colours + offsets[1]) % 3, load_run(run)
-    reshaped, recoloured = opened["put_shape"](pictures, new_shapes), opened["put_colour"](pictures, new_colours)
-    before, after = outline(pictures), outline(recoloured)
-    overlap = ((before & after).sum((1, 2)) / (before | after).sum((1, 2))).mean()
-    return (
-        f"colour right in {(colour(recoloured) == new_colours).float().mean():.1%} with outline IoU {overlap:.2f}, "
-        f"shape right in {share_read_as(judge, reshaped, new_shapes):.1%} "
-        f"with colour kept in {(colour(reshaped) == colours).float().mean():.1%}"
+    new_shapes, new_colours = (shapes + offsets[0]) % 3, (colours + offsets[1]) % 3
+    reshaped, recoloured = run["put_shape"](pictures, new_shapes), run["put_colour"](pictures, new_colours)
+    moved = (middle(reshaped) - middle(pictures)).norm(dim=1)
+    print(
+        f"  hue right in {share(colour(recoloured) == new_colours)}, outline IoU {overlap(pictures, recoloured):.3f}, "
+        f"shape kept in {share(reads(judge, recoloured) == shapes)}\n"
+        f"  shape right in {share(reads(judge, reshaped) == new_shapes)}, hue kept in {share(colour(reshaped) == colours)}, "
+        f"moved {moved.mean():.2f} pixels, and at most 2 in {share(moved <= 2)}"
     )
+
+
+def sprites():
+    judge_edits(run := trained("sprites", "sprites"))
+    save_grid("sprites_edits", run["edits"](rows=6))
+
+
+def balanced():
+    judge_edits(trained("sprites_balanced", "sprites", ALL_ONES | {"recognise.balance": True, "edit.balance": True}))
+
+
+def blue_circle():
+    judge, pictures, _, _ = judge_and_test_set()
+    targets = torch.rand(len(pictures), 1, generator=torch.Generator().manual_seed(0))
+
+    def measured(found):
+        red, green, blue = found.mean((2, 3)).T
+        blueness = (blue - (red + green) / 2).relu() / found.mean((2, 3)).amax(1).clamp(min=1e-6)
+        return blueness * (0.7 + 0.3 * chances(judge, found)[:, 0])
+
+    run = trained("blue_circle", "blue_circle")
+    save_grid("blue_circle", run["edits"](rows=6))
+    blank = trained("blue_circle_blank", "blue_circle", {"memory": 0, "edit.load": RUNS / "blue_circle"}, "--stages", "edit")
+    for name, found in (("with the complement", run), ("without it", blank)):
+        edited, undone = found["edited"](pictures, targets), found["undone"](pictures, targets)
+        print(
+            f"  {name}: r = {correlation(measured(edited), targets):.3f}, outline IoU {overlap(pictures, edited):.2f}; "
+            f"undone with squared error {(undone - pictures).square().mean():.5f} "
+            f"and hue right in {share(colour(undone) == colour(pictures))}"
+        )
+
+
+def stack():
+    judge, pictures, shapes, colours = judge_and_test_set()
+    run = trained("stack", "stack")
+    popped = torch.cat(run["recall"](*pictures.chunk(5))[::-1])
+    right = (reads(judge, popped) == shapes, colour(popped) == colours)
+    print(f"  popped in order: shape {share(right[0])}, colour {share(right[1])}, both {share(right[0] & right[1])}")
+    print(f"  the autoencoder alone keeps the shape in {share(reads(judge, run['dec'](run['enc'](pictures))) == shapes)}")
+    save_grid("stack_recall", run["pushed_and_popped"](rows=3))
+
+
+def cyclegan():
+    _, pictures, _, colours = judge_and_test_set()
+    run = trained("cyclegan", "cyclegan")
+    for name, start, end in (("to_blue", 0, 2), ("to_red", 2, 0)):
+        moved = run[name](own := pictures[colours == start])
+        print(f"  {name}: hue right in {share(colour(moved) == end)}, outline IoU {overlap(own, moved):.2f}")
+    save_grid("cyclegan_translations", run["translations"](rows=4))
+
+
+def perceptual():
+    judge, pictures, shapes, _ = judge_and_test_set()
+    rows = [pictures[:10]]
+    for name, settings in (("perceptual_pixels", {"perception": 0}), ("perceptual", {})):
+        run = trained(name, "perceptual", settings)
+        rows.append((again := run["dec"](run["enc"](pictures)))[:10])
+        print(f"  shape kept in {share(reads(judge, again) == shapes)}, squared error {(again - pictures).square().mean():.5f}")
+    save_grid("perceptual", list(torch.stack(rows, 1)))
 
 
 if __name__ == "__main__":
-    judge, test_set = judge_and_test_set()
-    print(f"the judge reads {share_read_as(judge, *test_set[:2]):.1%} of real shapes")
-    for seed in sys.argv[1:] or ["0"]:
-        with tempfile.TemporaryDirectory() as scratch:
-            seconds = seconds_to_train("sprites", "--seed", seed, "--out", Path(scratch, "run"))
-            print(f"seed {seed}: {seconds:.0f} s, {figures(Path(scratch, 'run'), judge, *test_set)}", flush=True)
+    main(sprites, balanced, blue_circle, stack, cyclegan, perceptual)

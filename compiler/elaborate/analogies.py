@@ -1,0 +1,60 @@
+"""Checks an `analogy` statement."""
+
+from lossloom.compiler.diagnostics import fault
+from lossloom.compiler.elaborate.scope import Declared, Scope
+from lossloom.compiler.elaborate.values import by_name, read_options
+from lossloom.compiler.graph.diagram import Box
+from lossloom.compiler.graph.program import Analogy
+from lossloom.compiler.graph.types import Types
+from lossloom.compiler.syntax import tree
+from lossloom.compiler.syntax.tree import Expr, Name
+from lossloom.compiler.vocabulary.training import ANALOGY, ANALOGY_REFERENCES
+
+
+def read_analogy(written: tree.Analogy, scope: Scope) -> Analogy:
+    given = by_name(written.options, (*ANALOGY.options, *ANALOGY_REFERENCES), "analogy")
+    for needed in ("encoder", "decoder", "primitives"):
+        if needed not in given:
+            raise fault("arity", f"an analogy needs its `{needed}`", written.name.span, f"add `{needed} = ...`")
+    encoder = _box(given["encoder"], scope)
+    picture, code = encoder.dom, encoder.cod
+    is_grey = [(wire.kind, wire.shape[:1]) for wire in picture] == [("image", (1,))]
+    _require(
+        is_grey and [wire.kind for wire in code] == ["real"], given["encoder"], encoder, "one grey image to one real"
+    )
+
+    def taking_code(expr: Expr, gives: Types) -> str:
+        box = _box(expr, scope)
+        _require((box.dom, box.cod) == (code, gives), expr, box, f"`{code[0]}` to `{gives[0]}`")
+        return box.name
+
+    listed = given["primitives"]
+    primitives = {
+        taking_code(part, code): part for part in (listed.parts if isinstance(listed, tree.List) else [listed])
+    }
+    if reserved := [primitives[name] for name in ("out", "reset") if name in primitives] or [listed][len(primitives) :]:
+        raise fault("bad-value", "an analogy needs primitives, and none called `out` or `reset`", reserved[0].span)
+    describe = _box(given["describe"], scope) if "describe" in given else None
+    if describe:
+        fits = describe.dom == code and all(wire.kind == "class" for wire in describe.cod)
+        _require(fits, given["describe"], describe, f"`{code[0]}` to classes")
+    values = read_options(ANALOGY, given, scope)
+    if values["cell"] and values["cell"] > min(picture[0].shape[1:]):
+        raise fault("bad-value", f"this cell is larger than `{picture[0]}`", given["cell"].span)
+    decoder = taking_code(given["decoder"], picture)
+    return Analogy(written.name.text, encoder.name, decoder, tuple(primitives), describe and describe.name, **values)
+
+
+def _box(expr: Expr, scope: Scope) -> Box:
+    if isinstance(expr, Name) and scope.get(expr.text) is None:
+        raise scope.missing("learner or def", expr, (Declared,))
+    found = scope.get(expr.text) if isinstance(expr, Name) else None
+    if not isinstance(found, Declared) or found.box.random:
+        message = "this place needs the name of a learner or a def, which isn't random and has fixed types"
+        raise fault("bad-value", message, expr.span, "write `def f(z : Code) = ...`, and name `f` here")
+    return found.box
+
+
+def _require(fits: bool, expr: Expr, box: Box, wanted: str) -> None:
+    if not fits:
+        raise fault("type-mismatch", f"`{box.name}` must take {wanted}, but it is `{box.signature}`", expr.span)

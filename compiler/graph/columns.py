@@ -1,0 +1,53 @@
+"""Finds the column of a data set that a wire stands for, so that results can be given in its units and names."""
+
+from collections.abc import Collection, Hashable
+
+import networkx as nx
+
+from lossloom.compiler.graph.diagram import Diagram, Kind, Selection
+from lossloom.compiler.graph.program import Program
+from lossloom.compiler.graph.substitute import expand
+from lossloom.compiler.graph.types import REAL
+
+# A source, and the position of one of its wires.
+Column = tuple[str, int]
+_KEEPING_UNITS = ("convert", "stop_gradient", "argmax", "batch_mean", "temper", "mix", "add", "subtract")
+
+
+def columns_of(program: Program, diagram: Diagram, sources: Collection[str]) -> tuple[list[Column | None], ...]:
+    """For its inputs and for its outputs: the one column of that type, else the one that the laws tie it to."""
+    alike: nx.utils.UnionFind[Hashable] = nx.utils.UnionFind()
+    columns = {}
+
+    def join(owner: Hashable, flat: Diagram) -> None:
+        for node in flat.nodes:
+            box = node.box
+            if box.kind is Kind.BUILTIN:
+                for wire in node.inputs if box.name in _KEEPING_UNITS else ():
+                    alike.union((owner, wire), (owner, node.outputs[0]))
+                continue
+            for side, wires in (("in", node.inputs), ("out", node.outputs)):
+                for position, wire in enumerate(wires):
+                    alike.union((owner, wire), (box.name, side, position))
+            if box.name in sources:
+                columns.update({(box.name, position): wire for position, wire in enumerate(box.cod)})
+            elif isinstance(box.recipe, Selection):
+                join(box.name, inner := expand(box.recipe.candidates))
+                for position, wire in enumerate(inner.outputs[: len(box.cod)]):
+                    alike.union((box.name, wire), (box.name, "out", position))
+
+    for task in {stage.task.name: stage.task for stage in program.stages}.values():
+        for path, body in task.bodies.items():
+            join(owner := (task.name, path), flat := expand(body.diagram))
+            for law in (law for law in task.laws.values() if law.path == path and law.sign != "minimize"):
+                sides = (body.positions[side, law.label] for side in ("left", "right"))
+                for left, right in zip(*sides, strict=True):
+                    alike.union((owner, flat.outputs[left]), (owner, flat.outputs[right]))
+    join(None, flat := expand(diagram))
+
+    def column(wire: int) -> Column | None:
+        typed = [found for found, kind in columns.items() if kind == flat.types[wire]]
+        tied = [found for found in typed if alike[found[0], "out", found[1]] == alike[None, wire]]
+        return next(iter(tied or (typed if flat.types[wire] != REAL else ())), None)
+
+    return [column(wire) for wire in range(len(flat.dom))], [column(wire) for wire in flat.outputs]

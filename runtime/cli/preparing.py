@@ -1,0 +1,74 @@
+"""What `train` checks before it writes anything."""
+
+from collections.abc import Sequence
+
+from lossloom.compiler.diagnostics import excusing, fault, noting, unknown
+from lossloom.compiler.graph.program import Program, Stage, modules_of
+from lossloom.runtime.execute.user_python import user_code
+from lossloom.runtime.nets.holder import Modules
+from lossloom.runtime.store.folder import RunFolder
+from lossloom.runtime.store.weights import flatten
+from lossloom.runtime.train.model import Model
+from lossloom.runtime.train.stage import StageRun
+
+
+def chosen_stages(program: Program, names: str | None, task: str | None) -> Sequence[Stage]:
+    stages = [stage for stage in program.stages if task is None or stage.task is program.task(task)]
+    if not stages:
+        name = program.task(task).name
+        hint = f"add one: `train main = {name} with steps = 1000, batch = 64`"
+        raise fault("no-stage", f"{program.files[0].path.name} has no `train` statement for `{name}`", hint=hint)
+    known = [stage.name for stage in stages]
+    wanted = known if names is None else [name.strip() for name in names.strip(", ").split(",")]
+    for name in wanted:
+        if name not in known:
+            raise unknown("stage", name, known)
+    return [stage for stage in stages if stage.name in wanted]
+
+
+def inherit_schemas(model: Model, stages: Sequence[Stage]) -> None:
+    """Loaded weights expect their own run's scales and label numbers."""
+    for stage in stages:
+        if stage.load:
+            with noting(stage.span, "this stage loads it"):
+                other = RunFolder.open(stage.load)
+                types = {name: box.cod for name, box in other.program().boxes.items()}
+                for name, schema in other.manifest.schemas.items():
+                    if name in model.program.boxes and types.get(name) == model.program.boxes[name].cod:
+                        model.schemas.setdefault(name, schema)
+
+
+def load_weights_for(model: Model, stage: Stage) -> None:
+    """Those of the stage's modules that the other run has by the same name."""
+    if stage.load:
+        with noting(stage.span, "this stage loads it"):
+            other = RunFolder.open(stage.load)
+            saved = other.saved_stage(None)
+            shared = [name for name in modules_of(stage.task.mentions) if name in saved.modules]
+            if not shared:
+                message = f"{stage.load} has none of the learners of `{stage.task.name}`"
+                raise fault("no-run", message, hint=f"they go by name, and it has {', '.join(saved.modules)}")
+            for name in shared:
+                model.used[name] = model.modules[name]
+            other.load_stage(saved, Modules({name: model.modules[name] for name in shared}))
+
+
+def rehearse(model: Model, stages: Sequence[Stage]) -> None:
+    """Tries every stage on a copy of the modules, so that a fault shows before any training and leaves no trace."""
+    try:
+        twin = model.copy()
+    except Exception:  # A module that can't be copied shows its faults when its stage starts.
+        require_storable(model)
+        return
+    for stage in stages:
+        load_weights_for(twin, stage)
+        # Whether a later stage is finite depends on the training before it.
+        with excusing("not-finite"):
+            StageRun(twin, stage).try_batch()
+    require_storable(twin)
+
+
+def require_storable(model: Model) -> None:
+    for name, module in model.modules.items():
+        with user_code(f"saving `{name}`, whose state must be tensors or JSON,", model.planner.boxes[name].span):
+            flatten(module)

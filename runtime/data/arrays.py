@@ -1,0 +1,65 @@
+"""A source that reads npy, npz or safetensors."""
+
+import zipfile
+import zlib
+from pathlib import Path
+
+import numpy as np
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import Tensor
+
+from lossloom.compiler.diagnostics import counted, fault, listed, noting, unknown
+from lossloom.compiler.graph.diagram import Box, Recipe
+from lossloom.runtime.data.python import checked_wires
+from lossloom.runtime.data.streams import Source, Split, Table, rows_in
+
+
+def read_arrays(path: Path) -> dict[str, Tensor]:
+    """By name, and in an npz in written order."""
+    try:
+        if path.suffix.lower() == ".safetensors":
+            return load_file(path)
+        loaded = np.load(path, allow_pickle=False)
+        found = {path.stem: loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
+        return {
+            name: torch.from_numpy(array.astype(array.dtype.newbyteorder("="), copy=False))
+            for name, array in found.items()
+        }
+    except (
+        OSError,
+        ValueError,
+        TypeError,
+        EOFError,
+        AttributeError,
+        zipfile.BadZipFile,
+        zlib.error,
+        SafetensorError,
+    ) as error:
+        raise fault("bad-input", f"{path} can't be read as an array of numbers: {error}") from None
+
+
+def arrays(box: Box, recipe: Recipe, split: Split, device: torch.device) -> Source:
+    path = recipe.options["file"]
+    with noting(recipe.span, "the data is named here"):
+        found = read_arrays(path)
+        keys = recipe.options["keys"] or _keys(box, path, found)
+        for key in keys:
+            if key not in found:
+                raise unknown(f"array in {path.name} called", key, found)
+        table = Table.of(tuple(wire.to(device) for wire in checked_wires([found[key] for key in keys], box)))
+        return table.subset(rows_in(split, table.size or 0))
+
+
+def _keys(box: Box, path: Path, found: dict[str, Tensor]) -> list[str]:
+    """Arrays named after the wires' types, else all of them in order."""
+    names = {name.casefold(): name for name in found}
+    by_type = [names.get(wire.name.casefold(), "") for wire in box.cod]
+    if all(by_type) and len(set(by_type)) == len(by_type):
+        return by_type
+    has_order = path.suffix.lower() != ".safetensors" or len({wire.shape for wire in box.cod}) == len(box.cod)
+    if len(found) not in (len(box.cod), sum(len(wire.fields) or 1 for wire in box.cod)) or not has_order:
+        message = f"{path} holds {listed(found)}, and `{box.name}` has {counted(len(box.cod), 'wire')}"
+        raise fault("bad-data", message, hint='say which is which: `keys = ["x", "y"]`')
+    return list(found)

@@ -1,0 +1,54 @@
+"""Pictures of one shape on the 3 by 3 grid of the analogy paper."""
+
+import numpy as np
+import torch
+
+from lossloom.compiler.diagnostics import fault, noting, unknown
+from lossloom.compiler.graph.diagram import Box, Recipe
+from lossloom.runtime.data.streams import Generated, Rows, Source, Split
+from lossloom.runtime.execute.chance import Key, generator
+from lossloom.runtime.files.shapes import characters, question_mark, shapes_in
+from lossloom.runtime.nets.grid import SIDE, placed, sheared
+
+_POOL, _BLOCK = 4096, 512
+
+
+def glyphs(box: Box, recipe: Recipe, split: Split, device: torch.device) -> Source:
+    options = recipe.options
+    with noting(recipe.span, "the shapes are named here"):
+        shapes = shapes_in(options["dir"])
+    for name in (*options["without"], *options["unlabelled"]):
+        if name not in shapes:
+            raise unknown("shape", name, shapes, recipe.span)
+    unseen = box.cod[1].size - 1 if box.cod[1:] else len(shapes)
+    if unseen < len(shapes):
+        message = f"`{box.cod[1]}` has no room for {len(shapes)} shapes and the label for unseen ones"
+        raise fault("bad-data", message, recipe.span, f"make it `class[{len(shapes) + 1}]`")
+    own = [number for number, name in enumerate(shapes) if name not in options["without"]]
+    if not own or not options["cells"]:
+        raise fault("bad-data", f"`{box.name}` has no shape or no cell left to draw", recipe.span)
+    strokes = characters(_POOL if options["strokes"] else 1, 1 + (split is Split.HELD_OUT))
+    pool = torch.cat([torch.stack(list(shapes.values())), strokes])
+    labels = torch.full((len(pool),), unseen)
+    for number, name in enumerate(shapes):
+        labels[number] = unseen if name in options["unlabelled"] else number
+    standard = torch.where((labels == unseen)[: len(shapes) + 1, None, None], question_mark(), pool[: len(shapes) + 1])
+
+    def make(key: Key, rows: int) -> Rows:
+        made = generator(key)
+        kind, cells = made.uniform(size=rows), torch.from_numpy(made.choice(options["cells"], rows))
+        is_other = kind < options["strokes"] + options["speckle"]
+        chosen = torch.from_numpy(
+            np.where(is_other, made.integers(len(shapes), len(pool), rows), made.choice(own, rows))
+        )
+        leaning = made.integers(-options["shears"], options["shears"] + 1, rows) * (made.uniform(size=rows) < 0.5)
+        found = sheared(pool[chosen], torch.from_numpy(leaning).view(-1, 1, 1))
+        speckled = torch.from_numpy(kind < options["speckle"])
+        dots = torch.from_numpy(made.random((2, int(speckled.sum()), SIDE, SIDE), np.float32))
+        found[speckled] = (dots[0] < 0.25) * (0.3 + 0.7 * dots[1])
+        wires = [placed(found, cells)]
+        if box.cod[1:]:
+            wires += [labels[chosen], cells, placed(standard[chosen.clamp(max=len(shapes))], cells)]
+        return tuple(wire.to(device) for wire in wires)
+
+    return Generated(make, _BLOCK)

@@ -1,0 +1,61 @@
+"""A source that reads a table."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from lossloom.compiler.diagnostics import fault, noting
+from lossloom.compiler.graph.diagram import Box, Recipe
+from lossloom.compiler.graph.types import Type
+from lossloom.runtime.data.schema import Schemas
+from lossloom.runtime.data.streams import Source, Split, Table, rows_in
+from lossloom.runtime.files.albums import HELD_OUT_NAMES
+
+
+def table(box: Box, recipe: Recipe, split: Split, device: torch.device, schemas: Schemas) -> Source:
+    # pyarrow loads only for a task that has a table.
+    from lossloom.runtime.data.columns import encoded, learned, open_columns, parts_of
+
+    entries = recipe.options["columns"] or [wire.name for wire in box.cod]
+    names = [_names(wire, entry) for wire, entry in zip(box.cod, entries, strict=True)]
+    with noting(recipe.span, "the data is named here"):
+        training, held_out = _files(recipe.options["file"])
+        path = held_out if held_out and split is Split.HELD_OUT else training
+        sheet = open_columns(path, recipe, box.cod, names)
+        size = sheet.table.num_rows
+        if box.name not in schemas:
+            first = sheet if path == training else open_columns(training, recipe, box.cod, names)
+            is_training = np.ones(first.table.num_rows, bool)
+            if not held_out:
+                is_training[rows_in(Split.HELD_OUT, size).numpy()] = False
+            schemas[box.name] = [
+                [learned(first, name, part, is_training) for name, part in zip(own, parts_of(wire), strict=True)]
+                for wire, own in zip(box.cod, names, strict=True)
+            ]
+        takes = [encoded(sheet, *found, is_lenient=True) for found in zip(box.cod, schemas[box.name], strict=True)]
+        whole = Table(size, lambda indices: tuple(take(indices) for take in takes))
+        return whole if held_out else whole.subset(rows_in(split, size))
+
+
+def _names(wire: Type, entry: str | Sequence[object]) -> list[str]:
+    if isinstance(entry, tuple) and len(entry) == len(wire.fields or entry):
+        return list(map(str, entry))
+    return list(wire.fields) or [str(entry)]
+
+
+def _files(path: Path) -> tuple[Path, Path | None]:
+    """A folder holds a table called `train`, and perhaps a held-out one."""
+    if not path.is_dir():
+        return path, None
+    from lossloom.runtime.files.tables import SUFFIXES, format_of
+
+    tables = {
+        file.name.partition(".")[0].lower(): file for file in sorted(path.iterdir()) if format_of(file) in SUFFIXES
+    }
+    if "train" not in tables:
+        raise fault(
+            "missing-file", f"{path} is a folder with no table called `train`", hint="name the table's own file"
+        )
+    return tables["train"], next((tables[name] for name in HELD_OUT_NAMES if name in tables), None)

@@ -1,0 +1,1 @@
+"""Reads pictures and tables as people save them."""

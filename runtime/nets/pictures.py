@@ -1,0 +1,113 @@
+"""Fixed and random changes to pictures."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+
+def resampled(pictures: Tensor, matrix: Sequence[Tensor], shift: Sequence[Tensor]) -> Tensor:
+    """Each row's 2 by 2 `matrix`, then its `shift`, take a pixel to the one that it shows, counting from the middle."""
+    (a, b, c, d), (across, down), (height, width) = matrix, shift, pictures.shape[2:]
+    theta = [a, b * (height / width), 2 * across / width, c * (width / height), d, 2 * down / height]
+    grid = F.affine_grid(torch.stack(theta, 1).view(-1, 2, 3), list(pictures.shape), align_corners=False)
+    return F.grid_sample(pictures, grid, align_corners=False)
+
+
+class Warp(nn.Module):
+    """Turns anticlockwise by degrees, then moves right and down by pixels."""
+
+    def __init__(self, rotate: float, shift: Sequence[float]) -> None:
+        super().__init__()
+        self.rotate, self.shift = rotate, shift
+
+    def forward(self, pictures: Tensor) -> Tensor:
+        cos, sin, (across, down) = math.cos(math.radians(self.rotate)), math.sin(math.radians(self.rotate)), self.shift
+        numbers = cos, -sin, sin, cos, sin * down - cos * across, -sin * across - cos * down
+        columns = [pictures.new_full(pictures.shape[:1], number) for number in numbers]
+        return resampled(pictures, columns[:4], columns[4:])
+
+
+class Resize(nn.Module):
+    def __init__(self, size: Sequence[int]) -> None:
+        super().__init__()
+        self.size = tuple(size)
+
+    def forward(self, pictures: Tensor) -> Tensor:
+        if self.size[0] <= pictures.shape[2] and self.size[1] <= pictures.shape[3]:
+            return F.interpolate(pictures, self.size, mode="area")
+        return F.interpolate(pictures, self.size, mode="bilinear")
+
+
+def greyed(pictures: Tensor) -> Tensor:
+    red, green, blue = pictures[:, :3].split(1, 1) if pictures.shape[1] > 2 else [pictures[:, :1]] * 3
+    return 0.299 * red + 0.587 * green + 0.114 * blue
+
+
+def equalised(pictures: Tensor) -> Tensor:
+    levels = (pictures.detach().clamp(0, 1) * 255).round().long().flatten(2)
+    counts = pictures.new_zeros(*levels.shape[:2], 256).scatter_add_(2, levels, pictures.new_ones(levels.shape))
+    below = counts.cumsum(2) - counts
+    return (below / below.gather(2, levels.amax(2, keepdim=True)).clamp(min=1)).gather(2, levels).view(pictures.shape)
+
+
+def recoloured(pictures: Tensor, choice: int, signed: Tensor) -> Tensor:
+    """One of the eight colour changes of TrivialAugment, with a strength from -1 to 1 for each row."""
+    strength, factor = signed.abs(), 1 + 0.99 * signed
+    match choice:
+        case 0:
+            return pictures * factor
+        case 1:
+            return torch.lerp(greyed(pictures), pictures, factor)
+        case 2:
+            return torch.lerp(greyed(pictures).mean((2, 3), keepdim=True), pictures, factor)
+        case 3:
+            return torch.lerp(F.avg_pool2d(pictures, 3, 1, 1, count_include_pad=False), pictures, factor)
+        case 4:
+            step = 2 ** (6 * strength).round()
+            return (pictures * 255 / step).floor() * step / 255
+        case 5:
+            return torch.where(pictures > 1 - strength, 1 - pictures, pictures)
+        case 6:
+            low, high = pictures.amin((2, 3), keepdim=True), pictures.amax((2, 3), keepdim=True)
+            return torch.where(high > low, (pictures - low) / (high - low).clamp(min=1e-6), pictures)
+    return equalised(pictures)
+
+
+def trivially_augmented(pictures: Tensor, which: Tensor, signed: Tensor) -> Tensor:
+    """One of 14 changes for each row, as TrivialAugment makes: 8 of colour, 5 of geometry, or none."""
+    choices, result = (14 * which).long(), pictures.clone()
+    for choice in range(8):
+        if len(rows := (choices == choice).nonzero()[:, 0]):
+            result[rows] = recoloured(pictures[rows], choice, signed[rows].view(-1, 1, 1, 1)).clamp(0, 1)
+    if len(rows := ((choices >= 8) & (choices < 13)).nonzero()[:, 0]):
+        lean, tilt, across, down, turn = (signed[rows] * (choices[rows] == choice) for choice in range(8, 13))
+        cos, sin = (turn * math.pi / 6).cos(), (turn * math.pi / 6).sin()
+        shift = across * pictures.shape[3] * 10 / 32, down * pictures.shape[2] * 10 / 32
+        result[rows] = resampled(pictures[rows], (cos, 0.3 * lean - sin, 0.3 * tilt + sin, cos), shift)
+    return result
+
+
+class Augment(nn.Module):
+    """It is given its random numbers, uniform in [0, 1), so that a view depends only on the seed and the row."""
+
+    def __init__(self, crop: float, shift: float, rotate: float, mirror: bool, policy: str, always: bool) -> None:
+        super().__init__()
+        self.crop, self.shift, self.rotate, self.mirror = crop, shift, rotate, mirror
+        self.policy, self.always = policy, always
+
+    def forward(self, pictures: Tensor, noise: Tensor) -> Tensor:
+        if not (self.training or self.always):
+            return pictures
+        area, crop_x, crop_y, across, down, turn, mirror, which, strength = (2 * noise - 1).T
+        if self.crop < 1 or self.shift or self.rotate or self.mirror:
+            scale, angle = (self.crop + (1 - self.crop) * (area + 1) / 2).sqrt(), turn * math.radians(self.rotate)
+            cos, sin, flip = scale * angle.cos(), scale * angle.sin(), 1 - 2 * (mirror < 0) * self.mirror
+            shift = [
+                (1 - scale) * side / 2 * place + self.shift * moved
+                for side, place, moved in ((pictures.shape[3], crop_x, across), (pictures.shape[2], crop_y, down))
+            ]
+            pictures = resampled(pictures, (flip * cos, -sin, flip * sin, cos), shift)
+        return trivially_augmented(pictures, (which + 1) / 2, strength) if self.policy == "trivial" else pictures

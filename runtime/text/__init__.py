@@ -1,0 +1,1 @@
+"""Text wires and pretrained models."""

@@ -1,0 +1,113 @@
+"""A text wire holds tokens. Where a gradient must pass it holds them one-hot, with a row of zeros for padding."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from lossloom.runtime.ops.wires import tokens
+from lossloom.runtime.text.tokenizers import Tokenizer
+
+
+def tokens_of(wire: Tensor, length: int) -> Tensor:
+    return F.pad(tokens(wire), (0, length - wire.shape[1]), value=-1)
+
+
+def trimmed(wire: Tensor) -> tuple[Tensor, Tensor]:
+    """It without the padding that all its rows have, and a mask of its real tokens."""
+    real = tokens(wire) >= 0
+    longest = max(1, int(real.sum(1).max()))
+    return wire[:, :longest], real[:, :longest]
+
+
+def embedded(wire: Tensor, table: Tensor) -> tuple[Tensor, Tensor]:
+    """Each token's row of the table, with zeros for padding, and the mask of real tokens."""
+    wire, real = trimmed(wire)
+    rows = F.embedding(wire.clamp(min=0), table) if wire.dim() == 2 else wire @ table[: wire.shape[2]]
+    return rows * real[..., None], real
+
+
+def straight_through(logits: Tensor, chosen: Tensor) -> Tensor:
+    """The `chosen` tokens one-hot, with the gradient of the softmax."""
+    soft, real = logits.float().softmax(2), (chosen >= 0)[..., None]
+    return ((soft - soft.detach()) * real).scatter_add_(2, chosen.clamp(min=0)[..., None], real.to(soft.dtype))
+
+
+def ended(chosen: Tensor, end: int) -> Tensor:
+    """Cut after each row's first `end`, which is put in the last place if need be."""
+    chosen = F.pad(chosen[:, :-1], (0, 1), value=end)
+    is_end = chosen == end
+    return chosen.masked_fill(is_end.cumsum(1) - is_end.long() > 0, -1)
+
+
+class Generator(nn.Module):
+    """A module that writes a text one token at a time. Subclass it to write your own."""
+
+    def start(self, *wires: Tensor) -> Any:
+        """Reads the inputs, and gives a state."""
+        raise NotImplementedError
+
+    def advance(self, state: Any, previous: Tensor) -> tuple[Tensor, Any]:
+        """Logits for the token after each of `previous`, and the new state. The first of all is -1."""
+        raise NotImplementedError
+
+
+class Writer:
+    """Calls a writer of text. `lengths` has its text outputs. If one is `forced`, its target is the last input."""
+
+    def __init__(
+        self,
+        module: nn.Module,
+        call: Callable[..., Any],
+        lengths: Mapping[int, int],
+        forced: int | None,
+        tokenizer: Tokenizer,
+    ) -> None:
+        self._module, self._call, self._lengths, self._forced, self._tokenizer = (
+            module,
+            call,
+            lengths,
+            forced,
+            tokenizer,
+        )
+
+    def __call__(self, *wires: Tensor) -> Any:
+        inputs = wires if self._forced is None else wires[:-1]
+        if not isinstance(module := self._module, Generator):
+            result = self._call(*inputs)
+            results = enumerate(result if isinstance(result, tuple | list) else (result,))
+            return tuple(self._at_once(found, at) if at in self._lengths else found for at, found in results)
+        if self._forced is not None:
+            return self._logits(module, inputs, trimmed(tokens(wires[-1]))[0])
+        with torch.no_grad():
+            chosen = self._decoded(module, inputs)
+        if not torch.is_grad_enabled():
+            return tokens_of(chosen, self._lengths[0])
+        return straight_through(self._logits(module, inputs, chosen), chosen)
+
+    def _logits(self, module: Generator, inputs: tuple[Tensor, ...], target: Tensor) -> Tensor:
+        logits, _ = module.advance(module.start(*inputs), F.pad(target[:, :-1], (1, 0), value=-1))
+        return logits[..., : self._tokenizer.size]
+
+    def _decoded(self, module: Generator, inputs: tuple[Tensor, ...]) -> Tensor:
+        state, end = module.start(*inputs), self._tokenizer.end
+        chosen = [inputs[0].new_full((len(inputs[0]), 1), -1, dtype=torch.long)]
+        done = chosen[0] == end
+        while len(chosen) <= self._lengths[0] and not done.all():
+            logits, state = module.advance(state, chosen[-1])
+            chosen.append(logits[..., : self._tokenizer.size].argmax(2))
+            done = done | (chosen[-1] == end)
+        return ended(torch.cat(chosen[1:], 1), end)
+
+    def _at_once(self, found: Tensor, position: int) -> Tensor:
+        length, size = self._lengths[position], self._tokenizer.size
+        if found.dim() == 2 and not found.is_floating_point() and found.shape[1] <= length:
+            return tokens_of(found.long(), length)
+        if found.shape[1:] != (length, size):
+            raise ValueError(f"a text needs logits of shape [batch, {length}, {size}], not {list(found.shape)}")
+        if position == self._forced:
+            return found
+        chosen = ended(found.argmax(2), self._tokenizer.end)
+        return straight_through(found, chosen) if found.requires_grad else chosen
