@@ -6,14 +6,18 @@ from typing import TYPE_CHECKING, Any
 from lossloom.compiler.diagnostics import LossloomError
 
 if TYPE_CHECKING:
+    from lossloom.runtime.analogy.puzzles import Puzzle
+    from lossloom.runtime.analogy.solver import Solver
     from lossloom.runtime.execute.losses import Losses
     from lossloom.runtime.execute.objective import Objective, build
     from lossloom.runtime.store.run import Run, load_run
     from lossloom.runtime.train.trainer import Trainer
 
-__all__ = ["Losses", "LossloomError", "Objective", "Run", "Trainer", "build", "load_run"]
+__all__ = ["Losses", "LossloomError", "Objective", "Puzzle", "Run", "Solver", "Trainer", "build", "load_run"]
 
 _HOMES = {
+    "Puzzle": "analogy.puzzles",
+    "Solver": "analogy.solver",
     "Losses": "execute.losses",
     "Objective": "execute.objective",
     "build": "execute.objective",

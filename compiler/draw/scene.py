@@ -49,19 +49,28 @@ class Text:
         return left, y - self.size / 2, left + width, y + self.size / 2
 
 
+@dataclass(frozen=True)
+class Picture:
+    """A square of pixels from a data URI, with its top left corner `at`. Only SVG shows it."""
+
+    at: Point
+    side: float
+    uri: str
+
+
 @dataclass
 class Scene:
     """Later shapes cover earlier ones. An inner scene is drawn with its corner at the point beside it."""
 
     width: float
     height: float
-    shapes: list["Path | Circle | Text | tuple[Point, Scene]"] = field(default_factory=list)
+    shapes: list["Path | Circle | Text | Picture | tuple[Point, Scene]"] = field(default_factory=list)
     title: str = ""
 
     def scaled(self, factor: float) -> "Scene":
         return Scene(factor * self.width, factor * self.height, list(self.flat(factor=factor)))
 
-    def flat(self, origin: Point = (0, 0), factor: float = 1) -> Iterator[Path | Circle | Text]:
+    def flat(self, origin: Point = (0, 0), factor: float = 1) -> Iterator[Path | Circle | Text | Picture]:
         """Every shape, in the outermost scene's coordinates."""
 
         def moved(point: Point) -> Point:
@@ -76,6 +85,8 @@ class Scene:
                     yield replace(shape, centre=moved(shape.centre), radius=factor * shape.radius)
                 case Text():
                     yield replace(shape, at=moved(shape.at), size=factor * shape.size)
+                case Picture():
+                    yield replace(shape, at=moved(shape.at), side=factor * shape.side)
                 case (corner, inner):
                     yield from inner.flat(moved(corner), factor)
 

@@ -2,7 +2,7 @@
 
 from html import escape
 
-from lossloom.compiler.draw.scene import Circle, Path, Point, Scene, Text, number
+from lossloom.compiler.draw.scene import Circle, Path, Picture, Point, Scene, Text, number
 
 _FONTS = "DejaVu Sans Mono, Menlo, Consolas, Liberation Mono, monospace"
 
@@ -21,7 +21,13 @@ def _point(point: Point) -> str:
     return f"{number(point[0])},{number(point[1])}"
 
 
-def _element(shape: Path | Circle | Text) -> str:
+def _element(shape: Path | Circle | Text | Picture) -> str:
+    if isinstance(shape, Picture):
+        place = (
+            f'x="{number(shape.at[0])}" y="{number(shape.at[1])}" '
+            f'width="{number(shape.side)}" height="{number(shape.side)}"'
+        )
+        return f'<image {place} href="{escape(shape.uri)}"/>'
     if isinstance(shape, Text):
         x, y = shape.at[0], shape.at[1] + 0.34 * shape.size
         style = (

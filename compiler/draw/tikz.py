@@ -1,6 +1,6 @@
 """Writes a scene as a LaTeX document with one TikZ picture."""
 
-from lossloom.compiler.draw.scene import Circle, Path, Point, Scene, Text, number
+from lossloom.compiler.draw.scene import Circle, Path, Picture, Point, Scene, Text, number
 from lossloom.compiler.explain.notation import tex_text
 
 # TeX can't hold a length above 16,383 points.
@@ -8,7 +8,8 @@ _LONGEST = 14_000
 
 
 def tikz(scene: Scene) -> str:
-    shapes = list(scene.flat(factor=min(1, _LONGEST / max(scene.width, scene.height))))
+    factor = min(1, _LONGEST / max(scene.width, scene.height))
+    shapes = [shape for shape in scene.flat(factor=factor) if not isinstance(shape, Picture)]
     painted = ((shape.colour,) if isinstance(shape, Text) else (shape.fill, shape.stroke) for shape in shapes)
     colours = dict.fromkeys(colour for pair in painted for colour in pair if colour)
     return "\n".join(

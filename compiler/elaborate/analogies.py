@@ -42,7 +42,9 @@ def read_analogy(written: tree.Analogy, scope: Scope) -> Analogy:
     if values["cell"] and values["cell"] > min(picture[0].shape[1:]):
         raise fault("bad-value", f"this cell is larger than `{picture[0]}`", given["cell"].span)
     decoder = taking_code(given["decoder"], picture)
-    return Analogy(written.name.text, encoder.name, decoder, tuple(primitives), describe and describe.name, **values)
+    return Analogy(
+        written.name.text, encoder.name, decoder, tuple(primitives), describe.name if describe else None, **values
+    )
 
 
 def _box(expr: Expr, scope: Scope) -> Box:

@@ -44,10 +44,12 @@ def find(name: str | Path) -> Path:
     raise unknown("file or shipped example", str(name), [*examples, *nearby])
 
 
-def read_all(start: Path | Snapshot) -> tuple[Snapshot, list[Unit]]:
+def read_all(start: Path | SourceFile | Snapshot) -> tuple[Snapshot, list[Unit]]:
     """The files as they were read, and their units with imported ones first."""
     stored = isinstance(start, Snapshot)
-    files = list(start.files) if isinstance(start, Snapshot) else [_read(start, None)]
+    files = (
+        list(start.files) if isinstance(start, Snapshot) else [_read(start, None) if isinstance(start, Path) else start]
+    )
     imports = dict(start.imports) if isinstance(start, Snapshot) else {}
     parsed: dict[int, tuple[tree.Statement, ...]] = {}
     graph: nx.DiGraph[int] = nx.DiGraph()

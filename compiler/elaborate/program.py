@@ -28,9 +28,9 @@ from lossloom.compiler.vocabulary.options import Value
 TaskId = tuple[SourceFile, str]
 
 
-def load_program(file: str | Path | Snapshot, settings: Settings | None = None) -> Program:
+def load_program(file: str | Path | SourceFile | Snapshot, settings: Settings | None = None) -> Program:
     """Parses and type-checks a path, a shipped example or stored files. It raises every fault that it finds at once."""
-    snapshot, units = read_all(file if isinstance(file, Snapshot) else find(file))
+    snapshot, units = read_all(file if isinstance(file, SourceFile | Snapshot) else find(file))
     faults, overrides = Faults(), Overrides(settings or {})
     main = units[-1]
     try:

@@ -51,16 +51,14 @@ def read_stage(train: tree.Train, task: Task, scope: Scope, overrides: Overrides
         chosen("schedule", SCHEDULES),
     )
     optimizers *= count if len(optimizers) == 1 else 1
-    for option, found, wanted in (
+    for key, found, wanted in (
         ("optimizer", optimizers, count),
         ("repeats", values["repeats"], count),
         ("schedule", schedules, 1),
     ):
         if found is not None and len(found) != wanted:
-            message = f"`{option}` needs {counted(wanted, 'value')} here" + ", one for each phase" * (
-                option != "schedule"
-            )
-            raise fault("bad-value", message, given[option].span)
+            message = f"`{key}` needs {counted(wanted, 'value')} here" + ", one for each phase" * (key != "schedule")
+            raise fault("bad-value", message, given[key].span)
     if values["accumulate"] > values["batch"]:
         raise fault(
             "bad-value", "`accumulate` splits the batch into more parts than it has rows", given["accumulate"].span

@@ -44,7 +44,7 @@ class Recipe:
 
 @dataclass(frozen=True)
 class Selection:
-    """A source with a `where`, a fixed subset of `rows` or a `batch` size of its own.
+    """A source with a `where`, a fixed subset of its `rows` or its `held_out` ones, or a `batch` size of its own.
 
     `candidates` gives a row's wires, then the conditions' left sides, then their right sides.
     """
@@ -52,6 +52,7 @@ class Selection:
     candidates: Diagram
     conditions: int
     rows: int | None = None
+    held_out: int | None = None
     batch: int | None = None
 
 
@@ -236,7 +237,8 @@ class Builder:
         return tuple(moved[wire] for wire in diagram.outputs)
 
     def finish(self, outputs: Iterable[int]) -> Diagram:
-        return Diagram(self.dom, tuple(self._nodes), tuple(outputs))
+        wires = tuple(outputs)  # Making them may still add boxes.
+        return Diagram(self.dom, tuple(self._nodes), wires)
 
 
 def named(name: str, body: Diagram, span: Span | None = None) -> Box:

@@ -146,7 +146,7 @@ class _Lowering:
         arguments = (self.rows(),) if box.random and not inputs else inputs
         identity = (("sample", self.sample_name(box)),) if box.random else ()
         if box.provider == "augment":
-            arguments += (self.noise(identity[0][1], "uniform", (AUGMENT_NOISE,)),)
+            arguments += (self.noise(dict(identity)["sample"], "uniform", (AUGMENT_NOISE,)),)
         results = out.add(Op(Role.CALL, box.name, arguments, out.fresh(len(box.cod)), identity, box, node.span))
         pairs = zip(results, box.cod, strict=True)
         wires = [activated(out, wire, slot) for slot, wire in pairs]

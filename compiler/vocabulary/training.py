@@ -28,7 +28,13 @@ STAGE = Word(
     }
 )
 STAGE_REFERENCES = ("optimizer", "schedule", "freeze", "reset", "phases", "after")
-SOURCE = Word({"rows": options.count(most=2**31), "batch": options.count(most=limits.BATCH)})
+SOURCE = Word(
+    {
+        "rows": options.count(most=2**31),
+        "held_out": options.count(most=2**31),
+        "batch": options.count(most=limits.BATCH),
+    }
+)
 ANALOGY = Word(
     {"cell": options.count(least=2), "gap": options.count(2, least=0, most=4096), "merge": options.positive(0.3)}
 )

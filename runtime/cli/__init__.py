@@ -9,33 +9,12 @@ import click
 from lossloom.compiler.diagnostics import LossloomError
 from lossloom.compiler.elaborate.overrides import settings_of
 from lossloom.compiler.elaborate.program import load_program
+from lossloom.runtime.cli.analogies import analogy
+from lossloom.runtime.cli.options import DEVICE, JSON, RESUME, RUN, SEED, SET, STAGE, STEPS, TASK, TRAINING_SEED, TRUST
+from lossloom.runtime.cli.starting import PATTERNS, init_file, list_examples
 from lossloom.runtime.cli.writing import write_text
 
-_RUN = click.argument("run", type=click.Path(path_type=Path))
-_TASK = click.option("--task", help="Take this task, not the last stage's or the file's last.")
-_JSON = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 _SECONDS = click.FloatRange(0, 1e6, min_open=True)
-_STAGE = click.option("--stage", help="Use the weights of this stage, not of the last.")
-_DEVICE = click.option("--device", help="cpu, cuda, cuda:N or mps.  [default: a GPU if there is one]")
-_TRUST = click.option("--trust", is_flag=True, help="Let a run from elsewhere execute the Python that it names.")
-_SEED = click.option("--seed", type=int, default=0, show_default=True, help="Seed of all that is random.")
-
-
-def _settings(context: click.Context, parameter: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
-    pairs = [value.partition("=") for value in values]
-    if wrong := [name for name, equals, _ in pairs if not equals]:
-        raise click.BadParameter(f"write NAME=VALUE, not {wrong[0]!r}")
-    return {name.strip(): value.strip() for name, _, value in pairs}
-
-
-_SET = click.option(
-    "--set",
-    "settings",
-    multiple=True,
-    metavar="NAME=VALUE",
-    callback=_settings,
-    help="Override a const (lr=0.01), or an option of a law (Lens.PutGet.weight=0) or a stage (main.batch=32).",
-)
 
 
 class _Commands(click.Group):
@@ -46,6 +25,8 @@ class _Commands(click.Group):
             click.echo(error, err=True)
         except BrokenPipeError:
             raise
+        except MemoryError:
+            click.echo("error[limit]: this needs more memory than there is", err=True)
         except OSError as error:
             click.echo(f"error[file]: {error}", err=True)
         sys.exit(1)
@@ -61,9 +42,29 @@ def main() -> None:
 
 
 @main.command()
+@click.argument("data", type=click.Path(path_type=Path))
+@click.option(
+    "--pattern", type=click.Choice(list(PATTERNS)), help="What to learn.  [default: classification, given labels]"
+)
+@click.option("--attribute", help="The column to predict or to edit. Pictures are labelled by their folders.")
+@click.option("-o", "--out", type=click.Path(path_type=Path), help="The new file.  [default: named after DATA]")
+def init(**options: Any) -> None:
+    """Write a .diag file for DATA, a table or a folder of pictures, that trains as it is."""
+    init_file(**options)
+
+
+@main.command()
+@click.argument("name", required=False)
+@click.option("-o", "--out", type=click.Path(path_type=Path), help="The copy.  [default: NAME.diag]")
+def examples(**options: Any) -> None:
+    """List the shipped examples, or copy out the one called NAME."""
+    list_examples(**options)
+
+
+@main.command()
 @click.argument("file")
-@_TASK
-@_SET
+@TASK
+@SET
 def check(**options: Any) -> None:
     """Parse and type-check FILE."""
     from lossloom.runtime.cli.checking import check_file
@@ -74,11 +75,11 @@ def check(**options: Any) -> None:
 @main.command()
 @click.argument("file")
 @click.option("-o", "--out", type=click.Path(path_type=Path), help="A .svg, .tex or .dot file. Else it prints SVG.")
-@_TASK
+@TASK
 @click.option("--law", multiple=True, help="Draw only this law. It can be repeated.")
 @click.option("--box", help="Draw this def, source or learner instead.")
 @click.option("--expand", is_flag=True, help="Open every def.")
-@_SET
+@SET
 def render(**options: Any) -> None:
     """Draw a task of FILE as string diagrams."""
     from lossloom.runtime.cli.rendering import render_file
@@ -88,9 +89,9 @@ def render(**options: Any) -> None:
 
 @main.command()
 @click.argument("file")
-@_TASK
+@TASK
 @click.option("--latex", is_flag=True, help="Print the formulas alone, for amsmath.")
-@_SET
+@SET
 def explain(file: str, task: str | None, latex: bool, settings: dict[str, str]) -> None:
     """Print a task's objective as formulas, who trains what, and the work that a step does."""
     from lossloom.compiler.explain import document
@@ -105,8 +106,8 @@ def explain(file: str, task: str | None, latex: bool, settings: dict[str, str]) 
 @click.option("--task", help="Settle only this task's claims.")
 @click.option("-o", "--out", type=click.Path(path_type=Path), help="Also draw the proofs, as .svg, .tex or .dot.")
 @click.option("--timeout", type=_SECONDS, default=10.0, show_default=True, help="Seconds for each claim.")
-@_JSON
-@_SET
+@JSON
+@SET
 def prove(**options: Any) -> None:
     """Prove or refute each claim of FILE. The exit status is 1 unless all are proved."""
     from lossloom.runtime.cli.proving import prove_file
@@ -116,9 +117,9 @@ def prove(**options: Any) -> None:
 
 @main.command()
 @click.argument("file")
-@_TASK
+@TASK
 @click.option("--timeout", type=_SECONDS, default=0.5, show_default=True, help="Seconds for each question.")
-@_SET
+@SET
 def audit(**options: Any) -> None:
     """Look for redundant laws, contradictions and cheap cheats in a task of FILE."""
     from lossloom.runtime.cli.proving import audit_file
@@ -129,8 +130,8 @@ def audit(**options: Any) -> None:
 @main.command("compile")
 @click.argument("file")
 @click.option("-o", "--out", type=click.Path(path_type=Path), help="A .py file. Else it prints.")
-@_TASK
-@_SET
+@TASK
+@SET
 def export(file: str, out: Path | None, task: str | None, settings: dict[str, str]) -> None:
     """Write a task of FILE as a PyTorch module that needs no lossloom."""
     from lossloom.runtime.export.file import export_task
@@ -144,13 +145,13 @@ def export(file: str, out: Path | None, task: str | None, settings: dict[str, st
 @main.command()
 @click.argument("file")
 @click.option("--out", type=click.Path(path_type=Path), help="A new folder for the run.")
-@_SET
-@click.option("--steps", type=click.IntRange(min=1), help="Stop each stage after at most this many steps.")
+@SET
+@STEPS
 @click.option("--stages", help="Run only these stages, as in a,b.")
 @click.option("--task", help="Run only the stages of this task.")
-@click.option("--seed", type=int, help="Seed of all that is random.  [default: 0, or that of the run to resume]")
-@_DEVICE
-@click.option("--resume", is_flag=True, help="Go on from the last good checkpoint in --out, if there is one.")
+@TRAINING_SEED
+@DEVICE
+@RESUME
 @click.option(
     "--checkpoint-seconds", type=click.FloatRange(0), default=10.0, show_default=True, help="Time between checkpoints."
 )
@@ -166,12 +167,12 @@ def train(**options: Any) -> None:
 
 
 @main.command("eval")
-@_RUN
-@_STAGE
-@_SET
-@_DEVICE
-@_TRUST
-@_JSON
+@RUN
+@STAGE
+@SET
+@DEVICE
+@TRUST
+@JSON
 def evaluate(**options: Any) -> None:
     """Measure each law of RUN on held-out data."""
     from lossloom.runtime.cli.evaluating import evaluate_run
@@ -180,11 +181,11 @@ def evaluate(**options: Any) -> None:
 
 
 @main.command()
-@_RUN
+@RUN
 @click.option("-o", "--out", type=click.Path(path_type=Path), help="The page.  [default: RUN/report.html]")
-@_SET
-@_DEVICE
-@_TRUST
+@SET
+@DEVICE
+@TRUST
 def report(run: Path, out: Path | None, settings: dict[str, str], device: str | None, trust: bool) -> None:
     """Write one self-contained HTML page about RUN."""
     from lossloom.runtime.report.page import report_page
@@ -199,25 +200,34 @@ def report(run: Path, out: Path | None, settings: dict[str, str], device: str | 
 
 # Unknown options pass through, so that a negative number can be an input.
 @main.command(context_settings={"ignore_unknown_options": True})
-@_RUN
+@RUN
 @click.argument("box")
 @click.argument("inputs", nargs=-1)
-@click.option("-o", "--out", type=click.Path(path_type=Path), help="A picture, .npy, .json or .txt. Else it prints.")
+@click.option(
+    "-o",
+    "--out",
+    type=click.Path(path_type=Path),
+    help="A picture, folder, table, .npy, .json or .txt. Else it prints.",
+)
 @click.option("--file", help="Take BOX from this .diag file, and run it on the weights of RUN.")
 @click.option("--rows", type=click.IntRange(1, 100_000), help="How many samples to make, if BOX is random.")
 @click.option("--zoom", type=click.IntRange(1, 32), default=1, help="Enlarge a picture this many times.")
-@_STAGE
-@_SET
-@_SEED
-@_DEVICE
-@_TRUST
+@STAGE
+@SET
+@SEED
+@DEVICE
+@TRUST
 def apply(**options: Any) -> None:
     """Run BOX, a trained learner or def, on one of INPUTS for each of its wires.
 
-    An input is a picture, a .npy file, a label, a number or a list such as "[0.5, 1]".
+    An input is a picture or a folder of them, a table, a sentence or a .txt file of them, a .npy file, a label,
+    a number or a list such as "[0.5, 1]".
     """
     if unknown := [text for text in options["inputs"] if text.startswith("--")]:
         raise click.NoSuchOption(unknown[0])
     from lossloom.runtime.cli.applying import apply_box
 
     apply_box(**options)
+
+
+main.add_command(analogy)

@@ -1,36 +1,86 @@
-"""Reads an input of `apply`: a picture, an array, a label, a number or a list."""
+"""Reads an input of `apply`: pictures, a table, sentences, an array, a label, a number or a list."""
 
 import json
 import math
-from pathlib import Path
+import os
+from collections.abc import Sequence
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import click
-import numpy as np
 import torch
-from PIL import Image, ImageOps
 from torch import Tensor
 
 from lossloom.compiler.diagnostics import fault
 from lossloom.compiler.graph.diagram import Box, Kind
 from lossloom.compiler.graph.types import Type
 from lossloom.compiler.vocabulary.constants import UNIT_GAUSSIAN, constant_values
+from lossloom.runtime.data.arrays import read_arrays
+from lossloom.runtime.data.images import decoder
 from lossloom.runtime.execute.batches import Placement, as_wires
-from lossloom.runtime.files.pictures import MODES
+from lossloom.runtime.files.albums import Album
+from lossloom.runtime.files.formats import TABLE_SUFFIXES, format_of
+from lossloom.runtime.files.pictures import MODES, fitted, is_picture_file, open_picture
+from lossloom.runtime.ops.wires import mark_missing
+from lossloom.runtime.store.units import Units
+from lossloom.runtime.text.tokenizers import tokenizer_named
 
 
-def read_input(text: str, wire: Type) -> Tensor:
-    """A batch of the wire, with one row unless an array has more."""
-    path, value = Path(text), _constant(text, wire)
-    if text.lower().endswith(".npy"):
-        return _array(path, wire)
+def is_table(text: str) -> bool:
+    return format_of(Path(text)) in TABLE_SUFFIXES
+
+
+def read_input(text: str, units: Units) -> tuple[Tensor, Sequence[PurePosixPath]]:
+    """A batch of the wire, with the name of each row's file if it came from a folder."""
+    path, wire = Path(text), units.type
+    if len(wire.shape) == 3 and wire.shape[0] in MODES and (os.path.isdir(text) or text.lower().endswith(".zip")):  # noqa: PTH112
+        album = Album(path)
+        names = list(filter(is_picture_file, album.files))
+        pixels = decoder(album, names, wire)(torch.arange(len(names)))
+        return pixels if wire.kind == "image" else pixels / 255, names
+    if is_table(text):
+        return _table(path, units), ()
+    if wire.kind == "text":
+        return _sentences(text, wire), ()
+    return _array(path, wire) if text.lower().endswith(".npy") else _one_row(text, units), ()
+
+
+def _table(path: Path, units: Units) -> Tensor:
+    from lossloom.runtime.data.columns import encoded, open_columns, unknown_columns
+
+    columns = units.columns or unknown_columns(units.type)
+    sheet = open_columns(path, units.table, [units.type], [[column.name for column in columns]])
+    rows = encoded(sheet, units.type, columns)(torch.arange(sheet.table.num_rows))
+    return rows if units.type.kind == "text" else mark_missing(rows)
+
+
+def _sentences(text: str, wire: Type) -> Tensor:
+    """One sentence, or a .txt file with one on each line."""
+    sentences = [text.strip()]
+    if text.lower().endswith(".txt") and (" " not in text or os.path.isfile(text)):  # noqa: PTH113
+        from lossloom.runtime.files.delimited import as_utf8
+
+        lines = as_utf8(Path(text).read_bytes(), Path(text), "").splitlines()
+        if not (sentences := [sentence for line in lines if (sentence := line.decode().strip())]):
+            raise fault("bad-input", f"{text} has no sentences")
+    return tokenizer_named(wire.tokenizer).encode(sentences, wire.size, "the input")
+
+
+def _one_row(text: str, units: Units) -> Tensor:
+    wire = units.labelled
+    value = _constant(text, wire)
     if isinstance(value, str) and not wire.discrete and value != UNIT_GAUSSIAN:
         if len(wire.shape) == 3 and wire.shape[0] in MODES:
-            return _picture(path, wire)[None]
-        hint = 'give a number, a list such as "[0.5, 1]", or a .npy file'
+            return _picture(Path(text), wire)[None]
+        hint = "give a table" if wire.fields else 'give a number, a list such as "[0.5, 1]", or a .npy file'
         raise fault("bad-input", f"`{text}` can't be read as `{wire}`", hint=hint)
-    values = torch.tensor(constant_values(value, wire))
-    return values.reshape(1, *wire.shape) if len(values) > 1 else values.expand(1, *wire.shape)
+    value = wire.labels.index(value) if wire.kind == "bit" and value in wire.labels else value
+    values = torch.tensor(constant_values(value, wire), dtype=torch.float64)
+    row = values.reshape(1, *wire.shape) if len(values) > 1 else values.expand(1, *wire.shape)
+    if units.columns and wire.kind == "real":
+        means, scales = torch.tensor([(column.mean, column.scale) for column in units.columns], dtype=torch.float64).T
+        row = ((row.flatten(1) - means) / scales).view(row.shape)
+    return row.float()
 
 
 def _constant(text: str, wire: Type) -> Any:
@@ -54,11 +104,7 @@ def _tuples(value: Any) -> Any:
 
 
 def _array(path: Path, wire: Type) -> Tensor:
-    try:
-        array = np.load(path, allow_pickle=False)
-        tensor = torch.from_numpy(array.astype(array.dtype.newbyteorder("=")))
-    except (OSError, ValueError, TypeError, EOFError, AttributeError) as error:
-        raise fault("bad-input", f"{path} can't be read as an array of numbers: {error}") from None
+    (tensor,) = read_arrays(path).values()
     is_labels = wire.kind == "class" and tensor.dim() < 2 and not tensor.is_floating_point()
     one_row = tensor.dim() == 0 if is_labels else tensor.shape in (wire.shape, wire.shape[1:] * (wire.shape[0] == 1))
     if not tensor.numel():
@@ -79,32 +125,7 @@ def _array(path: Path, wire: Type) -> Tensor:
 
 def _picture(path: Path, wire: Type) -> Tensor:
     channels, height, width = wire.shape
-    try:
-        with Image.open(path) as opened:
-            picture = ImageOps.exif_transpose(opened)
-    except FileNotFoundError:
-        raise fault("missing-file", f"there is no picture {path}") from None
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise fault("bad-input", f"{path} can't be read as a picture: {error}") from None
-    if picture.mode.startswith(("I", "F")):
-        # Pillow's own conversion would clip these, rather than scale them.
-        pixels = np.asarray(picture, np.float32)
-        top = next((top for top in ((1, 255) if picture.mode == "F" else ()) if pixels.max() <= top), 65535)
-        picture = Image.fromarray((pixels.clip(0, top) * (255 / top)).round().astype(np.uint8))
-    if picture.has_transparency_data and channels != 4:
-        picture = _flattened(picture.convert("RGBA"))
-    picture = picture.convert(MODES[channels])
+    picture = open_picture(path, path, channels)
     if picture.size != (width, height):
         click.echo(f"resized {path} from {picture.width}x{picture.height} to {width}x{height}", err=True)
-        picture = picture.resize(
-            (width, height), Image.Resampling.BOX if picture.width > width else Image.Resampling.BILINEAR
-        )
-    return torch.from_numpy(np.array(picture)).reshape(height, width, channels).permute(2, 0, 1) / 255
-
-
-def _flattened(picture: Image.Image) -> Image.Image:
-    """On black, unless the drawing is black itself and would vanish."""
-    on_black, on_white = (
-        Image.alpha_composite(Image.new("RGBA", picture.size, ground), picture) for ground in ("black", "white")
-    )
-    return on_black if np.asarray(on_black)[..., :3].max() > 32 else on_white
+    return fitted(picture, height, width) / 255

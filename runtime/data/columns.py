@@ -108,7 +108,7 @@ def encoded(
     if wire.kind == "text":
         sentences = cells.sentences(sheet, columns[0].name)
         return tokenizer_named(wire.tokenizer).encode(sentences, wire.size, str(sheet.path)).__getitem__
-    numbers, labels, number_places, label_places, start = [], [], [], [], 0
+    numbers, labels, number_places, label_places, start = [], [], list[int](), list[int](), 0
     for part, column in zip(parts_of(wire), columns, strict=True):
         if part.kind == "real":
             numbers.append(((cells.numbers(sheet, column.name) - column.mean) / column.scale).astype(np.float32))

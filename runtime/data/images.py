@@ -34,7 +34,7 @@ def images(box: Box, recipe: Recipe, split: Split, device: torch.device, schemas
             labels = [_folder_labels(album, names, schemas[box.name][1][0].labels)]
         else:
             labels = []
-        decode = _decoder(album, names, picture)
+        decode = decoder(album, names, picture)
         if len(names) > MOST_KEPT_PICTURES or len(names) * picture.size > MOST_KEPT_BYTES:
 
             def take(indices: Tensor) -> Rows:
@@ -56,7 +56,7 @@ def _splits(album: Album) -> tuple[Pictures, Pictures]:
     return train, held_out
 
 
-def _decoder(album: Album, names: Pictures, wire: Type) -> Callable[[Tensor], Tensor]:
+def decoder(album: Album, names: Pictures, wire: Type) -> Callable[[Tensor], Tensor]:
     def decode(indices: Tensor) -> Tensor:
         pixels = torch.empty(len(indices), *wire.shape, dtype=torch.uint8, device="cpu")
 

@@ -20,7 +20,7 @@ from lossloom.runtime.data.streams import Generated, Rows, Source, Split, Table,
 from lossloom.runtime.execute import user_python
 from lossloom.runtime.execute.batches import layouts_of, read_wires
 from lossloom.runtime.execute.chance import Key, seeded
-from lossloom.runtime.files.albums import HELD_OUT_NAMES
+from lossloom.runtime.files.formats import HELD_OUT_NAMES
 from lossloom.runtime.files.pictures import MODES, fitted
 from lossloom.runtime.nets.records import by_wire
 

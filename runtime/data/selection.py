@@ -23,16 +23,16 @@ _TRIES_FOR_EACH_ROW = 100_000
 
 
 def selected(box: Box, selection: Selection, split: Split, planner: Planner, source: Callable[[Box], Source]) -> Source:
-    """A subset is the same for every seed, and is of the training rows alone."""
+    """A subset is the same for every seed."""
     whole = _meeting(box, selection, split, planner, source)
-    if selection.rows is None or split is Split.HELD_OUT:
+    if (rows := selection.rows if split is Split.TRAIN else selection.held_out) is None:
         return whole
     if not isinstance(whole, Table):
-        return Table.of(whole.batch(("subset",), 0, selection.rows))
-    if selection.rows > (whole.size or 0):
-        message = f"`{box.name}` asks for {selection.rows:,} rows, but there are only {whole.size:,} to train on"
+        return Table.of(whole.batch(("subset", split.value), 0, rows))
+    if split is Split.TRAIN and rows > (whole.size or 0):
+        message = f"`{box.name}` asks for {rows:,} rows, but there are only {whole.size:,} to train on"
         raise fault("bad-data", message, box.span)
-    return whole.subset(torch.from_numpy(generator(("subset",)).permutation(whole.size or 0)[: selection.rows]))
+    return whole.subset(torch.from_numpy(generator(("subset",)).permutation(whole.size or 0)[:rows]))
 
 
 def _meeting(box: Box, selection: Selection, split: Split, planner: Planner, source: Callable[[Box], Source]) -> Source:

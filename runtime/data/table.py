@@ -11,7 +11,7 @@ from lossloom.compiler.graph.diagram import Box, Recipe
 from lossloom.compiler.graph.types import Type
 from lossloom.runtime.data.schema import Schemas
 from lossloom.runtime.data.streams import Source, Split, Table, rows_in
-from lossloom.runtime.files.albums import HELD_OUT_NAMES
+from lossloom.runtime.files.formats import HELD_OUT_NAMES, TABLE_SUFFIXES, format_of
 
 
 def table(box: Box, recipe: Recipe, split: Split, device: torch.device, schemas: Schemas) -> Source:
@@ -49,10 +49,11 @@ def _files(path: Path) -> tuple[Path, Path | None]:
     """A folder holds a table called `train`, and perhaps a held-out one."""
     if not path.is_dir():
         return path, None
-    from lossloom.runtime.files.tables import SUFFIXES, format_of
 
     tables = {
-        file.name.partition(".")[0].lower(): file for file in sorted(path.iterdir()) if format_of(file) in SUFFIXES
+        file.name.partition(".")[0].lower(): file
+        for file in sorted(path.iterdir())
+        if format_of(file) in TABLE_SUFFIXES
     }
     if "train" not in tables:
         raise fault(

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from lossloom.compiler.graph.diagram import Box, Recipe
 from lossloom.compiler.graph.program import follows
+from lossloom.runtime.nets.holder import moved_towards
 
 
 class MovingCopies:
@@ -24,10 +25,7 @@ class MovingCopies:
     @torch.no_grad()
     def update(self, modules: Mapping[str, nn.Module]) -> None:
         for name, (learner, decay) in self.pairs.items():
-            for ours, theirs in zip(modules[name].parameters(), modules[learner].parameters(), strict=True):
-                ours.lerp_(theirs, 1 - decay)
-            for buffer, original in zip(modules[name].buffers(), modules[learner].buffers(), strict=True):
-                buffer.copy_(original)
+            moved_towards(modules[name], modules[learner], decay)
         self._seen = None
 
     def catch_up(self, modules: Mapping[str, nn.Module]) -> None:

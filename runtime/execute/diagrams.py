@@ -26,6 +26,6 @@ def run_diagram(
     feed = Feed({ARGUMENTS: tuple(arguments), **draws}, key, rows=rows)
     machine = planner.for_diagram(diagram, feed)
     values: Values = {}
-    with torch.no_grad():
+    with torch.no_grad(), planner.kernels(machine, rows):
         machine.run(0, values, feed)
     return tuple(values[slot].contiguous() for slot in machine.schedule.wires[RESULT])

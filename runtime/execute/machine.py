@@ -63,7 +63,7 @@ class Machine:
         place: Placement,
         team: Team | None,
     ) -> None:
-        self._team = team
+        self._team, self.layer_size = team, 0
         self.schedule, self.place, self._call, self._weights = schedule, place, call, weights
         self.draws = [op for op in schedule.ops if op.role is Role.DRAW]
         self.inputs = [op for op in schedule.ops if op.role in (Role.NOISE, Role.STEP, Role.SCALE)]

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from lossloom.compiler.diagnostics import Faults
+from lossloom.compiler.diagnostics import Faults, SourceFile, fault
 from lossloom.compiler.elaborate.overrides import settings_of
 from lossloom.compiler.elaborate.program import load_program
 from lossloom.compiler.graph.diagram import Kind
@@ -105,19 +105,23 @@ class Objective(nn.Module):
 
 
 def build(
-    file: str | Path,
+    file: str | Path | None = None,
     task: str | None = None,
     learners: Mapping[str, Any] | None = None,
     consts: Mapping[str, Any] | None = None,
     seed: int | None = None,
     without: Iterable[str] = (),
+    *,
+    text: str | None = None,
 ) -> Objective:
-    """Compiles a task of a `.diag` file or a shipped example. It reads no data.
+    """Compiles a task of a `.diag` file, a shipped example or a `text`. It reads no data.
 
     `learners` gives your own modules for learners or processes, and `consts` acts like `--set`. With no `seed`, weights
     and noise follow `torch.manual_seed`. `without` switches off optimisation passes by name.
     """
-    program = load_program(file, settings_of(consts))
+    if (file is None) == (text is None) or "\n" in str(file):
+        raise fault("bad-value", "`build` takes the name of a file, or else the task itself as `text=`")
+    program = load_program(file or SourceFile(Path.cwd() / "<text>", text or ""), settings_of(consts))
     chosen = program.task(task)
     plan(chosen)  # A task that can't run is refused before any module is made.
     boxes = modules_of(chosen.mentions)

@@ -1,6 +1,7 @@
 """Plans schedules for a set of modules, again whenever the modules change in a way that matters."""
 
 from collections.abc import Callable, Hashable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
 
@@ -10,7 +11,7 @@ from torch import Tensor, nn
 from lossloom.compiler.diagnostics import unknown
 from lossloom.compiler.graph.diagram import Box, Diagram
 from lossloom.compiler.graph.task import Task
-from lossloom.compiler.schedule.ir import Op, Schedule
+from lossloom.compiler.schedule.ir import Op, Role, Schedule
 from lossloom.compiler.schedule.plan import plan, plan_diagram
 from lossloom.compiler.schedule.setting import CPU_PASSES, PASSES, Setting, Traits
 from lossloom.runtime.execute.batches import Placement
@@ -24,12 +25,16 @@ from lossloom.runtime.execute.tracing import Trace, trace
 from lossloom.runtime.execute.watch import Watch
 from lossloom.runtime.nets.holder import Modules
 from lossloom.runtime.tune.choices import Choices
+from lossloom.runtime.tune.kernels import Kernels
 from lossloom.runtime.tune.memory import keep_freed_memory
 from lossloom.runtime.tune.tape import as_one_operation
 
 # The elements of one activation, without autograd and with it, past which a taller batch only spills out of the cache.
 _CPU_ROOM = (2**20, 2**23)
 _GPU_ROOM = (2**26, 2**27)
+# Swapping kernels costs each operation a trip through Python, so an average parameter's size times the rows must pass
+# this.
+_LARGE_LAYER = 2**23
 
 
 class Planner:
@@ -90,6 +95,12 @@ class Planner:
     def for_diagram(self, diagram: Diagram, feed: Feed) -> Machine:
         return self._machine(self._identity(diagram), partial(plan_diagram, diagram), Setting(), feed)
 
+    def kernels(self, machine: Machine, rows: int | None = None) -> AbstractContextManager[object]:
+        """The measured CPU kernels. With `rows`, only if the layers are large enough to repay them with no tape."""
+        is_worth = rows is None or machine.layer_size * rows >= _LARGE_LAYER
+        applies = is_worth and "kernels" in self.passes and machine.place.device.type == "cpu"
+        return Kernels(self.choices) if applies else nullcontext()
+
     def _identity(self, subject: Task | Diagram) -> int:
         """It is kept, so that no other can take its `id`."""
         self._subjects[id(subject)] = subject
@@ -109,9 +120,12 @@ class Planner:
             untracked, tracked = _CPU_ROOM if place.device.type == "cpu" else _GPU_ROOM
             setting = replace(setting, room=(untracked // rows, tracked // rows), passes=setting.passes & self.passes)
             schedule = make(replace(setting, weights=names, traits=self._traits, batches=feed.batches))
-            self._machines[key] = Machine(
+            self._machines[key] = machine = Machine(
                 schedule, partial(self._call, place, setting.precision), tensors, place, team and Team(*team)
             )
+            called = nn.ModuleList(self.modules[op.name] for op in schedule.ops if op.role is Role.CALL)
+            sizes = [weight.numel() for weight in called.parameters() if not nn.parameter.is_lazy(weight)]
+            machine.layer_size = sum(sizes) // max(1, len(sizes))
         return self._machines[key]
 
     def _placement(self, feed: Feed) -> Placement:

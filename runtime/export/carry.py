@@ -7,7 +7,7 @@ from types import ModuleType
 
 from lossloom.runtime.execute import chance, routing
 from lossloom.runtime.export import support
-from lossloom.runtime.nets import convolutions, holder, layers, networks
+from lossloom.runtime.nets import cells, convolutions, holder, layers, networks, pictures, records
 from lossloom.runtime.ops import divergences, logarithms, reductions, scalars, wires
 from lossloom.runtime.store import weights
 
@@ -20,7 +20,10 @@ _MODULES = (
     scalars,
     layers,
     convolutions,
+    cells,
     networks,
+    pictures,
+    records,
     holder,
     chance,
     routing,

@@ -10,14 +10,17 @@ from pathlib import Path
 
 from torch import nn
 
+from lossloom.compiler.diagnostics import fault
 from lossloom.compiler.explain.document import formulas_text
 from lossloom.compiler.graph.diagram import Box, Kind, Recipe
-from lossloom.compiler.graph.program import Program
+from lossloom.compiler.graph.program import Program, follows
 from lossloom.compiler.graph.task import Task
 from lossloom.compiler.schedule.plan import plan
 from lossloom.compiler.schedule.setting import Goal, Setting
 from lossloom.compiler.vocabulary.providers import default_architecture
 from lossloom.runtime.execute import user_python
+from lossloom.runtime.execute.averages import MovingCopies
+from lossloom.runtime.execute.batches import layouts_of
 from lossloom.runtime.execute.modules import make_module, weight_sets
 from lossloom.runtime.export.carry import Library
 from lossloom.runtime.export.forward import Forward
@@ -39,7 +42,7 @@ class Objective(nn.Module):
     def __init__(self, learners=None, seed=None):
         super().__init__()
         self.learners, self.processes = make_boxes(learners or {{}}, LEARNERS, PROCESSES)
-        require_ties(self.boxes(), {ties!r})
+        require_ties(self.boxes(), {ties!r}){copies}
         self.seed = torch.initial_seed() if seed is None else seed
         self.train()
 
@@ -65,13 +68,23 @@ class Objective(nn.Module):
         modules.train()
         load_weights(modules, Path(run, "weights", f"{{stage}}.safetensors"), list(modules))
         return self.train(self.training)
+{after_step}'''
+_AFTER_STEP = '''
+    def after_step(self):
+        """Call it after each optimizer step, to update the moving copies."""
+        follow(self.boxes(), {following!r})
 '''
 
 
 def export_task(program: Program, task: Task, out: Path | None) -> str:
     """It imports the user's Python, to see which of its modules share parameters."""
     boxes = task.boxes(Kind.LEARNER, Kind.PROCESS)
+    boxes |= {learner.name: learner for box in boxes.values() if (learner := follows(box))}
     plan(task)
+    for box in (box for box in task.mentions.values() if any(wire.kind == "text" for wire in box.dom + box.cod)):
+        hint = "use `build` from Python, which gives the same objective as a module"
+        raise fault("misfit", f"`{box.name}` has a text wire, which needs lossloom's decoding", box.span, hint)
+    following = MovingCopies(boxes).pairs
     own = {
         name: make_module(box, {})
         for name, box in boxes.items()
@@ -86,11 +99,16 @@ def export_task(program: Program, task: Task, out: Path | None) -> str:
     folder = out.resolve().parent if out else Path.cwd()
 
     aliases = [
-        f"{local} = adapted(boxes[{name!r}], {', '.join(str(wire.shape) for wire in boxes[name].cod)})"
+        f"{local} = adapted({_callee(boxes[name], name in own)}, "
+        f"{', '.join(str(wire.shape) for wire in boxes[name].cod)})"
         for name, local in forward.callees.items()
     ]
     makers = {
-        kind: "".join(f"{name!r}: {_maker(box, own, folder)}," for name, box in boxes.items() if box.kind is kind)
+        kind: "".join(
+            f"{name!r}: {_maker(box, own, folder)},"
+            for name, box in boxes.items()
+            if box.kind is kind and name not in following
+        )
         for kind in (Kind.LEARNER, Kind.PROCESS)
     }
     code = _TEMPLATE.format(
@@ -98,11 +116,23 @@ def export_task(program: Program, task: Task, out: Path | None) -> str:
         processes=makers[Kind.PROCESS],
         ties=[name for name in shared if "+" in name],
         fixed=fixed,
+        copies="".join(
+            f"\n        self.processes[{name!r}] = copy.deepcopy(self.learners[{learner!r}]).requires_grad_(False)"
+            for name, (learner, _) in following.items()
+        ),
+        after_step=_AFTER_STEP.format(following=following) * bool(following),
         body=textwrap.indent("\n".join([*aliases, "", *forward.lines(fixed)]), " " * 8),
     )
     imports, definitions = library.needed_by(code)
+    imports += ["import copy"] * bool(following)
     rule = "# The operators and networks that the objective uses."
     return _formatted("\n\n".join([_docstring(program, task), "\n".join(imports), code, rule, *definitions]))
+
+
+def _callee(box: Box, is_own: bool) -> str:
+    if is_own and any(wire.fields for wire in box.dom + box.cod):
+        return f"on_fields(boxes[{box.name!r}], {layouts_of(box.dom)}, {layouts_of(box.cod)})"
+    return f"boxes[{box.name!r}]"
 
 
 def _is_fixed(box: Box, is_untrained: bool) -> bool:
@@ -113,7 +143,10 @@ def _maker(box: Box, own: Mapping[str, nn.Module], folder: Path) -> str:
     if box.name in own:
         assert isinstance(box.recipe, Recipe)
         return f"lambda: {_python(box.recipe, own[box.name], folder)}"
-    if box.kind is Kind.PROCESS:
+    if isinstance(box.recipe, Recipe) and box.provider in ("augment", "warp", "resize"):
+        given = {"size": box.cod[0].shape[1:]} if box.provider == "resize" else box.recipe.options
+        return f"lambda: {box.provider.title()}({', '.join(f'{name}={value!r}' for name, value in given.items())})"
+    if box.kind is Kind.PROCESS or box.provider == "pretrained":
         return "None"
     recipe = box.recipe if isinstance(box.recipe, Recipe) else default_architecture(box.dom, box.cod)
     inputs, outputs = (

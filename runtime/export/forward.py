@@ -11,7 +11,21 @@ from lossloom.compiler.graph.diagram import Box
 from lossloom.compiler.graph.types import Type
 from lossloom.compiler.schedule.ir import Op, Role, Schedule
 
-_LOCALS = ("self", "draws", "step", "like", "key", "rows", "total", "laws", "wires", "boxes", "FIXED", "Objective")
+_LOCALS = (
+    "self",
+    "draws",
+    "step",
+    "like",
+    "key",
+    "rows",
+    "total",
+    "laws",
+    "wires",
+    "boxes",
+    "FIXED",
+    "copy",
+    "Objective",
+)
 # An operator whose result is read once is written in its reader's line, up to this length.
 _LONGEST_EXPRESSION = 72
 _STEMS = {
@@ -46,6 +60,7 @@ class Forward:
         for slot in (slot for op in self._ops for slot in op.inputs):
             self._reads[slot] += 1
         self._kept = {schedule.total, *(found.loss for found in schedule.phases[0].backwards), *self._names}
+        self._kept.update(slot for op in self._ops if op.differentiated for slot in op.outputs)
 
     def _fresh(self, wanted: str) -> str:
         stem = re.sub(r"\W", "_", unicodedata.normalize("NFKC", wanted))
@@ -68,6 +83,8 @@ class Forward:
         yield ""
 
         def context(op: Op) -> str:
+            if op.differentiated:
+                return "torch.enable_grad()" + ", evaluating(self)" * (op.evaluating and op.name not in fixed)
             if op.role is Role.CALL and op.evaluating and op.name not in fixed:
                 return "torch.no_grad(), evaluating(self)"
             return "torch.no_grad()" * (op.role is Role.CALL and not op.tracked)
@@ -152,6 +169,8 @@ def _stem(wire: Type, logits: bool = False) -> str:
 
 
 def _conversion(wire: Type, drawn: str) -> str:
+    if wire.fields:
+        return f"joined_fields({drawn}, {[part.shape for part in wire.parts]}, like)"
     if wire.kind == "class":
         return f"probabilities({drawn}, {wire.size}, like)"
     return f"{'pixels' if wire.kind == 'image' else 'floats'}({drawn}, {wire.shape}, like)"

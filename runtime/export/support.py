@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from lossloom.runtime.nets.holder import Function, Modules, parameter_sets
+from lossloom.runtime.nets.holder import Function, Modules, moved_towards, parameter_sets
 
 
 class Losses(NamedTuple):
@@ -53,7 +53,24 @@ def pixels(values: Tensor, shape: tuple[int, ...], like: Tensor) -> Tensor:
     return floats(values / 255 if values.dtype == torch.uint8 else values, shape, like)
 
 
-def adapted(module: nn.Module, *shapes: tuple[int, ...]) -> Callable[..., Any]:
+def joined_fields(fields: Any, shapes: Sequence[tuple[int, ...]], like: Tensor) -> Tensor:
+    """A record's flat row. A class may be given as integer labels."""
+    if isinstance(fields, Tensor):
+        return fields.to(like)
+    parts = (
+        probabilities(part, shape[0], like) if shape[0] > 1 and part.dim() == 1 else floats(part, shape, like)
+        for part, shape in zip(fields, shapes, strict=True)
+    )
+    return torch.cat([part.flatten(1) for part in parts], 1)
+
+
+@torch.no_grad()
+def follow(modules: Mapping[str, nn.Module], following: Mapping[str, tuple[str, float]]) -> None:
+    for name, (learner, decay) in following.items():
+        moved_towards(modules[name], modules[learner], decay)
+
+
+def adapted(module: Callable[..., Any], *shapes: tuple[int, ...]) -> Callable[..., Any]:
     """Calls a module that may write to its inputs, or leave out an axis of length one."""
 
     def call(*wires: Tensor) -> Any:

@@ -9,9 +9,9 @@ from pathlib import Path, PurePosixPath
 from PIL import Image
 
 from lossloom.compiler.diagnostics import fault, listed
+from lossloom.runtime.files.formats import HELD_OUT_NAMES
 from lossloom.runtime.files.pictures import is_picture_file, open_picture
 
-HELD_OUT_NAMES = ("val", "valid", "validation", "dev", "test", "testing")
 _TRAINING_NAMES = ("train", "training")
 _LARGEST_FILE = 2**28
 
@@ -21,7 +21,11 @@ class Album:
 
     def __init__(self, path: Path) -> None:
         # A folder with one zip file and no pictures of its own stands for that zip file.
-        inside = [found for found in path.glob("*") if found.is_dir() or found.suffix.lower() == ".zip" or is_picture_file(PurePosixPath(found.name))]
+        inside = [
+            found
+            for found in path.glob("*")
+            if found.is_dir() or found.suffix.lower() == ".zip" or is_picture_file(PurePosixPath(found.name))
+        ]
         path = inside[0] if len(inside) == 1 and inside[0].suffix.lower() == ".zip" else path
         self.path, self._zip = path, None
         if path.is_dir():

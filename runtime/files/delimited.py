@@ -109,8 +109,8 @@ class Delimited:
     def _parsed(self, body: pa.Buffer, names: list[str], options: arrow_csv.ConvertOptions) -> pa.Table:
         has_quotes = self._is_quoted and b'"' in self._data
         parsing = arrow_csv.ParseOptions(
-            self.delimiter,
-            '"' if has_quotes else False,
+            delimiter=self.delimiter,
+            quote_char='"' if has_quotes else False,
             newlines_in_values=has_quotes,
             invalid_row_handler=lambda row: "error" if row.text.strip(f' \t"{self.delimiter}') else "skip",
         )

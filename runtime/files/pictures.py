@@ -7,7 +7,7 @@ from typing import IO
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 from torch import Tensor
 
 from lossloom.compiler import limits
@@ -37,7 +37,7 @@ def open_picture(file: Path | IO[bytes], name: object, channels: int) -> Image.I
     except FileNotFoundError:
         raise fault("missing-file", f"there is no picture {name}") from None
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        reason = "it is damaged, or of another format" if isinstance(error, Image.UnidentifiedImageError) else error
+        reason = "it is damaged, or of another format" if isinstance(error, UnidentifiedImageError) else error
         raise fault("bad-input", f"{name} can't be read as a picture: {reason}") from None
     if picture.mode.startswith(("I", "F")):
         # Pillow's own conversion would clip these, rather than scale them.

@@ -10,10 +10,10 @@ import pyarrow as pa
 
 from lossloom.compiler.diagnostics import LossloomError, fault
 from lossloom.runtime.files.delimited import Delimited, as_utf8
+from lossloom.runtime.files.formats import format_of
 from lossloom.runtime.files.headers import FIRST_ROWS, header_row, position_of
 
 MISSING = ("", "na", "n/a", "#n/a", "nan", "null")
-SUFFIXES = (".csv", ".tsv", ".tab", ".parquet", ".jsonl", ".ndjson", ".xlsx")
 _LARGEST = 2**33
 
 
@@ -47,10 +47,6 @@ class Sheet:
     def wrong(self, name: str, index: int, problem: str, hint: str = "") -> LossloomError:
         place = f"{self.path}, row {self.row_of(index)}, column `{self.name(name)}`"
         return fault("bad-data", f"{place}: {str(self.column(name)[index].as_py())[:80]!r} {problem}", hint=hint)
-
-
-def format_of(path: Path) -> str:
-    return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
 def open_table(

@@ -17,7 +17,7 @@ def placed(glyphs: Tensor, cells: Tensor) -> Tensor:
 
 def _cells(pictures: Tensor) -> Tensor:
     """A view, by picture, cell row, pixel row, cell column and pixel column."""
-    return pictures[:, 0, MARGIN:-MARGIN, MARGIN:-MARGIN].unflatten(2, (3, SIDE)).unflatten(1, (3, SIDE))
+    return pictures[:, 0, MARGIN:-MARGIN, MARGIN:-MARGIN].view(-1, 3, SIDE, 3, SIDE)
 
 
 def sheared(glyphs: Tensor, times: Tensor | int) -> Tensor:

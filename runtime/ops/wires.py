@@ -83,7 +83,7 @@ def tokens(text: Tensor) -> Tensor:
 
 
 def field(row: Tensor, start: int, shape: tuple[int, ...]) -> Tensor:
-    return row.narrow(1, start, prod(shape)).unflatten(1, shape)
+    return torch.unflatten(row.narrow(1, start, prod(shape)), 1, shape)
 
 
 def record(*fields: Tensor, name: str) -> Tensor:

@@ -9,7 +9,7 @@ import jinja2
 import torch
 from torch import Tensor
 
-from lossloom.compiler.diagnostics import LossloomError
+from lossloom.compiler.diagnostics import LossloomError, excusing
 from lossloom.compiler.draw.page import compose
 from lossloom.compiler.draw.palette import palette_of
 from lossloom.compiler.draw.sheet import task_sheet
@@ -21,13 +21,16 @@ from lossloom.runtime.execute.chance import seeded
 from lossloom.runtime.execute.diagrams import draws_of, run_diagram
 from lossloom.runtime.report import charts, subjects
 from lossloom.runtime.report.gradients import BATCHES, gradient_shares
-from lossloom.runtime.report.pictures import grid_of
+from lossloom.runtime.report.pictures import grid_of, is_picture
+from lossloom.runtime.report.rewrites import rewrites
 from lossloom.runtime.store.folder import RunFolder
 from lossloom.runtime.store.run import Run
+from lossloom.runtime.store.units import Units, units_of
 from lossloom.runtime.train.model import choose_device
 
 _KEY = ("report",)
 _PICTURES, _POINTS, _MOST_TARGETS, _STEPS_ALONG = 8, 1000, 12, 7
+_REWRITES = 32
 _DROWNED = 0.02
 _CELL = 56
 
@@ -43,6 +46,7 @@ class Section:
     sides: list[dict[str, Any]] = field(default_factory=list)
     edits: list[dict[str, Any]] = field(default_factory=list)
     codes: list[dict[str, Any]] = field(default_factory=list)
+    showcases: list[dict[str, Any]] = field(default_factory=list)
     shares: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
     problem: str = ""
 
@@ -71,12 +75,16 @@ def _section(run: Run, records: Sequence[Mapping[str, Any]]) -> Section:
     stage, task = run.stage, run.stage.task
     diagram = svg(compose(task_sheet(task, task.laws.values(), stage, opened=False), palette_of(run.program)))
     own = [record for record in records if record["stage"] == stage.name]
+    own = [record for record in own if record["round"] == own[-1]["round"]]
     section = Section(run, diagram, formulas_text(task, stage), list(_laws(run, own)))
     try:
         section.shares = gradient_shares(run)
         section.edits = [_edits(run, found) for found in subjects.manipulators(task)]
         section.sides = [_sides(run, found) for found in subjects.image_laws(task)]
         section.codes = [chart for found in subjects.code_spaces(task) for chart in _codes(run, found)]
+        for shown in subjects.showcases(run.program):
+            with excusing("untrained"):
+                section.showcases.append({"name": shown.name, **_picture(_sample(run, run.diagram(shown.name), 6))})
     except LossloomError as error:
         section.problem = error.diagnostics[0].message
     return section
@@ -120,21 +128,28 @@ def _sides(run: Run, subject: subjects.Subject) -> dict[str, Any]:
 
 
 def _edits(run: Run, subject: subjects.Manipulator) -> dict[str, Any]:
-    (wire,) = subject.diagram.dom
+    (target_units,), (units, _) = units_of(run, subject.diagram)
+    wire, rows = target_units.labelled, _PICTURES if is_picture(units.type) else _REWRITES
     if wire.discrete:
         names = charts.label_names(wire)[:_MOST_TARGETS]
         targets = torch.arange(len(names))
     else:
         drawn = _sample(run, subject.targets, _POINTS)[0]
         targets = torch.linspace(float(drawn.quantile(0.02)), float(drawn.quantile(0.98)), _STEPS_ALONG)
-        names = [f"{target:.2g}" for target in targets.tolist()]
-    results = [_sample(run, subject.diagram, _PICTURES, target.expand(_PICTURES)) for target in targets]
+        names = [f"{_in_units(target, target_units):.3g}" for target in targets.tolist()]
+    results = [_sample(run, subject.diagram, rows, target.expand(rows)) for target in targets]
     columns = [results[0][0], *(edited for _, edited in results)]
-    return {"name": subject.name, "type": wire.name, "columns": ["original", *names], **_picture(columns)}
+    shown = _picture(columns) if is_picture(units.type) else rewrites(columns[0], columns[1:], names, units)
+    return {"name": subject.name, "type": wire.name, "columns": ["original", *names], **shown}
+
+
+def _in_units(value: float, units: Units) -> float:
+    return value * units.columns[0].scale + units.columns[0].mean if units.columns else value
 
 
 def _codes(run: Run, subject: subjects.Subject) -> Iterator[dict[str, Any]]:
-    (code, *classes), (values, *labels) = subject.diagram.cod, _sample(run, subject.diagram, _POINTS)
+    code, *classes = (units.labelled for units in units_of(run, subject.diagram)[1])
+    values, *labels = _sample(run, subject.diagram, _POINTS)
     points, variance = charts.principal_plane(values.chunk(2, 1)[0] if code.kind == "gaussian" else values)
     for wire, label in list(zip(classes, labels, strict=True)) or [(None, None)]:  # type: ignore[list-item]
         yield {

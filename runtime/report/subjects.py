@@ -4,8 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from lossloom.compiler.graph.diagram import Builder, Diagram, Kind, Node
+from lossloom.compiler.graph.program import Program
 from lossloom.compiler.graph.substitute import expand
-from lossloom.compiler.graph.task import Task
+from lossloom.compiler.graph.task import Task, trainable
+from lossloom.compiler.graph.types import Type
 from lossloom.runtime.report.pictures import is_picture
 
 
@@ -30,7 +32,7 @@ def image_laws(task: Task) -> Iterator[Subject]:
 
 
 def manipulators(task: Task) -> Iterator[Manipulator]:
-    """Each takes a target, and gives a held-out picture and its edit.
+    """Each takes a target, and gives a held-out picture, record or sentence and its edit.
 
     A manipulator shows itself by a law like PutGet: a drawn value is read back from a picture that it helped to make.
     """
@@ -46,6 +48,25 @@ def manipulators(task: Task) -> Iterator[Manipulator]:
                 yield Manipulator(law.name, found, diagram.cone([target]))
 
 
+def _is_editable(wire: Type) -> bool:
+    return is_picture(wire) or wire.kind in ("record", "text")
+
+
+def showcases(program: Program) -> Iterator[Subject]:
+    """The file's own `def`s that take nothing and give several pictures, at least one through a learner."""
+    for name, box in program.boxes.items():
+        is_own = box.span is not None and box.span.file == program.files[0]
+        if (
+            is_own
+            and box.body
+            and not box.dom
+            and box.cod[1:]
+            and all(map(is_picture, box.cod))
+            and trainable(box.body.mentions)
+        ):
+            yield Subject(name, Diagram.of(box))
+
+
 def _is_draw(node: Node) -> bool:
     return node.box.random and not node.inputs
 
@@ -56,7 +77,7 @@ def _edit(diagram: Diagram, reading: int, target: int) -> Diagram | None:
     for node in sorted(diagram.ancestors([reading]), key=lambda node: node.outputs):
         original = next((originals[wire] for wire in node.inputs if wire in originals), None)
         if _is_draw(node):
-            originals |= {wire: wire for wire in node.outputs if is_picture(diagram.types[wire])}
+            originals |= {wire: wire for wire in node.outputs if _is_editable(diagram.types[wire])}
         elif original is not None:
             originals |= dict.fromkeys(node.outputs, original)
         if not targeted.isdisjoint(node.inputs):

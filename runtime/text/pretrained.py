@@ -46,7 +46,7 @@ class _Seeing(_Pretrained):
             if isinstance(size, dict)
             else [size] * 2
         )
-        self.size = sides if resize else None
+        self.size: Any = sides if resize else None
         with torch.no_grad():
             maps, code = self._features(torch.zeros(1, *picture.shape))
         self.heads = nn.ModuleList()
@@ -110,10 +110,10 @@ class _Translator(_OnText, Generator):
             encoder_outputs=encoded,
             attention_mask=real,
             decoder_input_ids=previous.masked_fill(previous < 0, self.model.config.decoder_start_token_id),
-            past_key_values=cache,
+            cache=cache,
             use_cache=previous.shape[1] == 1,
         )
-        return result.logits, (encoded, real, result.past_key_values)
+        return result.logits, (encoded, real, result.cache)
 
 
 class _Continuer(_OnText, Generator):
@@ -130,11 +130,11 @@ class _Continuer(_OnText, Generator):
             inputs_embeds=vectors,
             attention_mask=real.long(),
             position_ids=(real.cumsum(1) - 1)[:, -vectors.shape[1] :],
-            past_key_values=cache,
+            cache=cache,
             use_cache=previous.shape[1] == 1,
             logits_to_keep=previous.shape[1],
         )
-        return result.logits, (prompt[:, :0], real, result.past_key_values)
+        return result.logits, (prompt[:, :0], real, result.cache)
 
 
 def _cut(model: Any, layers: int | None) -> Any:

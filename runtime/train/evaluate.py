@@ -30,7 +30,7 @@ def evaluate(stage: Stage, planner: Planner, held_out: Catalog, most_rows: int |
     sums, tallies = (
         torch.zeros(shape, dtype=torch.float64, device="cpu") for shape in (len(laws), (len(accuracies), 2))
     )
-    with torch.no_grad(), seeded(KEY, machine.place.device):
+    with torch.no_grad(), seeded(KEY, machine.place.device), planner.kernels(machine, size):
         for step, start in enumerate(range(0, total, size)):
             rows = min(size, total - start)
             batch = held_out.batch(machine.draws, KEY, step, size)

@@ -1,9 +1,8 @@
 """Runs each phase's forward and backward passes: through autograd, or on a CPU from a tape of an earlier step."""
 
 from collections.abc import Hashable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from dataclasses import replace
-from functools import partial
 from itertools import chain, islice
 from typing import Any
 
@@ -15,12 +14,9 @@ from lossloom.compiler.schedule.ir import Backward, Role
 from lossloom.runtime.execute.machine import Feed, Machine, Values
 from lossloom.runtime.execute.planner import Planner
 from lossloom.runtime.execute.user_python import user_code
-from lossloom.runtime.tune.kernels import Kernels
 from lossloom.runtime.tune.tape import Replay, Tape
 
 _MOST_TAPES = 8
-# Swapping kernels with no tape costs each operation a trip through Python, which only layers this large repay.
-_LARGE_LAYER = 2**22
 
 
 def needs_autograd(tensors: Sequence[Tensor], device: str) -> bool:
@@ -39,10 +35,7 @@ class Gradients:
         calls = [op for op in machine.schedule.ops if op.role is Role.CALL]
         modules = torch.nn.ModuleList(planner.modules[op.name] for op in calls)
         self._buffers = list(modules.buffers())
-        sizes = [weight.numel() for weight in modules.parameters() if not torch.nn.parameter.is_lazy(weight)]
-        self._layer_size = sum(sizes) / max(1, len(sizes))
         passes = planner.passes if machine.place.device.type == "cpu" else frozenset()
-        self._kernels = partial(Kernels, planner.choices) if "kernels" in passes else nullcontext
         self._can_tape = "tape" in passes and all(planner.trace(op.name, op.evaluating) for op in calls if op.tracked)
         self._tapes: dict[Hashable, tuple[Replay, list[list[int]]] | None] = {}
 
@@ -66,9 +59,8 @@ class Gradients:
         return self._recording(key, Tape(inputs), replace(feed, batch=feed.batch | batch, given=given), values)
 
     def _direct(self, feed: Feed, values: Values) -> Iterator[None]:
-        is_large = self._layer_size * max(feed.sizes) >= _LARGE_LAYER
         for phase, backwards in enumerate(self._backwards):
-            with self._kernels() if is_large else nullcontext():
+            with self._planner.kernels(self._machine, max(feed.sizes)):
                 self._machine.run(phase, values, feed)
                 for backward, tensors in backwards:
                     if tensors and (loss := values[backward.loss]).requires_grad:
@@ -80,7 +72,7 @@ class Gradients:
     def _recording(self, key: Hashable, tape: Tape, feed: Feed, values: Values) -> Iterator[None]:
         slots: list[list[int]] = []
         for phase, trained in enumerate(self.trained):
-            with tape, self._kernels():
+            with tape, self._planner.kernels(self._machine):
                 self._machine.run(phase, values, feed)
                 gradients = self._separate_gradients(phase, values)
             made = (slot for op in self.phases[phase].ops for slot in op.outputs if slot in self._machine.kept)

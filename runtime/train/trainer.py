@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import torch
 from torch import nn
@@ -56,7 +57,7 @@ class Trainer:
             hint = "it needs a law on a learner that has parameters and isn't frozen"
             raise fault("trains-nothing", f"`{objective.task.name}` has nothing to train", objective.task.span, hint)
         self._groups = groups or [tuple(objective.learners)]
-        choices = optimizer if isinstance(optimizer, list | tuple) else [optimizer or "adam"] * len(self._groups)
+        choices: Any = optimizer if isinstance(optimizer, list | tuple) else [optimizer or "adam"] * len(self._groups)
         if len(choices) != len(self._groups):
             raise fault("bad-value", f"there are {len(choices)} optimizers for {counted(len(self._groups), 'phase')}")
         self.by_phase = [

@@ -61,7 +61,9 @@ def correlation(one, other):
 
 
 def save_grid(name, columns, zoom=2):
-    grid_of(columns if isinstance(columns, tuple | list) else [columns], zoom).save(PICTURES / f"{name}.png", optimize=True)
+    grid_of(columns if isinstance(columns, tuple | list) else [columns], zoom).save(
+        PICTURES / f"{name}.png", optimize=True
+    )
 
 
 def chart(columns=1, width=4.2, height=3.0):

@@ -6,7 +6,17 @@ import torch
 from scipy.cluster.vq import kmeans2
 
 from tests.experiments.common import (
-    MNIST, chart, correlation, held_out, main, save_chart, save_grid, share, sources, trained, whole,
+    MNIST,
+    chart,
+    correlation,
+    held_out,
+    main,
+    save_chart,
+    save_grid,
+    share,
+    sources,
+    trained,
+    whole,
 )
 from tests.experiments.judges import chances, picture_judge, reads
 
@@ -89,7 +99,10 @@ def generations():
 def judge_samples(run, name):
     found = chances(judge_and_test_set()[0], run["sampled"](rows=5000))
     counts = found.argmax(1).bincount(minlength=10) / len(found)
-    print(f"  the judge is 90% sure of {share(found.amax(1) > 0.9)}; each digit is {counts.min():.1%} to {counts.max():.1%}")
+    print(
+        f"  the judge is 90% sure of {share(found.amax(1) > 0.9)}; each "
+        f"digit is {counts.min():.1%} to {counts.max():.1%}"
+    )
     save_grid(f"{name}_samples", run["samples"](rows=3))
 
 

@@ -1,4 +1,7 @@
-"""The experiments on faces. No picture of them is kept in the project. Usage: python -m tests.experiments.faces [NAME ...]"""
+"""The experiments on faces.
+
+No picture of them is kept in the project. Usage: python -m tests.experiments.faces [NAME ...]
+"""
 
 from functools import cache
 
@@ -28,9 +31,13 @@ def judge_edits(run):
     judge, pictures, labels, everyone = judge_and_test_set()
     edited = run["put"](pictures, 1.0 - labels)
     nearest = torch.cdist(edited.flatten(1), everyone.flatten(1)).argmin(1)
-    smiles = [chances(judge, run["smiling"](pictures, torch.full((len(labels),), at)))[:, 1].mean() for at in (-0.5, 0, 0.5, 1, 1.5)]
+    smiles = [
+        chances(judge, run["smiling"](pictures, torch.full((len(labels),), at)))[:, 1].mean()
+        for at in (-0.5, 0, 0.5, 1, 1.5)
+    ]
     print(
-        f"  target read in {share(reads(judge, edited) == 1 - labels)}; the nearest of {len(everyone):,} photographs is "
+        f"  target read in {share(reads(judge, edited) == 1 - labels)}; "
+        f"the nearest of {len(everyone):,} photographs is "
         f"the original in {share(nearest == torch.arange(len(labels)))}\n"
         f"  the judge's chance of a smile from -0.5 to 1.5: {', '.join(f'{value:.2f}' for value in smiles)}"
     )

@@ -31,7 +31,8 @@ def picture_judge(name, next_batch, channels, side, classes, steps):
     judge = nn.Sequential(
         *first, nn.Conv2d(channels, 32, 3, padding=1), nn.MaxPool2d(2), nn.ReLU(),
         nn.Conv2d(32, 64, 3, padding=1), nn.MaxPool2d(2), nn.ReLU(),
-        nn.Flatten(), nn.Dropout(0.25), nn.Linear(64 * (min(side, 32) // 4) ** 2, 128), nn.ReLU(), nn.Linear(128, classes),
+        nn.Flatten(), nn.Dropout(0.25),
+        nn.Linear(64 * (min(side, 32) // 4) ** 2, 128), nn.ReLU(), nn.Linear(128, classes),
     ).to(memory_format=torch.channels_last)  # fmt: skip
     return fitted(name, judge, next_batch, steps)
 

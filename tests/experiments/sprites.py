@@ -48,7 +48,8 @@ def judge_edits(run):
     print(
         f"  hue right in {share(colour(recoloured) == new_colours)}, outline IoU {overlap(pictures, recoloured):.3f}, "
         f"shape kept in {share(reads(judge, recoloured) == shapes)}\n"
-        f"  shape right in {share(reads(judge, reshaped) == new_shapes)}, hue kept in {share(colour(reshaped) == colours)}, "
+        f"  shape right in {share(reads(judge, reshaped) == new_shapes)}, "
+        f"hue kept in {share(colour(reshaped) == colours)}, "
         f"moved {moved.mean():.2f} pixels, and at most 2 in {share(moved <= 2)}"
     )
 
@@ -73,7 +74,9 @@ def blue_circle():
 
     run = trained("blue_circle", "blue_circle")
     save_grid("blue_circle", run["edits"](rows=6))
-    blank = trained("blue_circle_blank", "blue_circle", {"memory": 0, "edit.load": RUNS / "blue_circle"}, "--stages", "edit")
+    blank = trained(
+        "blue_circle_blank", "blue_circle", {"memory": 0, "edit.load": RUNS / "blue_circle"}, "--stages", "edit"
+    )
     for name, found in (("with the complement", run), ("without it", blank)):
         edited, undone = found["edited"](pictures, targets), found["undone"](pictures, targets)
         print(
@@ -89,7 +92,9 @@ def stack():
     popped = torch.cat(run["recall"](*pictures.chunk(5))[::-1])
     right = (reads(judge, popped) == shapes, colour(popped) == colours)
     print(f"  popped in order: shape {share(right[0])}, colour {share(right[1])}, both {share(right[0] & right[1])}")
-    print(f"  the autoencoder alone keeps the shape in {share(reads(judge, run['dec'](run['enc'](pictures))) == shapes)}")
+    print(
+        f"  the autoencoder alone keeps the shape in {share(reads(judge, run['dec'](run['enc'](pictures))) == shapes)}"
+    )
     save_grid("stack_recall", run["pushed_and_popped"](rows=3))
 
 
@@ -108,7 +113,10 @@ def perceptual():
     for name, settings in (("perceptual_pixels", {"perception": 0}), ("perceptual", {})):
         run = trained(name, "perceptual", settings)
         rows.append((again := run["dec"](run["enc"](pictures)))[:10])
-        print(f"  shape kept in {share(reads(judge, again) == shapes)}, squared error {(again - pictures).square().mean():.5f}")
+        print(
+            f"  shape kept in {share(reads(judge, again) == shapes)}, squared "
+            f"error {(again - pictures).square().mean():.5f}"
+        )
     save_grid("perceptual", list(torch.stack(rows, 1)))
 
 

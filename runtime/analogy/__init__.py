@@ -1,0 +1,1 @@
+"""Solves visual analogies by searching over learned primitives."""

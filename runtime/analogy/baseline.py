@@ -1,0 +1,42 @@
+"""Algorithm 2 of the paper, to time the search against."""
+
+import time
+from collections import deque
+
+import torch
+from torch import Tensor
+
+from lossloom.runtime.analogy.matching import Seen, Target
+from lossloom.runtime.analogy.puzzles import Puzzle
+from lossloom.runtime.analogy.space import OUT, RESET, Space
+
+
+@torch.no_grad()
+def breadth_first(space: Space, puzzle: Puzzle, most_words: int, most_seconds: float) -> list[str] | None:
+    """Extends one program at a time, keeping its buffers.
+
+    It drops one whose `out` gives a wrong object, or no new one.
+    """
+    start = time.perf_counter()
+    inputs = [space.encode(space.objects(before)) for before, _ in puzzle.examples]
+    targets, sizes = [Target(space, after) for _, after in puzzle.examples], list(map(len, inputs))
+    level, first = int(not space.analogy.describe), torch.cat(inputs)
+    waiting: deque[tuple[list[str], Tensor, list[int]]] = deque([([], first, [0] * len(targets))])
+    while waiting and time.perf_counter() - start < most_seconds:
+        program, memory, covered = waiting.popleft()
+        now = list(covered)
+        for at, (target, seen) in enumerate(zip(targets, Seen.of(space, memory).values.split(sizes), strict=True)):
+            masks = [found[level] for found in target.covers(Seen(seen))]
+            if None in masks:
+                break
+            for mask in masks:
+                now[at] |= mask or 0
+        else:
+            if now == [target.full[level] for target in targets]:
+                return [*program, OUT]
+            if now != covered:
+                waiting.append(([*program, OUT], memory, now))
+        if len(program) < most_words - 1:
+            waiting += [([*program, RESET], first, covered)] * (program[-1:] == [OUT])
+            waiting += [([*program, word], space.apply(at, memory), covered) for at, word in enumerate(space.words)]
+    return None

@@ -1,0 +1,107 @@
+"""Makes puzzles on the paper's grid from random programs, with the exact words."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lossloom.compiler.vocabulary.providers import GRID_WORDS
+from lossloom.runtime.analogy.puzzles import Puzzle
+from lossloom.runtime.analogy.space import OUT, RESET, word_of
+from lossloom.runtime.files.shapes import outline, shapes_in
+from lossloom.runtime.nets.grid import placed, sheared
+
+_MOVES = {"shift-right": (0, 1), "shift-left": (0, -1), "shift-up": (-1, 0), "shift-down": (1, 0)}
+_LEANS = {"affine-right": 1, "affine-left": -1}
+_TRIES = 30
+# The shape's name, its shears in order, its row and its column.
+Thing = tuple[str, tuple[int, ...], int, int]
+
+
+@dataclass(frozen=True)
+class Made:
+    """`things` are what the answer shows."""
+
+    puzzle: Puzzle
+    answer: Tensor
+    program: list[str]
+    things: list[Thing]
+
+
+def random_program(made: np.random.Generator, length: int, words: Sequence[str]) -> list[str]:
+    """As in the paper, it ends in `out`, has `reset` only after `out`, and never converts twice in a row."""
+    program: list[str] = []
+    while len(program) < length - 1:
+        last = program[-1] if program else ""
+        allowed = [word for word in words if not (word.startswith("to-") and last.startswith("to-"))]
+        program.append(str(made.choice([*allowed, RESET if last == OUT else OUT])))
+    return [*program, OUT]
+
+
+def run_exactly(program: Sequence[str], things: Sequence[Thing]) -> list[Thing]:
+    def moved(word: str, name: str, leans: tuple[int, ...], row: int, column: int) -> Thing:
+        if word in _MOVES:
+            return name, leans, min(2, max(0, row + _MOVES[word][0])), min(2, max(0, column + _MOVES[word][1]))
+        return (
+            (name, (*leans, _LEANS[word]), row, column)
+            if word in _LEANS
+            else (word.removeprefix("to-"), (), row, column)
+        )
+
+    memory, output = list(things), []
+    for word in program:
+        if word == OUT:
+            output += memory
+        else:
+            memory = list(things) if word == RESET else [moved(word, *thing) for thing in memory]
+    return list(dict.fromkeys(output))
+
+
+class Maker:
+    """Inputs have one to three objects.
+
+    No picture has two different objects in one cell, which couldn't be told apart.
+    """
+
+    def __init__(self, folder: Path | None, affines: bool = True, only: Sequence[str] = ()) -> None:
+        shapes = shapes_in(folder)
+        self._names = list(only or shapes)
+        self._shapes = shapes | {word[3:]: outline(word[3:], folder) for word in GRID_WORDS if word.startswith("to_")}
+        self._words = [word for word in map(word_of, GRID_WORDS) if affines or word not in _LEANS]
+        self._glyph = lru_cache(4096)(self._leaning)
+
+    def _leaning(self, name: str, leans: tuple[int, ...]) -> Tensor:
+        return sheared(self._glyph(name, leans[:-1]), leans[-1]) if leans else self._shapes[name]
+
+    def _is_clear(self, things: Sequence[Thing]) -> bool:
+        cells: dict[tuple[int, int], Tensor] = {}
+        glyphs = [(self._glyph(name, leans), (row, column)) for name, leans, row, column in things]
+        return all(torch.equal(cells.setdefault(cell, glyph), glyph) and glyph.sum() > 10 for glyph, cell in glyphs)
+
+    def draw(self, things: Sequence[Thing]) -> Tensor:
+        glyphs = torch.stack([self._glyph(name, leans) for name, leans, _, _ in things])
+        return placed(glyphs, torch.tensor([3 * row + column for _, _, row, column in things])).amax(0)
+
+    def _pairs(self, made: np.random.Generator, program: Sequence[str]) -> Iterator[tuple[list[Thing], list[Thing]]]:
+        """It ends if many tries in a row fail."""
+        failures = 0
+        while failures < _TRIES:
+            cells = made.permutation(9)[: made.integers(1, 4)].tolist()
+            names = [self._names[at] for at in made.integers(len(self._names), size=len(cells))]
+            before: list[Thing] = [(name, (), cell // 3, cell % 3) for name, cell in zip(names, cells, strict=True)]
+            failures += 1
+            if self._is_clear(after := run_exactly(program, before)):
+                failures = 0
+                yield before, after
+
+    def make(self, made: np.random.Generator, length: int, examples: int) -> Made:
+        while True:
+            program = random_program(made, length, self._words)
+            pairs = [pair for _, pair in zip(range(examples + 1), self._pairs(made, program), strict=False)]
+            if len(pairs) > examples:
+                *shown, (query, answer) = ((self.draw(before), self.draw(after)) for before, after in pairs)
+                return Made(Puzzle(shown, query), answer, program, pairs[-1][1])

@@ -1,0 +1,96 @@
+"""Compares emitted objects with a target picture, at several levels of strictness."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from lossloom.runtime.analogy.space import Space
+
+# A squared difference, as a share of the target object's own squared sum. One shear makes 0.25 or more.
+_PICTURE_TOLERANCES = (0.004, 0.04, 0.15)
+# One less the chance that the target has the emitted object's labels.
+_LABEL_TOLERANCES = (0.5, 0.98)
+_OVERLAP_TOLERANCE = 0.03
+_STRONG, _SLACK = 0.5, 0.3
+# For each level, the bits of the target that an object covers, or None if it doesn't belong in the target.
+Covers = tuple[int | None, ...]
+
+
+def _bits(flags: Tensor) -> int:
+    return int.from_bytes(np.packbits(flags.numpy()).tobytes())
+
+
+@dataclass(frozen=True)
+class Seen:
+    """What matching needs of some codes: their flat pictures, or else each description's likeliest label."""
+
+    values: Tensor
+
+    @staticmethod
+    def of(space: Space, codes: Tensor) -> "Seen":
+        if space.analogy.describe:
+            return Seen(torch.stack([wire.argmax(1) for wire in space.describe(codes)], 1))
+        return Seen(space.decode(codes).flatten(1))
+
+
+class Target:
+    """A bit is one of its objects. On a last level for pictures it is a strong pixel, so that objects may overlap."""
+
+    def __init__(self, space: Space, picture: Tensor) -> None:
+        objects = space.objects(picture)
+        self.count, self._is_described = len(objects), bool(space.analogy.describe)
+        self.tolerances = _LABEL_TOLERANCES if self._is_described else _PICTURE_TOLERANCES
+        self.full = [(1 << self.count) - 1] * len(self.tolerances)
+        if self._is_described:
+            self._chances = space.describe(space.encode(objects)) if self.count else []
+        else:
+            self._objects = objects.flatten(1)
+            self._norms, self._whole = self._objects.square().sum(1), self._objects.sum(0)
+            self._strong = self._whole > _STRONG
+            self.full.append(_bits(self._strong[self._strong]))
+
+    def distances(self, seen: Seen) -> Tensor:
+        """From each emitted object to each of the target's."""
+        if not self.count:
+            return torch.zeros(len(seen.values), 0)
+        if self._is_described:
+            shares = (
+                wire[:, labels].T / wire.amax(1) for wire, labels in zip(self._chances, seen.values.T, strict=True)
+            )
+            chance = torch.stack(list(shares)).prod(0)
+            # A label that isn't the likeliest never passes the first level.
+            return torch.where(chance == 1, 0, 1 - chance / 2)
+        own = seen.values.square().sum(1, keepdim=True)
+        return ((own + self._norms - 2 * F.linear(seen.values, self._objects)) / self._norms).clamp(min=0)
+
+    def covers(self, seen: Seen) -> list[Covers]:
+        nothing: Covers = (None,) * len(self.full)
+        found = [nothing] * len(seen.values)
+        if not self.count:
+            return found
+        distance, nearest = self.distances(seen).min(1)
+        inside = torch.zeros(len(found), dtype=torch.bool)
+        if not self._is_described:
+            own = seen.values.square().sum(1)
+            near = (seen.values @ self._whole > 0.7 * own).nonzero()[:, 0]
+            inside[near] = (seen.values[near] - self._whole).relu().square().sum(1) <= _OVERLAP_TOLERANCE * own[near]
+        for at in ((distance <= self.tolerances[-1]) | inside).nonzero()[:, 0].tolist():
+            levels = [1 << int(nearest[at]) if distance[at] <= tolerance else None for tolerance in self.tolerances]
+            if not self._is_described:
+                levels.append(_bits((seen.values[at] >= self._whole - _SLACK)[self._strong]) if inside[at] else None)
+            found[at] = tuple(levels)
+        return found
+
+    def is_met_by(self, space: Space, codes: Tensor) -> bool:
+        """At the level of a clean or a lightly compressed picture, or with overlaps."""
+        if not len(codes):
+            return not self.count
+        covers = self.covers(Seen.of(space, codes))
+        for level in (0,) if self._is_described else (1, -1):
+            masks = [found[level] for found in covers]
+            if None not in masks and np.bitwise_or.reduce(np.array(masks, object)) == self.full[level]:
+                return True
+        return False

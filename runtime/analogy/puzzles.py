@@ -1,0 +1,101 @@
+"""Reads and writes a puzzle's folder: `0_in.png`, `0_out.png`, ..., `query.png` and perhaps `answer.png`."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from PIL import Image
+from torch import Tensor
+
+from lossloom.compiler.diagnostics import fault
+from lossloom.runtime.files.pictures import fitted, is_on_white, is_picture_file, open_picture
+
+_EXAMPLE = re.compile(r"0*(\d+)[ _-]*(in|out)(?:put)?")
+
+
+@dataclass(frozen=True)
+class Look:
+    """How a puzzle's pictures were saved, which is how its answer is."""
+
+    on_white: bool = True
+    zoom: int = 1
+
+    def image(self, picture: Tensor) -> Image.Image:
+        shown = (1 - picture if self.on_white else picture)[0].clamp(0, 1).mul(255).round().byte()
+        image = Image.fromarray(shown.cpu().numpy())
+        return image.resize((image.width * self.zoom, image.height * self.zoom), Image.Resampling.NEAREST)
+
+
+@dataclass(frozen=True)
+class Puzzle:
+    """Each picture has shape (1, height, width), and is light on dark."""
+
+    examples: list[tuple[Tensor, Tensor]]
+    query: Tensor
+    look: Look = Look()
+
+    def save(self, folder: Path, answer: Tensor | None = None) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        pictures = {
+            f"{at}_{side}": pair[side == "out"] for at, pair in enumerate(self.examples) for side in ("in", "out")
+        }
+        for name, picture in (pictures | {"query": self.query, "answer": answer}).items():
+            if picture is not None:
+                self.look.image(picture).save(folder / f"{name}.png")
+
+
+def pictures_in(folder: Path) -> dict[str, Path]:
+    """By the name that each should have, without its suffix."""
+    if not folder.is_dir():
+        raise fault(
+            "missing-file", f"there is no folder {folder}", hint="name a folder with 0_in.png, 0_out.png and query.png"
+        )
+    found: dict[str, Path] = {}
+    for path in sorted(path for path in folder.iterdir() if is_picture_file(Path(path.name))):
+        stem = path.stem.strip().lower()
+        name = f"{match[1]}_{match[2]}" if (match := _EXAMPLE.fullmatch(stem)) else stem
+        if (match or name in ("query", "answer")) and found.setdefault(name, path) != path:
+            raise fault("bad-input", f"{folder} has both {found[name].name} and {path.name}", hint="remove one")
+    return found
+
+
+def read_picture(path: Path, shape: tuple[int, ...]) -> tuple[Tensor, int]:
+    """At this shape, with the whole number by which it was larger."""
+    picture, (_, height, width) = open_picture(path, path, 1), shape
+    if picture.size != (width * (zoom := picture.width // width), height * zoom):
+        message = (
+            f"{path} is {picture.width}x{picture.height}, but must be {width}x{height} or a whole multiple of that"
+        )
+        raise fault("bad-input", message)
+    return fitted(picture, height, width) / 255, zoom
+
+
+def light_on_dark(picture: Tensor) -> Tensor:
+    """With its ground at 0 and its strongest ink at 1, whatever their colours were."""
+    ink = (picture - picture.median()).mul(-1 if picture.mean() < picture.median() else 1).clamp(min=0)
+    return ink / ink.max() if 0.1 < ink.max() < 0.9 else ink
+
+
+def read_puzzle(folder: Path, shape: tuple[int, ...], has_ground: bool) -> Puzzle:
+    """Unless the domain's pictures all have a plain ground, an inverted one is part of the puzzle, and the query
+    decides.
+    """
+    paths = pictures_in(folder)
+    numbers = sorted({int(name.partition("_")[0]) for name in paths if _EXAMPLE.fullmatch(name)}) or [0]
+    names = [f"{number}_{side}" for number in numbers for side in ("in", "out")]
+    for name in (*names, "query"):
+        if name not in paths:
+            raise fault(
+                "missing-file",
+                f"{folder} has no {name}.png",
+                hint="each example is a pair, as in 0_in.png and 0_out.png",
+            )
+    query, zoom = read_picture(paths["query"], shape)
+    look = Look(bool(query.mean() < query.median()) if has_ground else is_on_white(query), zoom)
+    pictures = [as_ink(read_picture(paths[name], shape)[0], look, has_ground) for name in names]
+    return Puzzle(list(zip(pictures[::2], pictures[1::2], strict=True)), as_ink(query, look, has_ground), look)
+
+
+def as_ink(picture: Tensor, look: Look, has_ground: bool) -> Tensor:
+    return light_on_dark(picture) if has_ground else torch.rsub(picture, 1) if look.on_white else picture

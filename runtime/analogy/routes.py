@@ -1,0 +1,84 @@
+"""Joins the states that may be emitted into a shortest program. The stretches between `out`s are shortest paths."""
+
+import heapq
+import itertools
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from scipy.sparse import csgraph, csr_array
+
+from lossloom.runtime.analogy.space import OUT, RESET
+from lossloom.runtime.analogy.states import States
+
+# With very few examples, many states look alike. Only the shallowest of them are tried.
+_MOST_ALIKE, _MOST_STOPS, _MOST_VISITS = 24, 400, 200_000
+
+
+class Routes:
+    """`covers` has, for each state that may be emitted, the bits of the targets that it gives."""
+
+    def __init__(self, states: States, covers: Mapping[int, int], most_moves: int) -> None:
+        alike: dict[int, list[int]] = {}
+        for state in sorted(covers):
+            alike.setdefault(covers[state], []).append(state)
+        self._states, self._covers = states, covers
+        self.stops = sorted(state for found in alike.values() for state in found[:_MOST_ALIKE])[:_MOST_STOPS]
+        self._most_moves, self._paths = most_moves, dict[int, tuple[np.ndarray, np.ndarray]]()
+        (expanded, width), count = states.edges.shape, len(states.rows)
+        starts = np.minimum(np.arange(count + 1), expanded).astype(np.int32) * width
+        self._graph = csr_array((np.ones(states.edges.size), states.edges.ravel().copy(), starts), (count, count))
+        self._depths = np.array(states.depths)
+
+    def _from(self, state: int) -> tuple[np.ndarray, np.ndarray]:
+        if state not in self._paths:
+            self._paths[state] = csgraph.dijkstra(
+                self._graph, indices=state, return_predecessors=True, limit=self._most_moves
+            )
+        return self._paths[state]
+
+    def words_between(self, start: int, ends: Sequence[int]) -> list[float]:
+        """With the `out` at the end, by way of a `reset` if that is shorter."""
+        direct = (
+            self._depths[list(ends)]
+            if start == 0
+            else np.minimum(self._from(start)[0][list(ends)], 1 + self._depths[list(ends)])
+        )
+        counts: list[float] = (1 + direct).tolist()
+        return counts
+
+    def shortest(self, full: int, most_words: int, stops: Sequence[int] | None = None) -> tuple[list[int], int] | None:
+        """The states to emit in turn, and the number of words. It is A* over what is covered so far."""
+        stops = self.stops if stops is None else stops
+        masks = [self._covers[stop] for stop in stops]
+        widest = max((mask.bit_count() for mask in masks), default=0)
+        if not widest or np.bitwise_or.reduce(np.array(masks, object)) != full:
+            return None
+        waiting: list[tuple[float, int, float, int, tuple[int, ...]]] = [(0, 0, 0, 0, ())]
+        best: dict[tuple[int, int], float] = {}
+        costs: dict[int, list[float]] = {}
+        while waiting and len(best) < _MOST_VISITS:
+            _, _, words, covered, route = heapq.heappop(waiting)
+            if covered == full:
+                return list(route), int(words)
+            if (here := route[-1] if route else 0) not in costs:
+                costs[here] = self.words_between(here, stops)
+            for stop, mask, cost in zip(stops, masks, costs[here], strict=True):
+                if (now := covered | mask) != covered and words + cost < best.get((now, stop), most_words + 1):
+                    best[now, stop] = words + cost
+                    # Each further `out` needs at least one move before it.
+                    least = words + cost + 2 * -(-(left := (full & ~now).bit_count()) // widest)
+                    if least <= most_words:
+                        heapq.heappush(waiting, (least, left, words + cost, now, (*route, stop)))
+        return None
+
+    def program(self, route: Sequence[int], words: Sequence[str]) -> list[str]:
+        program: list[str] = []
+        for start, end in zip([0, *route], route, strict=False):
+            if start and 1 + self._depths[end] < self._from(start)[0][end]:
+                program, start = [*program, RESET], 0
+            path, before = [end], self._from(start)[1]
+            while path[0] != start:
+                path.insert(0, int(before[path[0]]))
+            program += [words[self._states.edges[a].tolist().index(b)] for a, b in itertools.pairwise(path)]
+            program.append(OUT)
+        return program

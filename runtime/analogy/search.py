@@ -1,0 +1,178 @@
+"""Finds a shortest program that fits a puzzle's examples."""
+
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lossloom.compiler.diagnostics import fault
+from lossloom.runtime.analogy.matching import Covers, Seen, Target
+from lossloom.runtime.analogy.puzzles import Puzzle
+from lossloom.runtime.analogy.routes import Routes
+from lossloom.runtime.analogy.space import Space
+from lossloom.runtime.analogy.states import States
+
+MOST_WORDS = 20
+# The search ends once it holds this many different codes or states.
+MOST_CODES, _MOST_STATES = 40_000, 200_000
+# A loose match is taken only once this many more moves have found no closer one.
+_PATIENCE = 3
+_CHUNK = 512
+
+
+@dataclass(frozen=True)
+class Solution:
+    """If it isn't `solved`, the program is the nearest miss, and `searched` says how many moves in a row were tried.
+
+    `alternative` is another program that fits the examples, and gives the query another answer.
+    """
+
+    solved: bool
+    program: list[str]
+    answer: Tensor
+    seconds: float
+    searched: int
+    alternative: list[str] | None = None
+
+
+class _Pruner:
+    """Keeps, for each level of strictness, the states whose every object belongs in its example's target."""
+
+    def __init__(self, space: Space, states: States, targets: Sequence[Target]) -> None:
+        self._space, self._states, self._targets, self._checked = space, states, targets, 0
+        self._known: list[dict[int, Covers]] = [{} for _ in targets]
+        levels = range(len(targets[0].full))
+        self._offsets = [[0, *accumulate(target.full[level].bit_length() for target in targets)] for level in levels]
+        self.full = [
+            sum(t.full[level] << at for t, at in zip(targets, self._offsets[level], strict=False)) for level in levels
+        ]
+        self.covers: list[dict[int, int]] = [{} for _ in levels]
+
+    def update(self) -> None:
+        """Looks at the new states one object at a time, so that most are dropped after one decoding."""
+        states = self._states
+        alive, self._checked = np.arange(self._checked, len(states.rows)), len(states.rows)
+        places = [
+            (at, column)
+            for at in range(len(self._targets))
+            for column in range(states.columns[at].start, states.columns[at].stop)
+        ]
+        for example, column in places:
+            known, numbers = self._known[example], states.rows[alive, column]
+            unique = np.unique(numbers).tolist()
+            waiting = [number for number in unique if number not in known]
+            for start in range(0, len(waiting), _CHUNK):
+                chunk = waiting[start : start + _CHUNK]
+                known.update(
+                    zip(
+                        chunk,
+                        self._targets[example].covers(Seen.of(self._space, states.objects.codes[chunk])),
+                        strict=True,
+                    )
+                )
+            fitting = [number for number in unique if any(mask is not None for mask in known[number])]
+            if not len(alive := alive[np.isin(numbers, fitting)]):
+                return
+        for state, row in zip(alive.tolist(), states.rows[alive].tolist(), strict=True):
+            found = [(example, self._known[example][row[column]]) for example, column in places]
+            for level, covers in enumerate(self.covers):
+                covered = 0
+                for example, masks in found:
+                    if (mask := masks[level]) is None:
+                        break
+                    covered |= mask << self._offsets[level][example]
+                else:
+                    covers[state] = covered
+
+
+@torch.no_grad()
+def solve(space: Space, puzzle: Puzzle, most_words: int = MOST_WORDS) -> Solution:
+    start = time.perf_counter()
+    inputs = [space.objects(picture) for picture in (*(before for before, _ in puzzle.examples), puzzle.query)]
+    if not any(map(len, inputs[:-1])):
+        raise fault("bad-input", "the examples' inputs are all blank, so they show nothing")
+    targets = [Target(space, after) for _, after in puzzle.examples]
+    states = States(space, inputs)
+    pruner, depth = _Pruner(space, states, targets), 0
+    fewest_outs = max(-(-target.count // max(1, len(found))) for target, found in zip(targets, inputs, strict=False))
+    while True:
+        pruner.update()
+        is_last = states.is_complete or depth >= most_words - fewest_outs
+        is_last |= len(states.objects.codes) > MOST_CODES or len(states.rows) > _MOST_STATES
+        for level, routes, route, words in _fits(states, pruner, most_words):
+            # A shorter program has at most this many moves in all, so all its states have been seen.
+            if is_last or depth >= words - 1 - max(1, fewest_outs) + _PATIENCE * bool(level):
+                program = routes.program(route, space.words)
+                other = _alternative(space, states, routes, route, words, pruner.full[level], most_words)
+                answer = space.picture(space.execute(program, puzzle.query)[-1])
+                alternative = other and routes.program(other, space.words)
+                return Solution(True, program, answer, time.perf_counter() - start, depth, alternative or None)
+            break
+        if is_last:
+            program = _nearest_miss(space, states, targets, most_words)
+            answer = space.picture(space.execute(program, puzzle.query)[-1])
+            return Solution(
+                False, program, answer, time.perf_counter() - start, most_words if states.is_complete else depth
+            )
+        states.grow()
+        depth += 1
+
+
+def _fits(states: States, pruner: _Pruner, most_words: int) -> Iterator[tuple[int, Routes, list[int], int]]:
+    """The shortest program among the states so far, at each level that has one, strictest first."""
+    for level, (covers, full) in enumerate(zip(pruner.covers, pruner.full, strict=True)):
+        if covers and np.bitwise_or.reduce(np.array(list(covers.values()), object)) == full:
+            routes = Routes(states, covers, most_words)
+            if found := routes.shortest(full, most_words):
+                yield level, routes, *found
+
+
+def _alternative(
+    space: Space, states: States, routes: Routes, route: list[int], words: int, full: int, most_words: int
+) -> list[int] | None:
+    """A fitting route that adds an object to the query's answer, or does without one."""
+    emitted = {stop: states.rows[stop, states.columns[-1]].tolist() for stop in routes.stops}
+    numbers = sorted({number for found in emitted.values() for number in found})
+    if not numbers:
+        return None
+    values = Seen.of(space, states.objects.codes[numbers]).values
+    if space.analogy.describe:
+        alike = (values[:, None] == values).all(2)
+    else:
+        alike = torch.cdist(values, values).square() <= 0.15 * values.square().sum(1)
+    kinds = dict(zip(numbers, alike.byte().argmax(1).tolist(), strict=True))
+    gives = {stop: {kinds[number] for number in found} for stop, found in emitted.items()}
+    answer = set[int]().union(*(gives[stop] for stop in route))
+    for kind in sorted(answer):
+        if found := routes.shortest(full, most_words, [stop for stop in routes.stops if kind not in gives[stop]]):
+            return found[0]
+    costs = zip(routes.words_between(route[-1], routes.stops), routes.stops, strict=True)
+    extras = [(cost, stop) for cost, stop in costs if words + cost <= most_words and not gives[stop] <= answer]
+    return [*route, min(extras)[1]] if extras else None
+
+
+def _nearest_miss(space: Space, states: States, targets: Sequence[Target], most_words: int) -> list[str]:
+    """Adds the `out` that most lowers the error, for as long as one does. It looks at the shallowest states."""
+    rows = states.rows[:4000]
+    wrong, reached = torch.zeros(len(rows)), []
+    for target, columns in zip(targets, states.columns, strict=False):
+        numbers, places = np.unique(rows[:, columns], return_inverse=True)
+        if len(numbers) and target.count:
+            chunks = states.objects.codes[numbers].split(_CHUNK)
+            distances = torch.cat([target.distances(Seen.of(space, chunk)) for chunk in chunks]).clamp(max=2)
+            distances = distances[places.reshape(len(rows), -1)]
+            wrong += distances.amin(2).sum(1)
+            reached.append(distances.amin(1))
+    missing = torch.cat(reached or [torch.zeros(len(rows), 1)], 1)
+    left, route, program = torch.full(missing.shape[1:], 2.0), list[int](), list[str]()
+    routes, late = Routes(states, {}, most_words), 1e-3 * torch.tensor(states.depths[: len(rows)])
+    while True:
+        errors = torch.minimum(missing, left).sum(1) + wrong + late
+        longer = routes.program([*route, best := int(errors.argmin())], space.words)
+        if route and (errors[best] >= left.sum() or len(longer) > most_words):
+            return program
+        left, route, program = torch.minimum(missing[best], left), [*route, best], longer

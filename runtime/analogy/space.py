@@ -1,0 +1,79 @@
+"""The learned networks of a run's `analogy`, which are all that acts while a puzzle is solved."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from lossloom.compiler.diagnostics import fault
+from lossloom.compiler.graph.diagram import Builder
+from lossloom.runtime.analogy.objects import objects_in
+from lossloom.runtime.execute.diagrams import run_diagram
+from lossloom.runtime.store.run import Run
+
+OUT, RESET = "out", "reset"
+
+
+def word_of(primitive: str) -> str:
+    return primitive.replace("_", "-")
+
+
+class Space:
+    def __init__(self, run: Run) -> None:
+        if run.program.analogy is None:
+            message = f"{run.program.files[0].path.name}, which this run trained, has no `analogy` statement"
+            raise fault("no-analogy", message, hint="train one with `lossloom analogy train`")
+        self.run, self.analogy = run, run.program.analogy
+        self.words = list(map(word_of, self.analogy.primitives))
+        encoder = run.diagram(self.analogy.encoder)
+        self.shape, self._code = encoder.dom[0].shape, encoder.cod[0]
+        builder = Builder(encoder.cod)
+        self._every = builder.finish(
+            builder.splice(run.diagram(name), builder.inputs)[0] for name in self.analogy.primitives
+        )
+
+    def _call(self, name: str, wire: Tensor) -> Sequence[Tensor]:
+        return [found.cpu() for found in self.run.wires(name, wire)]
+
+    def objects(self, picture: Tensor) -> Tensor:
+        return objects_in(picture, self.analogy)
+
+    def encode(self, objects: Tensor) -> Tensor:
+        return self._call(self.analogy.encoder, objects)[0] if len(objects) else torch.zeros(0, *self._code.shape)
+
+    def decode(self, codes: Tensor) -> Tensor:
+        return self._call(self.analogy.decoder, codes)[0] if len(codes) else torch.zeros(0, *self.shape)
+
+    def picture(self, codes: Tensor) -> Tensor:
+        """All of them together."""
+        return self.decode(codes).amax(0) if len(codes) else torch.zeros(self.shape)
+
+    def describe(self, codes: Tensor) -> Sequence[Tensor]:
+        assert self.analogy.describe
+        return self._call(self.analogy.describe, codes)
+
+    def apply(self, primitive: int, codes: Tensor) -> Tensor:
+        return self._call(self.analogy.primitives[primitive], codes)[0] if len(codes) else codes
+
+    def apply_all(self, codes: Tensor) -> Tensor:
+        """By code and primitive."""
+        return torch.stack(run_diagram(self.run.model.planner, self._every, [codes], {}, (), len(codes)), 1).cpu()
+
+    def execute(self, program: Sequence[str], picture: Tensor) -> list[Tensor]:
+        """Algorithm 1 of the paper.
+
+        Gives the memory buffer at first and after each word, and last the output buffer.
+        """
+        memories, output = [inputs := self.encode(self.objects(picture))], inputs[:0]
+        for word in program:
+            if word == OUT:
+                output = torch.cat([output, memories[-1]])
+            moved = (
+                memories[-1]
+                if word == OUT
+                else inputs
+                if word == RESET
+                else self.apply(self.words.index(word), memories[-1])
+            )
+            memories.append(moved)
+        return [*memories, output]
