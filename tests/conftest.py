@@ -1,5 +1,6 @@
 import gzip
 import struct
+from functools import cache
 
 import pytest
 import torch
@@ -83,3 +84,45 @@ def mnist_folder(tmp_path, idx_files):
     for name, content in idx_files.items():
         (folder / f"{name}.gz").write_bytes(gzip.compress(content))
     return folder
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_state(tmp_path_factory):
+    """Tests leave no kernel choices or trusted runs in the user's folders."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("XDG_CACHE_HOME", "XDG_STATE_HOME"):
+            patch.setenv(name, str(tmp_path_factory.mktemp("home")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    """Saves an untrained model of a Hugging Face architecture in a folder."""
+
+    @cache
+    def tiny_model(kind):
+        hub, folder = pytest.importorskip("transformers"), tmp_path_factory.mktemp(kind)
+        tokenizers = pytest.importorskip("tokenizers")
+        words = ["<pad>", "</s>", "<unk>", "a", "good", "bad", "so", "food"]
+        own = tokenizers.Tokenizer(tokenizers.models.WordLevel({word: at for at, word in enumerate(words)}, "<unk>"))
+        own.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+        torch.manual_seed(0)
+        if kind == "resnet":
+            model = hub.ResNetModel(hub.ResNetConfig(embedding_size=8, hidden_sizes=[256, 16], depths=[1, 1]))
+            (folder / "preprocessor_config.json").write_text(
+                '{"image_mean": [0.4, 0.4, 0.4], "image_std": [0.2, 0.2, 0.2], "size": 32}'
+            )
+        elif kind == "t5":
+            sizes = {"d_model": 16, "d_kv": 4, "d_ff": 16, "num_layers": 1, "num_heads": 2}
+            model = hub.T5ForConditionalGeneration(hub.T5Config(vocab_size=8, decoder_start_token_id=0, **sizes))
+        else:
+            model = hub.GPT2LMHeadModel(
+                hub.GPT2Config(
+                    vocab_size=8, n_embd=16, n_layer=1, n_head=2, bos_token_id=1, eos_token_id=1, initializer_range=0.5
+                )
+            )
+        model.save_pretrained(folder)
+        hub.PreTrainedTokenizerFast(tokenizer_object=own, eos_token="</s>").save_pretrained(folder)
+        return folder
+
+    return tiny_model

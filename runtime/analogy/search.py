@@ -21,6 +21,8 @@ MOST_WORDS = 20
 MOST_CODES, _MOST_STATES = 40_000, 200_000
 # A loose match is taken only once this many more moves have found no closer one.
 _PATIENCE = 3
+# While the search is this small, it tries this many more moves for a program with another answer.
+_FEW_CODES, _FURTHER = 1500, 5
 _CHUNK = 512
 
 
@@ -90,7 +92,8 @@ class _Pruner:
 
 
 @torch.no_grad()
-def solve(space: Space, puzzle: Puzzle, most_words: int = MOST_WORDS) -> Solution:
+def solve(space: Space, puzzle: Puzzle, most_words: int = MOST_WORDS, doubts: bool = True) -> Solution:
+    """If it `doubts`, it goes on a little past the shortest program, to look for one with another answer."""
     start = time.perf_counter()
     inputs = [space.objects(picture) for picture in (*(before for before, _ in puzzle.examples), puzzle.query)]
     if not any(map(len, inputs[:-1])):
@@ -105,9 +108,14 @@ def solve(space: Space, puzzle: Puzzle, most_words: int = MOST_WORDS) -> Solutio
         is_last |= len(states.objects.codes) > MOST_CODES or len(states.rows) > _MOST_STATES
         for level, routes, route, words in _fits(states, pruner, most_words):
             # A shorter program has at most this many moves in all, so all its states have been seen.
-            if is_last or depth >= words - 1 - max(1, fewest_outs) + _PATIENCE * bool(level):
+            further = _PATIENCE * bool(level) + _FURTHER * (doubts and len(states.objects.codes) < _FEW_CODES)
+            if is_last or depth >= words - 1 - max(1, fewest_outs) + further:
                 program = routes.program(route, space.words)
-                other = _alternative(space, states, routes, route, words, pruner.full[level], most_words)
+                other = (
+                    _alternative(space, states, routes, route, words, pruner.full[level], most_words)
+                    if doubts
+                    else None
+                )
                 answer = space.picture(space.execute(program, puzzle.query)[-1])
                 alternative = other and routes.program(other, space.words)
                 return Solution(True, program, answer, time.perf_counter() - start, depth, alternative or None)

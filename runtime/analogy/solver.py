@@ -22,8 +22,8 @@ class Solver:
         """It never reads `answer.png`."""
         return read_puzzle(Path(folder), self.space.shape, bool(self.space.analogy.cell))
 
-    def solve(self, puzzle: str | Path | Puzzle, most_words: int = MOST_WORDS) -> Solution:
-        return solve(self.space, puzzle if isinstance(puzzle, Puzzle) else self.read(puzzle), most_words)
+    def solve(self, puzzle: str | Path | Puzzle, most_words: int = MOST_WORDS, doubts: bool = True) -> Solution:
+        return solve(self.space, puzzle if isinstance(puzzle, Puzzle) else self.read(puzzle), most_words, doubts)
 
     def execute(self, program: Sequence[str], picture: Tensor) -> Tensor:
         return self.space.picture(self.space.execute(program, picture)[-1])

@@ -12,13 +12,15 @@ from torch.nn import functional as F
 from lossloom.runtime.analogy.space import Space
 
 _PROJECTED = 10
+# Codes to a batch, so that all the primitives' results stay in the cache.
+_CHUNK = 1024
 
 
 class Objects:
     """Each different code of one object, with where each primitive takes it. Codes that are near enough are one."""
 
     def __init__(self, space: Space) -> None:
-        self._space, self._projection = space, torch.zeros(0)
+        self._space, self._projection, self._reach = space, torch.zeros(0), 0.0
         self.codes, self._marks, self._points = torch.zeros(0), torch.zeros(0), np.zeros((0, _PROJECTED), np.float32)
         self._next = np.zeros((0, len(space.words)), np.int32)
 
@@ -30,43 +32,59 @@ class Objects:
             ).float()
         return codes.flatten(1)
 
+    def _are_one(
+        self, gaps: np.ndarray, ours: Tensor, at: np.ndarray, theirs: Tensor, others: np.ndarray
+    ) -> np.ndarray:
+        """From the `gaps` between projections, where those leave no doubt, and else from the marks themselves."""
+        same = gaps <= self._reach / 10
+        doubtful = np.flatnonzero(~same & (gaps <= self._reach))
+        same[doubtful] = (
+            (ours[at[doubtful]] - theirs[others[doubtful]]).norm(dim=1) <= self._space.analogy.merge
+        ).numpy()
+        return same
+
+    def _firsts(self, points: np.ndarray, marks: Tensor, places: np.ndarray) -> np.ndarray:
+        """For each point, the first that is the same. Sorting by a fine grid joins most, and a tree finds the rest."""
+        cells = np.ascontiguousarray(np.rint(points / (self._reach / 4)).astype(np.int32))
+        _, heads, cell_of = np.unique(cells.view(f"V{4 * _PROJECTED}")[:, 0], return_index=True, return_inverse=True)
+        pairs = heads[KDTree(points[heads], balanced_tree=False).query_pairs(self._reach, output_type="ndarray")]
+        first = np.arange(len(points))
+        np.minimum.at(first, pairs.max(1), pairs.min(1))
+        first = first[heads[cell_of]]
+        same = self._are_one(np.linalg.norm(points - points[first], axis=1), marks, places, marks, places[first])
+        return np.where(same & (first[first] == first), first, np.arange(len(points)))
+
     def number(self, codes: Tensor) -> np.ndarray:
         """Gives each the number of a known code, or a new one."""
-        marks, radius, known = self._marks_of(codes), self._space.analogy.merge, len(self.codes)
+        marks, known = self._marks_of(codes), len(self.codes)
         if not known:
+            # A projection shortens distances, so a tree in its few dimensions finds the candidates quickly.
             random = torch.randn(marks.shape[1], _PROJECTED, generator=torch.Generator().manual_seed(0))
             self._projection = random / marks.shape[1] ** 0.5
-        # A projection shortens distances, so a tree in its few dimensions finds the candidates quickly.
+            self._reach = self._space.analogy.merge * min(1.0, 2 * (_PROJECTED / marks.shape[1]) ** 0.5)
         points, numbers = (marks @ self._projection).numpy(), np.full(len(codes), -1, np.int32)
-        reach = radius * min(1.0, 2 * (_PROJECTED / marks.shape[1]) ** 0.5)
         if known:
-            _, nearest = KDTree(self._points, balanced_tree=False).query(points, distance_upper_bound=reach)
-            near = np.flatnonzero(nearest < known)
-            near = near[((marks[near] - self._marks[nearest[near]]).norm(dim=1) <= radius).numpy()]
-            numbers[near] = nearest[near]
-        rest = np.flatnonzero(numbers < 0)
-        first = np.arange(len(rest))
-        if len(rest) > 1:
-            pairs = KDTree(points[rest], balanced_tree=False).query_pairs(reach, output_type="ndarray")
-            np.minimum.at(first, pairs[:, 1], pairs[:, 0])
-            first = np.where(
-                (first[first] == first) & ((marks[rest] - marks[rest[first]]).norm(dim=1) <= radius).numpy(),
-                first,
-                np.arange(len(rest)),
-            )
+            gaps, nearest = KDTree(self._points, balanced_tree=False).query(points, distance_upper_bound=self._reach)
+            same = self._are_one(gaps, marks, np.arange(len(codes)), self._marks, nearest)
+            numbers[same] = nearest[same]
+        if not len(rest := np.flatnonzero(numbers < 0)):
+            return numbers
+        first = self._firsts(points[rest], marks, rest)
         is_new = first == np.arange(len(rest))
         numbers[rest], new = known + (is_new.cumsum() - 1)[first], rest[is_new]
-        self.codes, self._marks = torch.cat([self.codes, codes[new]]), torch.cat([self._marks, marks[new]])
+        self.codes = torch.cat([self.codes, codes[new]])
+        self._marks = torch.cat([self._marks, marks[new]]) if self._space.analogy.describe else self.codes.flatten(1)
         self._points = np.concatenate([self._points, points[new]])
         self._next = np.concatenate([self._next, np.full((len(new), self._next.shape[1]), -1, np.int32)])
         return numbers
 
     def moved(self, numbers: np.ndarray) -> np.ndarray:
-        """With a last axis for the primitives. All that aren't known yet go through the networks in one batch."""
+        """With a last axis for the primitives. All that aren't known yet go through the networks in batches."""
         waiting = np.unique(numbers)
-        if len(waiting := waiting[self._next[waiting, 0] < 0]):
-            found = self.number(self._space.apply_all(self.codes[waiting]).flatten(0, 1))
-            self._next[waiting] = found.reshape(len(waiting), -1)
+        waiting = waiting[self._next[waiting, 0] < 0]
+        for chunk in (waiting[start : start + _CHUNK] for start in range(0, len(waiting), _CHUNK)):
+            found = self.number(self._space.apply_all(self.codes[chunk]).flatten(0, 1))
+            self._next[chunk] = found.reshape(len(chunk), -1)
         return self._next.take(numbers, 0)
 
 

@@ -10,7 +10,7 @@ from lossloom.runtime.execute.chance import Key, generator
 from lossloom.runtime.files.shapes import characters, question_mark, shapes_in
 from lossloom.runtime.nets.grid import SIDE, placed, sheared
 
-_POOL, _BLOCK = 4096, 512
+_POOL, _BLOCK = 8192, 512
 
 
 def glyphs(box: Box, recipe: Recipe, split: Split, device: torch.device) -> Source:

@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Collection, Iterator, Sequence
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -80,9 +80,10 @@ class Delimited:
             ) from None
 
     def _body(self) -> Iterator[tuple[int, list[str]]]:
-        return (
-            (line, row) for line, row in self._rows(self._data) if line > self._header_line and "".join(row).strip()
-        )
+        """Each row that isn't empty, with the line on which it starts."""
+        for (before, _), (_, row) in pairwise(self._rows(self._data)):
+            if before >= self._header_line and "".join(row).strip():
+                yield before + 1, row
 
     def line_of(self, index: int) -> int:
         return next(islice(self._body(), index, None), (0,))[0]
@@ -126,8 +127,7 @@ class Delimited:
             # A quote that never closes takes every later row into one cell.
             line, row = next(((line, row) for line, row in self._body() if any("\n" in cell for cell in row)), (0, []))
             if row:
-                start = line - sum(cell.rstrip("\r\n").count("\n") for cell in row)
-                raise fault("bad-data", f"{self._path}, row {start}: a quote is opened and never closed")
+                raise fault("bad-data", f"{self._path}, row {line}: a quote is opened and never closed")
         return table
 
 

@@ -48,15 +48,17 @@ def _store(key: str, choice: str) -> None:
 
 
 def _fastest(candidates: Candidates, expected: str) -> str:
-    seconds = dict.fromkeys(candidates, float("inf"))
+    """By the clock and by processor time alike, since a busy machine upsets the one and a coarse timer the other."""
+    wall, busy = (dict.fromkeys(candidates, float("inf")) for _ in range(2))
     with _disable_current_modes():
         for _ in range(1 + _ROUNDS):
             for name, run in candidates.items():
-                start = time.perf_counter()
+                start = time.perf_counter(), time.process_time()
                 run()
-                seconds[name] = min(seconds[name], time.perf_counter() - start)
-    seconds[expected] *= _CLEARLY
-    return min(seconds, key=seconds.__getitem__)
+                wall[name] = min(wall[name], time.perf_counter() - start[0])
+                busy[name] = min(busy[name], time.process_time() - start[1])
+    better = (name for name in candidates if all(times[name] < _CLEARLY * times[expected] for times in (wall, busy)))
+    return min(better, key=wall.__getitem__, default=expected)
 
 
 class Choices:

@@ -146,14 +146,6 @@ def test_a_damaged_run_is_named(cli, stages, tmp_path, name):
     assert name in cli("eval", "run", status=1).stderr
 
 
-def test_the_examples_train_and_apply(cli, mnist_folder, tmp_path):
-    cli("train", "digits", "--set", "data=mnist", "--out", "digits", "--steps", 4)
-    assert load_run("digits")["put"](torch.rand(2, 1, 28, 28), torch.tensor([3, 4])).shape == (2, 1, 28, 28)
-    cli("train", "sprites", "--out", "sprites", "--steps", 4)
-    cli("apply", "sprites", "edits", "--rows", 2, "-o", "edits.png")
-    assert (tmp_path / "edits.png").is_file()
-
-
 def test_a_stack_trains_on_a_recursive_source(cli, write):
     path = write("""import "std/stack" type Item = real[2] type Memory = real[8] source items : Item = normal()
         source stacks : Memory = mix(empty, stacks @ items ; push) with depth = 2

@@ -7,7 +7,7 @@ import torch
 from tests.experiments.common import RUNS, correlation, main, save_grid, share, sources, trained
 from tests.experiments.judges import chances, picture_judge, reads
 
-ALL_ONES = {"reading": 1, "direct": 1, "small": 1}
+ALL_ONES = {"reading": 1, "small": 1, "Shapes.Lens.PutGet.weight": 1, "Colours.Lens.PutGet.weight": 1}
 
 
 def colour(pictures):
@@ -60,7 +60,13 @@ def sprites():
 
 
 def balanced():
-    judge_edits(trained("sprites_balanced", "sprites", ALL_ONES | {"recognise.balance": True, "edit.balance": True}))
+    judge_edits(
+        trained(
+            "sprites_balanced",
+            "sprites",
+            ALL_ONES | {f"{stage}.balance": True for stage in ("recognise", "reshape", "edit")},
+        )
+    )
 
 
 def blue_circle():

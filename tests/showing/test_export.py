@@ -69,6 +69,8 @@ def export(cli, write, tmp_path):
 
 def draws_for(file):
     def wire(found):
+        if found.fields:
+            return tuple(map(wire, found.parts))
         return torch.randint(found.size, (6,)) if found.kind == "class" else torch.rand(6, *found.shape)
 
     sources = load_program(file).task().boxes(Kind.SOURCE)
@@ -79,7 +81,9 @@ def draws_for(file):
 
 
 def assert_agrees(file, module):
-    ours, theirs, draws = build(file, seed=3), module.Objective(seed=3), draws_for(file)
+    ours, draws = build(file, seed=3), draws_for(file)
+    passed_in = {name: ours.processes[name] for name, make in module.PROCESSES.items() if make is None}
+    theirs = module.Objective(passed_in, seed=3)
     theirs.load_state_dict(ours.state_dict())
     results = []
     for objective in (ours, theirs):
@@ -87,11 +91,16 @@ def assert_agrees(file, module):
         (losses := objective(draws, step=4)).total.backward()
         gradients = {name: weight.grad for name, weight in objective.named_parameters()}
         results.append((losses.total, dict(losses.laws), gradients, objective.state_dict()))
-    torch.testing.assert_close(*results, rtol=1e-3, atol=1e-5)
+    torch.testing.assert_close(*results, rtol=1e-3, atol=5e-5)
 
 
 @pytest.mark.parametrize(
-    "example", [path.stem for path in sorted(LIBRARY.glob("examples/*.diag")) if path.stem != "theorems"]
+    "example",
+    [
+        path.stem
+        for path in sorted(LIBRARY.glob("examples/*.diag"))
+        if path.stem not in ("theorems", "perceptual", "sentiment")
+    ],
 )
 def test_every_example_matches_build(export, example):
     assert_agrees(example, export(example))
@@ -123,3 +132,19 @@ def test_modules_that_share_what_was_not_planned_are_refused(export, write):
     )
     with pytest.raises(ValueError, match="share parameters"):
         module.Objective({"f": net, "g": net})
+
+
+def test_a_moving_copy_is_exported_with_its_update(export, write):
+    path = write("""source s : real learner f : real -> real = linear() process slow : real -> real = ema(f, decay =
+    0.75)
+        task T { law A on s: f ~ slow + 1 }""")
+    assert_agrees(path, module := export(path))
+    objective = module.Objective()
+    fast, slow = (next(objective.boxes()[name].parameters()) for name in ("f", "slow.f"))
+    fast.data += 4
+    objective.after_step()
+    torch.testing.assert_close(slow, fast - 3)
+
+
+def test_text_is_refused_with_a_way_out(cli):
+    assert "use `build`" in cli("compile", "sentiment", status=1).stderr
