@@ -11,6 +11,7 @@ from lossloom.compiler.diagnostics import Faults, LossloomError, SourceFile, Spa
 from lossloom.compiler.elaborate.order import dependencies_first
 from lossloom.compiler.syntax import tree
 from lossloom.compiler.syntax.parse import parse
+from lossloom.compiler.vocabulary.options import path_from
 
 LIBRARY = Path(__file__).resolve().parents[2] / "diagrams"
 
@@ -35,7 +36,7 @@ class Unit:
 def find(name: str | Path) -> Path:
     """A path, or the name of a shipped example."""
     examples = {path.stem: path for path in sorted(LIBRARY.glob("examples/*.diag"))}
-    path = Path(name).expanduser()
+    path = path_from(Path(), name)
     if path.is_file():
         return path.resolve()
     if str(name) in examples:
@@ -75,7 +76,7 @@ def read_all(start: Path | SourceFile | Snapshot) -> tuple[Snapshot, list[Unit]]
 def _import(target: tree.Literal, files: list[SourceFile]) -> int:
     name = str(target.value)
     folder = LIBRARY if name.startswith("std/") else target.span.file.path.parent
-    path = folder / Path(name.removesuffix(".diag") + ".diag").expanduser()
+    path = path_from(folder, name.removesuffix(".diag") + ".diag", target.span)
     if name.startswith("examples/") and not path.is_file():
         path = LIBRARY / path.relative_to(folder)
     if not path.is_file():

@@ -7,7 +7,19 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from lossloom.compiler.diagnostics import Span, fault
 from lossloom.compiler.graph.types import Types
+
+
+def path_from(folder: Path, written: str | Path, span: Span | None = None) -> Path:
+    """Where a path leads. One that the system can't even look for is a fault."""
+    try:
+        path = folder / Path(written).expanduser()
+        path.exists()
+    except (OSError, RuntimeError) as error:
+        reason = error.strerror if isinstance(error, OSError) else error
+        raise fault("missing-file", f"the path `{str(written)[:100]}` can't be opened: {reason}", span) from None
+    return path
 
 
 class Text(str):
@@ -22,7 +34,7 @@ class Text(str):
         return text
 
     def path(self, value: str | None = None) -> Path:
-        return self.folder / Path(self if value is None else value).expanduser()
+        return path_from(self.folder, self if value is None else value)
 
 
 @dataclass(frozen=True)
@@ -33,6 +45,7 @@ class Open:
 
 
 Value = int | float | bool | str | Open | tuple["Value", ...]
+
 REQUIRED: Any = object()
 
 
@@ -102,7 +115,7 @@ def text(default: Any = REQUIRED) -> Option:
 def model_name(value: str) -> str:
     """A folder if it is written as a path or there is one, else a name on the Hugging Face hub."""
     is_folder = isinstance(value, Text) and (
-        value.startswith((".", "/", "~")) or (value.path() / "config.json").is_file()
+        value.startswith((".", "/", "~")) or value.path(f"{value}/config.json").is_file()
     )
     return str(value.path().resolve()) if is_folder and isinstance(value, Text) else str(value)
 

@@ -54,6 +54,8 @@ def _record(fields: tuple[tuple[str, Types], ...]) -> Types | None:
         return None
     name = f"record[{', '.join(f'{field}: {types[0]}' for field, types in fields)}]"
     shape = (sum(part.size for part in parts),) if all(part.concrete for part in parts) else ()
+    if shape and shape[0] > limits.WIRE_ELEMENTS:
+        raise fault("limit", f"one row of this record has more than {limits.WIRE_ELEMENTS:,} elements")
     return (Type(name, "record", shape, parts=parts, fields=tuple(field for field, _ in fields)),)
 
 

@@ -45,7 +45,7 @@ def write_outputs(
     out.parent.mkdir(parents=True, exist_ok=True)
     if as_picture:
         _save_pictures(pictures, out, zoom, files)
-        click.echo(_text(others, files * bool(others)), nl=False)
+        click.echo(_text(others, files if others else ()), nl=False)
     elif suffix in (".npy", ".npz"):
         with out.open("wb") as file:
             save: Callable[..., None] = np.save if suffix == ".npy" else np.savez

@@ -46,7 +46,10 @@ def characters(count: int, seed: int) -> Tensor:
     """Made-up characters of one to four strokes: sweeping ones, gentle ones, and upright or level lines."""
     made = np.random.default_rng(seed)
     curves = made.uniform(size=(count, 4, 3, 2))
-    is_ruled, is_level = made.uniform(size=(count, 4)) < made.uniform(size=(count, 1)), made.uniform(size=(count, 4)) < 0.5
+    is_ruled, is_level = (
+        made.uniform(size=(count, 4)) < made.uniform(size=(count, 1)),
+        made.uniform(size=(count, 4)) < 0.5,
+    )
     for axis, rows in enumerate((is_ruled & is_level, is_ruled & ~is_level)):
         curves[rows, 2, axis] = curves[rows, 0, axis] + made.normal(0, 0.04, rows.sum())
     bend = np.where(is_ruled, 0.1, made.uniform(0.3, 2, (count, 4)))[..., None]
@@ -65,7 +68,8 @@ def question_mark() -> Tensor:
 def shapes_in(folder: Path | None) -> dict[str, Tensor]:
     """Light on dark, by name, in alphabetical order. With no folder: four outlines and sixteen made-up characters."""
     if folder is None:
-        return {f"character_{n:02}": glyph for n, glyph in enumerate(characters(_CHARACTERS, 0))} | _outlines()
+        boldest = sorted(characters(8 * _CHARACTERS, 0), key=lambda glyph: -float(glyph.sum()))[:_CHARACTERS]
+        return {f"character_{number:02}": glyph for number, glyph in enumerate(boldest)} | _outlines()
     paths = sorted(path for path in folder.glob("*") if is_picture_file(Path(path.name)))
     if not paths:
         raise fault("missing-file", f"there are no pictures in {folder}", hint="name a folder with one for each shape")

@@ -35,9 +35,7 @@ def units_of(run: Run, diagram: Diagram) -> tuple[list[Units], ...]:
             return Units(wire)
         return Units(wire, columns, recipes[place[0]] if recipes[place[0]].name == "table" else None)
 
-    places = (
-        columns_of(run.program, diagram, schemas)
-        if schemas
-        else [[None] * len(side) for side in (diagram.dom, diagram.cod)]
-    )
-    return tuple(list(map(units, side, found)) for side, found in zip((diagram.dom, diagram.cod), places, strict=True))
+    if not schemas:
+        return tuple(list(map(Units, side)) for side in (diagram.dom, diagram.cod))
+    places = zip((diagram.dom, diagram.cod), columns_of(run.program, diagram, schemas), strict=True)
+    return tuple(list(map(units, side, found)) for side, found in places)

@@ -42,6 +42,32 @@ class Attending(nn.Module):
         return self.out(self.block(tokens).mean(1))
 
 
+class Gated(nn.Module):
+    def __init__(self, channels):
+        super().__init__()
+        self.norm, self.local = nn.GroupNorm(4, channels), nn.Conv2d(channels, channels, 3, padding=1, groups=channels)
+        self.mix = nn.Conv2d(channels, 2 * channels, 1)
+
+    def forward(self, x):
+        value, gate = self.mix(self.local(self.norm(x))).chunk(2, 1)
+        return x + value * gate.sigmoid()
+
+
+def gated_modules():
+    return {
+        "enc": nn.Sequential(nn.Conv2d(3, 20, 3, 2, 1), Gated(20), nn.SiLU(), nn.Conv2d(20, 4, 3, padding=1)),
+        "dec": nn.Sequential(
+            nn.Conv2d(4, 20, 3, padding=1), Gated(20), nn.Upsample(scale_factor=2), nn.Conv2d(20, 3, 3, padding=1)
+        ),
+    }
+
+
+def settle(m, d, kept):
+    code = m["enc"](x := d["pictures"][0])
+    again = m["dec"](code)
+    return F.l1_loss(again, x) + F.mse_loss(m["enc"](again), code)
+
+
 def cycle(m, d, kept):
     a, b = d["a"][0], d["b"][0]
     there = m["f"](a)
@@ -89,6 +115,14 @@ WORKLOADS = {
         conv_modules,
         lambda: {"pictures": [torch.rand(48, 3, 24, 24)], "noise": [torch.randn(48, 20)]},
         [(["dsc"], tell), (["gen"], lambda m, d, kept: F.softplus(-m["dsc"](kept["fake"])).mean())],
+    ),
+    "gated convolutions": Workload(
+        """type P = real[3, 40, 40] type Z = real[4, 20, 20] source pictures : P
+        learner enc : P -> Z learner dec : Z -> P
+        task T { draw x from pictures law A: dec(enc(x)) ~ x with divergence = l1 law B: enc(dec(enc(x))) ~ enc(x) }""",
+        gated_modules,
+        lambda: {"pictures": [torch.rand(12, 3, 40, 40)]},
+        [(["enc", "dec"], settle)],
     ),
     "attention": Workload(
         """type X = real[24, 16] type Z = real[32] type L = class[7] source views : (X, X, L)
