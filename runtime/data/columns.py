@@ -48,34 +48,36 @@ def _key(cell: str) -> str:
 def learned(sheet: Sheet, name: str, part: Type, training: np.ndarray) -> Column:
     """`training` says which rows to learn from."""
     column = Column(sheet.name(name), labels=list(part.labels))
+    empty = fault("bad-data", f"the column `{column.name}` of {sheet.path} has no value in the training rows")
     if part.kind == "real":
         values = cells.numbers(sheet, name)
         if not len(known := values[training & ~np.isnan(values)]):
-            raise fault("bad-data", f"the column `{column.name}` of {sheet.path} has no value in the training rows")
+            raise empty
         column.mean, column.scale = float(known.mean()), float(known.std()) or 1.0
         column.is_whole = bool((known == np.rint(known)).all())
-    elif part.discrete and not part.labels:
-        column.labels = _names(sheet, name, part, training)
+    elif part.discrete:
+        found, codes = cells.categories(sheet, name)
+        counts = np.bincount(codes[training], minlength=len(found))
+        # Rarest first, so that the commonest spelling of a name wins.
+        order = np.argsort(counts, kind="stable")
+        if not (usual := [found[at] for at in order if counts[at] and not cells.is_missing(sheet, found[at])]):
+            raise empty
+        column.labels = column.labels or _names(sheet, name, part, usual)
     return column
 
 
-def _names(sheet: Sheet, name: str, part: Type, training: np.ndarray) -> list[str]:
-    found, codes = cells.categories(sheet, name)
-    counts, size = np.bincount(codes[training], minlength=len(found)), max(2, part.size)
-    # Rarest first, so that the commonest spelling of a name wins.
-    usual = [
-        found[at] for at in np.argsort(counts, kind="stable") if counts[at] and not cells.is_missing(sheet, found[at])
-    ]
+def _names(sheet: Sheet, name: str, part: Type, usual: Sequence[str]) -> list[str]:
+    size = max(2, part.size)
     spellings = {_key(cell): cell for cell in usual}
     for standard in (tuple(map(str, range(size))), *(_TRUTHS if size == 2 else ())):
         if set(spellings) <= set(standard):
             return [key if key.isdecimal() else spellings.get(key, key) for key in standard]
     if len(spellings) > size:
-        rare = usual[0]
+        found, codes = cells.categories(sheet, name)
         hint = f"they are {listed(sorted(spellings.values()))}: correct it, list it in `missing`, or widen the class"
         raise sheet.wrong(
             name,
-            int(np.argmax(codes == found.index(rare))),
+            int(np.argmax(codes == found.index(usual[0]))),
             f"is the rarest of {len(spellings)} labels, but `{part}` has {size}",
             hint,
         )

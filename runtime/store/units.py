@@ -33,6 +33,8 @@ def units_of(run: Run, diagram: Diagram) -> tuple[list[Units], ...]:
     def units(wire: Type, place: Place | None) -> Units:
         if place is None or not (columns := schemas[place[0]][place[1]]):
             return Units(wire)
+        if place[2] is not None:
+            columns = [columns[place[2]]]
         return Units(wire, columns, recipes[place[0]] if recipes[place[0]].name == "table" else None)
 
     if not schemas:

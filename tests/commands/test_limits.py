@@ -64,7 +64,7 @@ def test_a_huge_picture_is_refused(cli, write, tmp_path):
 
 
 def test_a_thousand_laws_train(cli, write):
-    text = large(1000, 1000).replace("source s : X", "source s : X = normal()")
+    text = large(1000, 1000).replace("source s : X", "source s : X = normal()").replace("X -> X", "X -> X = linear()")
     assert "L999" in cli("train", write(text), "--out", "run", "--steps", 1).stdout
 
 

@@ -162,6 +162,19 @@ def test_apply_reads_and_writes_original_units_without_the_training_data(cli, wr
     assert "row 2, column `home`: 'Mars' is not a label" in cli("apply", "run", "weigh", "new.csv", status=1).stderr
 
 
+def test_a_field_keeps_its_units_and_names(cli, write):
+    write("size,cost,kind\n" + "".join(f"{n},{1000 + 10 * n},{'ab'[n % 2]}\n" for n in range(40)), "goods.csv")
+    path = write("""type Kind = class[2] type Good = record[size: real, cost: real, kind: Kind]
+        source goods : Good = table("goods.csv") learner price : real -> real = linear() def kind(x : Good) = x.kind
+        task T { draw x from goods law Fit: price(x.size) ~ x.cost }
+        train main = T with steps = 300, optimizer = adam(lr = 0.05), schedule = cosine""")
+    cli("train", path, "--out", "run")
+    assert float(cli("apply", "run", "price", 30).stdout) == pytest.approx(1300, abs=1)
+    assert cli("apply", "run", "kind", "goods.csv").stdout.split()[:2] == ["a", "b"]
+    write("size,cost,kind\n" + "1,2,\n" * 20, "goods.csv")
+    assert "`kind` of" in cli("train", path, "--dry-run", status=1).stderr
+
+
 @pytest.mark.parametrize(
     ("pattern", "attribute"),
     [("classification", "KIND"), ("manipulation", "kind"), ("manipulation", "body mass"), ("vae", None)],
