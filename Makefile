@@ -1,14 +1,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
-MNIST ?= ~/.cache/lossloom/mnist
+EXPERIMENTS ?= digits sprites faces methods sentiment analogies meta_learners
 
-.PHONY: setup test demo bench experiments gallery
+.PHONY: setup test demo bench experiments fuzz gallery
 
 setup: .venv/ready
 
 .venv/ready: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[dev,text]"
 	mkdir -p .venv/links/lossloom
 	ln -sfn ../../../compiler .venv/links/lossloom/compiler
 	ln -sfn ../../../runtime .venv/links/lossloom/runtime
@@ -19,7 +19,7 @@ test: setup
 	$(BIN)/ruff check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
-	$(BIN)/pytest -q
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses auto --maxprocesses 4
 
 # A run is never overwritten, so each demo gets a folder of its own.
 demo: RUN := runs/sprites-$(shell date +%Y%m%d-%H%M%S)
@@ -32,9 +32,16 @@ bench: setup
 	$(BIN)/python -m tests.bench.steps
 	$(BIN)/python -m tests.bench.commands
 
-experiments: setup
-	$(BIN)/python -m tests.experiments.digits $(MNIST)
-	$(BIN)/python -m tests.experiments.sprites
+.venv/experiments: .venv/ready
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[experiments]"
+	touch $@
+
+# docs/experiments.md says what the folder DATA must hold.
+experiments: .venv/experiments
+	set -e; for name in $(EXPERIMENTS); do $(BIN)/python -m tests.experiments.$$name; done
+
+fuzz: .venv/experiments
+	$(BIN)/python -m tests.bench.fuzz
 
 gallery: setup
 	$(BIN)/python -m tests.showing.gallery

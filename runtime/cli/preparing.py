@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from lossloom.compiler.diagnostics import excusing, fault, noting, unknown
+from lossloom.compiler.graph.diagram import Box, Diagram, Kind
 from lossloom.compiler.graph.program import Program, Stage, modules_of
 from lossloom.runtime.execute.user_python import user_code
 from lossloom.runtime.nets.holder import Modules
@@ -26,8 +27,8 @@ def chosen_stages(program: Program, names: str | None, task: str | None) -> Sequ
     return [stage for stage in stages if stage.name in wanted]
 
 
-def inherit_schemas(model: Model, stages: Sequence[Stage]) -> None:
-    """Loaded weights expect their own run's scales and label numbers."""
+def prepare_loading(model: Model, stages: Sequence[Stage]) -> None:
+    """Takes the scales and label numbers that loaded weights expect, and makes the modules that will hold them."""
     for stage in stages:
         if stage.load:
             with noting(stage.span, "this stage loads it"):
@@ -36,10 +37,23 @@ def inherit_schemas(model: Model, stages: Sequence[Stage]) -> None:
                 for name, schema in other.manifest.schemas.items():
                     if name in model.program.boxes and types.get(name) == model.program.boxes[name].cod:
                         model.schemas.setdefault(name, schema)
+                for box in _declared_alike(model.program, other):
+                    model.make(Diagram.of(box).mentions)
+
+
+def _declared_alike(program: Program, other: RunFolder) -> list[Box]:
+    """The learners that the other run has saved, and that both files declare in the same way."""
+    theirs, saved = other.program().boxes, other.saved_stage(None).modules
+    return [
+        box
+        for name, box in program.boxes.items()
+        if box.kind is Kind.LEARNER and name in saved and name in theirs
+        if (box.dom, box.cod, box.recipe) == (theirs[name].dom, theirs[name].cod, theirs[name].recipe)
+    ]
 
 
 def load_weights_for(model: Model, stage: Stage) -> None:
-    """Those of the stage's modules that the other run has by the same name."""
+    """Those of the stage's modules that the other run has by the same name, and any others that are still untrained."""
     if stage.load:
         with noting(stage.span, "this stage loads it"):
             other = RunFolder.open(stage.load)
@@ -48,6 +62,7 @@ def load_weights_for(model: Model, stage: Stage) -> None:
             if not shared:
                 message = f"{stage.load} has none of the learners of `{stage.task.name}`"
                 raise fault("no-run", message, hint=f"they go by name, and it has {', '.join(saved.modules)}")
+            shared += [box.name for box in _declared_alike(model.program, other) if box.name not in model.used]
             for name in shared:
                 model.used[name] = model.modules[name]
             other.load_stage(saved, Modules({name: model.modules[name] for name in shared}))

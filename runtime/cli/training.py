@@ -56,7 +56,7 @@ def train_file(
             model.seed = int(
                 ranks.from_first(model, b"" if model.rank else b"%d" % (earlier.manifest.seed if earlier else 0))
             )
-        preparing.inherit_schemas(model, chosen)
+        preparing.prepare_loading(model, chosen)
         runs = [StageRun(model, stage, steps) for stage in chosen]
         if dry_run or out is None:
             for run in runs:

@@ -42,7 +42,9 @@ def glyphs(box: Box, recipe: Recipe, split: Split, device: torch.device) -> Sour
             np.where(is_other, made.integers(len(shapes), len(pool), rows), made.choice(own, rows))
         )
         leaning = made.integers(-options["shears"], options["shears"] + 1, rows) * (made.uniform(size=rows) < 0.5)
-        found = sheared(pool[chosen], torch.from_numpy(leaning).view(-1, 1, 1))
+        found = pool.index_select(0, chosen)
+        if options["shears"]:
+            found = sheared(found, torch.from_numpy(leaning).view(-1, 1, 1))
         speckled = torch.from_numpy(kind < options["speckle"])
         dots = torch.from_numpy(made.random((2, int(speckled.sum()), SIDE, SIDE), np.float32))
         found[speckled] = (dots[0] < 0.25) * (0.3 + 0.7 * dots[1])

@@ -39,7 +39,10 @@ class Table:
 
     @staticmethod
     def of(columns: Rows) -> "Table":
-        return Table(len(columns[0]), lambda indices: tuple(column[indices.to(column.device)] for column in columns))
+        def take(indices: Tensor) -> Rows:
+            return tuple(column.index_select(0, indices.to(column.device)) for column in columns)
+
+        return Table(len(columns[0]), take)
 
     def subset(self, indices: Tensor) -> "Table":
         return Table(len(indices), lambda chosen: self.take(indices[chosen]))
@@ -50,9 +53,8 @@ class Table:
 
     def _indices(self, key: Key, step: int, rows: int, own: range) -> Tensor:
         epoch, position = divmod(step, steps_per_epoch(self._size, rows))
-        return self._order((*key, epoch))[
-            (position * rows + torch.arange(own.start, own.stop, device="cpu")) % self._size
-        ]
+        order, start, end = self._order((*key, epoch)), position * rows + own.start, position * rows + own.stop
+        return order[start:end] if end <= self._size else order[torch.arange(start, end, device="cpu") % self._size]
 
 
 class Prefetched(Table):

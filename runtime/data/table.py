@@ -25,18 +25,20 @@ def table(box: Box, recipe: Recipe, split: Split, device: torch.device, schemas:
         path = held_out if held_out and split is Split.HELD_OUT else training
         sheet = open_columns(path, recipe, box.cod, names)
         size = sheet.table.num_rows
+        own_rows = None if held_out else rows_in(split, size)
         if box.name not in schemas:
             first = sheet if path == training else open_columns(training, recipe, box.cod, names)
             is_training = np.ones(first.table.num_rows, bool)
-            if not held_out:
-                is_training[rows_in(Split.HELD_OUT, size).numpy()] = False
+            if own_rows is not None:
+                is_training[:] = split is not Split.TRAIN
+                is_training[own_rows.numpy()] = split is Split.TRAIN
             schemas[box.name] = [
                 [learned(first, name, part, is_training) for name, part in zip(own, parts_of(wire), strict=True)]
                 for wire, own in zip(box.cod, names, strict=True)
             ]
         takes = [encoded(sheet, *found, is_lenient=True) for found in zip(box.cod, schemas[box.name], strict=True)]
         whole = Table(size, lambda indices: tuple(take(indices) for take in takes))
-        return whole if held_out else whole.subset(rows_in(split, size))
+        return whole if own_rows is None else whole.subset(own_rows)
 
 
 def _names(wire: Type, entry: str | Sequence[object]) -> list[str]:

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
+from functools import lru_cache
 
 from lossloom.compiler.diagnostics import fault, unknown
 
@@ -11,6 +12,7 @@ from lossloom.compiler.diagnostics import fault, unknown
 FIRST_ROWS = 100
 
 
+@lru_cache(4096)
 def column_key(name: str) -> str:
     """Letter case doesn't count, and `_` matches any run of spaces, hyphens and punctuation."""
     return re.sub(r"[\W_]+", "_", unicodedata.normalize("NFC", name).casefold()).strip("_")

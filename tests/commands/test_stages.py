@@ -85,6 +85,17 @@ def test_rounds_alternate_and_differ(cli, write, tmp_path):
     assert len({record["laws"]["A"] for record in found}) == 6
 
 
+def test_a_stage_run_alone_keeps_the_rest_of_what_it_loaded(cli, write):
+    path = write("""source s : real[3] = normal() learner f : real[3] -> real[3] learner g : real[3] -> real[3]
+        task Both { law A on s: f ; g ~ id } task One { law A on s: f ~ id }
+        train both = Both with steps = 3 train one = One with steps = 3""")
+    cli("train", path, "--out", "first", "--stages", "both")
+    for _ in range(2):
+        cli("train", path, "--out", "second", "--stages", "one", "--set", "one.load=first", "--resume")
+    x = torch.randn(4, 3)
+    assert torch.equal(load_run("second")["g"](x), load_run("first")["g"](x))
+
+
 def test_load_starts_from_another_run_by_name(cli, write):
     cli("train", write(FIT + "train main = T with steps = 3"), "--out", "teacher", "--seed", 5)
     text = """source s : real[3] = normal() learner g : real[3] -> real[3] learner h : real[3] -> real[3]

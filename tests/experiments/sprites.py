@@ -95,7 +95,7 @@ def blue_circle():
 def stack():
     judge, pictures, shapes, colours = judge_and_test_set()
     run = trained("stack", "stack")
-    popped = torch.cat(run["recall"](*pictures.chunk(5))[::-1])
+    popped = torch.cat(run["recall"](*pictures.chunk(5)))
     right = (reads(judge, popped) == shapes, colour(popped) == colours)
     print(f"  popped in order: shape {share(right[0])}, colour {share(right[1])}, both {share(right[0] & right[1])}")
     print(
