@@ -167,7 +167,11 @@ def spaces():
     for each in axes:
         each.set(xticks=[], yticks=[])
     save_chart("analogy_spaces", figure)
-    made = Maker(SHAPES).make(np.random.default_rng(11), 7, 6)
+    made = next(
+        made
+        for _, made in puzzles("unguided", 200, [7], 6)
+        if len(made.things) == 4 and len(set(made.program)) == 6 and len(solver.solve(made.puzzle).program) == 7
+    )
     (PICTURES / "analogy_solution.svg").write_text(solver.as_svg(solver.solve(made.puzzle).program, made.puzzle))
 
 
