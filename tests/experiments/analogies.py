@@ -138,12 +138,12 @@ def speed():
     for _, made in puzzles("unguided", 10, [10], 9):
         solver.solve(made.puzzle)
         ours, start = solver.solve(made.puzzle, 10, doubts=False).seconds, time.perf_counter()
-        unfinished += breadth_first(solver.space, made.puzzle, 10, 12) is None
+        unfinished += breadth_first(solver.space, made.puzzle, 10, 20) is None
         seconds += (both := (ours, time.perf_counter() - start))
         ratios.append(both[1] / ours)
     print(
         f"  ours {seconds[0]:.2f} s and algorithm 2 {seconds[1]:.0f} s in all, with "
-        f"{unfinished} cut off at 12 s; ratios {np.sort(ratios).round()}"
+        f"{unfinished} cut off at 20 s; ratios {np.sort(ratios).round()}"
     )
 
 
