@@ -21,6 +21,7 @@ BLOCK = re.compile(r"^```(\w+) ?(\S*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 )
 def test_examples(page, cli, write, mnist_folder):
     Image.fromarray(torch.zeros(28, 28, dtype=torch.uint8).numpy()).save("seven.png")
+    write("species,mass\n" + "Adelie,3700\nGentoo,5100\nAdelie,3650.5\n" * 5, "penguins.csv")
     names = {}
     for language, name, text in BLOCK.findall(page.read_text("utf-8")):
         if language == "diag":
