@@ -47,16 +47,21 @@ def _store(key: str, choice: str) -> None:
         os.replace(file.name, _cache_file())  # noqa: PTH105
 
 
-def _fastest(candidates: Candidates, expected: str) -> str:
+def _fastest(candidates: Candidates, expected: str | None) -> str:
     """By the clock and by processor time alike, since a busy machine upsets the one and a coarse timer the other."""
-    wall, busy = (dict.fromkeys(candidates, float("inf")) for _ in range(2))
     with _disable_current_modes():
+        if expected is None:
+            usual = next(iter(candidates.values()))().view(torch.int32)
+            candidates = {name: run for name, run in candidates.items() if torch.equal(run().view(torch.int32), usual)}
+        wall, busy = (dict.fromkeys(candidates, float("inf")) for _ in range(2))
         for _ in range(1 + _ROUNDS):
             for name, run in candidates.items():
                 start = time.perf_counter(), time.process_time()
                 run()
                 wall[name] = min(wall[name], time.perf_counter() - start[0])
                 busy[name] = min(busy[name], time.process_time() - start[1])
+    if expected is None:
+        return min(wall, key=wall.__getitem__)
     better = (name for name in candidates if all(times[name] < _CLEARLY * times[expected] for times in (wall, busy)))
     return min(better, key=wall.__getitem__, default=expected)
 
@@ -67,7 +72,8 @@ class Choices:
     def __init__(self) -> None:
         self.made: dict[str, str] = {}
 
-    def run(self, shape: str, candidates: Candidates, expected: str) -> Tensor:
+    def run(self, shape: str, candidates: Candidates, expected: str | None) -> Tensor:
+        """With no `expected` winner, only candidates that give the very bits of the first may win."""
         key = f"{shape} on {torch.get_num_threads()}"
         if self.made.get(key) not in candidates:
             if (choice := _cached().get(key, "")) not in candidates:

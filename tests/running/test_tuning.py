@@ -48,6 +48,14 @@ def test_a_product_matches_to_second_order(shape):
     assert assert_same(F.linear, [torch.randn(shape) / 16, torch.randn(200, 256), torch.randn(200)])
 
 
+@pytest.mark.parametrize("terms", [100, 255, 384, 784])
+def test_a_forward_product_keeps_every_bit(terms):
+    inputs = torch.randn(256, terms), torch.randn(500, terms), torch.randn(500)
+    with Kernels(Choices()):
+        ours = F.linear(*inputs)
+    assert torch.equal(ours, F.linear(*inputs))
+
+
 @settings(max_examples=40)
 @given(
     st.integers(1, 6),
