@@ -30,6 +30,8 @@ demo: setup
 
 bench: setup
 	$(BIN)/python -m tests.bench.steps
+	$(BIN)/python -m tests.bench.passes
+	$(BIN)/python -m tests.bench.scale
 	$(BIN)/python -m tests.bench.commands
 
 .venv/experiments: .venv/ready

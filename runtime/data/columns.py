@@ -2,7 +2,9 @@
 
 import sys
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import fields
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -110,27 +112,27 @@ def encoded(
     if wire.kind == "text":
         sentences = cells.sentences(sheet, columns[0].name)
         return tokenizer_named(wire.tokenizer).encode(sentences, wire.size, str(sheet.path)).__getitem__
-    numbers, labels, number_places, label_places, start = [], [], list[int](), list[int](), 0
-    for part, column in zip(parts_of(wire), columns, strict=True):
+
+    def stored(part: Type, column: Column) -> np.ndarray:
         if part.kind == "real":
-            numbers.append(((cells.numbers(sheet, column.name) - column.mean) / column.scale).astype(np.float32))
-        else:
-            found = _label_numbers(sheet, column, is_lenient and not part.labels)
-            if part.kind == "bit":
-                numbers.append(np.where(found < 0, np.nan, found).astype(np.float32))
-            else:
-                labels.append(found)
-        (label_places if part.kind == "class" else number_places).append(start)
-        start += part.size
+            return np.asarray((cells.numbers(sheet, column.name) - column.mean) / column.scale, np.float32)
+        found = _label_numbers(sheet, column, is_lenient and not part.labels)
+        return np.where(found < 0, np.nan, found).astype(np.float32) if part.kind == "bit" else found
+
+    parts = parts_of(wire)
+    with ThreadPoolExecutor() as pool:
+        places = accumulate((part.size for part in parts), initial=0)
+        kept = list(zip(parts, places, pool.map(stored, parts, columns), strict=False))
 
     def take(indices: Tensor) -> Tensor:
         # The spare column takes the ones of missing labels.
         at = indices.numpy()
         rows, every = np.zeros((len(at), wire.size + 1), np.float32), np.arange(len(at))
-        for place, values in zip(number_places, numbers, strict=True):
-            rows[:, place] = values[at]
-        for place, values in zip(label_places, labels, strict=True):
-            rows[every, np.where((chosen := values[at]) < 0, wire.size, place + chosen)] = 1
+        for part, place, values in kept:
+            if part.kind == "class":
+                rows[every, np.where((chosen := values[at]) < 0, wire.size, place + chosen)] = 1
+            else:
+                rows[:, place] = values[at]
         return torch.from_numpy(rows[:, :-1]).reshape(len(at), *wire.shape)
 
     return take

@@ -1,6 +1,8 @@
 """A source that reads a table."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -32,10 +34,11 @@ def table(box: Box, recipe: Recipe, split: Split, device: torch.device, schemas:
             if own_rows is not None:
                 is_training[:] = split is not Split.TRAIN
                 is_training[own_rows.numpy()] = split is Split.TRAIN
-            schemas[box.name] = [
-                [learned(first, name, part, is_training) for name, part in zip(own, parts_of(wire), strict=True)]
-                for wire, own in zip(box.cod, names, strict=True)
-            ]
+            with ThreadPoolExecutor() as pool:
+                schemas[box.name] = [
+                    list(pool.map(partial(learned, first, training=is_training), own, parts_of(wire)))
+                    for wire, own in zip(box.cod, names, strict=True)
+                ]
         takes = [encoded(sheet, *found, is_lenient=True) for found in zip(box.cod, schemas[box.name], strict=True)]
         whole = Table(size, lambda indices: tuple(take(indices) for take in takes))
         return whole if own_rows is None else whole.subset(own_rows)

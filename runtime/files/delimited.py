@@ -8,7 +8,6 @@ from itertools import islice, pairwise
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 from pyarrow import compute as pc
 from pyarrow import csv as arrow_csv
@@ -124,8 +123,9 @@ class Delimited:
             raise fault(
                 "bad-data", f"{self._path}{problem}", hint="put a cell that holds the separator in quotes"
             ) from None
-        if has_quotes and np.count_nonzero(np.frombuffer(self._data, np.uint8, offset=self._start) == ord('"')) % 2:
-            # A quote that never closes takes every later row into one cell.
+        # A quote that never closes takes every later row into the last cell.
+        last = table.column(len(names) - 1)[-1:].to_pylist()
+        if has_quotes and "\n" in "".join(map(str, last)) and self._data.count(b'"', self._start) % 2:
             line, row = next(((line, row) for line, row in self._body() if any("\n" in cell for cell in row)), (0, []))
             if row:
                 raise fault("bad-data", f"{self._path}, row {line}: a quote is opened and never closed")

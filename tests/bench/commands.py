@@ -37,7 +37,7 @@ def tangled(boxes):
 
 if __name__ == "__main__":
     for example in sorted(LIBRARY.glob("examples/*.diag")):
-        report(f"check {example.stem}", "check", example.stem)
+        report(f"check {example.stem}", "check", example.stem, repeats=1)
     report("render sprites --expand", "render", "sprites", "--expand")
     report("explain sprites", "explain", "sprites")
     report("prove split_edits", "prove", "split_edits")

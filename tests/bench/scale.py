@@ -47,10 +47,10 @@ def table(folder):
     def load():
         (folder / "rows.csv").touch()
         program = load_program(path)
-        Model(program, 0, torch.device("cpu")).data[Split.TRAIN].source(program.boxes["rows"]).batch((), 0, 64)
+        Model(program, 0, torch.device("cpu")).data[Split.TRAIN].source(program.boxes["rows"])
 
     ours, theirs = least_seconds(load), least_seconds(lambda: pyarrow.csv.read_csv(folder / "rows.csv"))
-    print(f"a million rows: {ours:.3f} s to the first batch, pyarrow {theirs:.3f} s, {ours / theirs:.2f}x")
+    print(f"a million rows: {ours:.3f} s, pyarrow {theirs:.3f} s, {ours / theirs:.2f}x")
 
 
 def copying(folder, width, hidden, options):
