@@ -28,7 +28,10 @@ def selected(box: Box, selection: Selection, split: Split, planner: Planner, sou
     if (rows := selection.rows if split is Split.TRAIN else selection.held_out) is None:
         return whole
     if not isinstance(whole, Table):
-        return Table.of(whole.batch(("subset", split.value), 0, rows))
+        # In chunks, so that the steps on the way to a row take little memory.
+        chunk = min(rows, _CHUNK)
+        parts = [whole.batch(("subset", split.value), step, chunk) for step in range(-(-rows // chunk))]
+        return Table.of(tuple(torch.cat(pieces)[:rows] for pieces in zip(*parts, strict=True)))
     if split is Split.TRAIN and rows > (whole.size or 0):
         message = f"`{box.name}` asks for {rows:,} rows, but there are only {whole.size:,} to train on"
         raise fault("bad-data", message, box.span)
