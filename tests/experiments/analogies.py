@@ -177,9 +177,8 @@ def spaces():
 
 def composes(solver, space, lengths, only=(), unseen=()):
     """The share of random programs that the networks run rightly, with no search."""
-    return 100 * np.mean(
-        [is_right(solver, made.program, made, unseen) for _, made in puzzles(space, 200, lengths, 0, only=only)]
-    )
+    stream = puzzles(space, 200, lengths, 0, only=only)
+    return sum(is_right(solver, made.program, made, unseen) for _, made in stream) / 2
 
 
 def generalisation():
