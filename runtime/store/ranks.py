@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 
 import torch
 from torch import distributed as dist
@@ -18,6 +19,9 @@ def joined(model: Model) -> Iterator[None]:
         return
     if model.device.type == "cuda":
         torch.cuda.set_device(model.device)
+    # An optimizer would import this later, and its default arguments would then keep the group alive. The group's
+    # threads would outlive Python, and at times abort the process as it exits.
+    import_module("torch.distributed.nn")
     dist.init_process_group("nccl" if model.device.type == "cuda" else "gloo")
     model.rank, model.ranks = dist.get_rank(), dist.get_world_size()
     try:

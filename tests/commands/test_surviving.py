@@ -18,7 +18,10 @@ from lossloom.runtime import LossloomError, load_run
 from lossloom.runtime.store.folder import locked
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="it kills with POSIX signals")
-NETS = """import os, signal, torch
+NETS = """import atexit, os, signal, torch, weakref
+if torch.distributed.is_initialized():  # A group that outlives the command can abort the process.
+    group = weakref.ref(torch.distributed.group.WORLD)
+    atexit.register(lambda: group() is None or os._exit(3))
 def points(): return torch.randn(70, 2) + 1
 class Fragile(torch.nn.Linear):
     calls = 0
