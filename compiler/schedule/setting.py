@@ -7,7 +7,7 @@ from enum import Enum, auto
 from lossloom.compiler.schedule.ir import Draw, Weights
 
 # Each can be switched off, and none changes a value or a gradient. The runtime applies those for one kind of device.
-CPU_PASSES = frozenset({"channels_last", "in_place", "kernels", "tape"})
+CPU_PASSES = frozenset({"channels_last", "in_place", "kernels", "tape", "lanes"})
 PASSES = frozenset({"share", "keep", "prune", "untrack", "group", "stack", "cuda_graph"}) | CPU_PASSES
 
 

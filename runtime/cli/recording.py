@@ -12,7 +12,6 @@ from lossloom.compiler.diagnostics import excusing, fault
 from lossloom.runtime.cli.display import progress_display, show_figures
 from lossloom.runtime.store.checkpoints import Position, save_checkpoint
 from lossloom.runtime.store.folder import RunFolder, SavedStage
-from lossloom.runtime.train.balance import scales_of
 from lossloom.runtime.train.stage import Progress, StageRun
 
 # Checkpoints come less often where they would take more than this share of the time.
@@ -42,7 +41,7 @@ class Recorder:
         finally:
             name, done = run.stage.name, run.trainer.steps
             if done:
-                saved = SavedStage(name, done, done >= run.steps, list(run.model.used), scales_of(run.tallies.norms))
+                saved = SavedStage(name, done, done >= run.steps, list(run.model.used), run.scales)
                 self._folder.save_stage(saved, run.model.used)
             if 0 < done < run.steps:
                 click.echo(
@@ -54,7 +53,7 @@ class Recorder:
     def after_step(self, run: StageRun, progress: Progress | None, is_stopping: bool) -> None:
         now = time.perf_counter()
         if progress:
-            scales = {"scales": scales_of(run.tallies.norms)} if run.stage.balance else {}
+            scales = {"scales": run.scales} if run.stage.balance else {}
             self._log(run, {"split": "train", **vars(progress), **scales, "seconds": round(now - self._started, 3)})
             self._show(progress)
         if is_stopping or now >= self._due or run.trainer.steps == run.steps:

@@ -67,6 +67,11 @@ class Call:
         samples = [self._checked(self._run(()), None) for _ in range(inputs[0])]
         return tuple(torch.cat(wire) for wire in zip(*samples, strict=True))
 
+    def blanks(self, place: Placement, *inputs: Any) -> Wires:
+        """Zeros in the shapes of its results."""
+        rows = len(inputs[0]) if self._box.dom else inputs[0] if inputs else 1
+        return tuple(torch.zeros(rows, *wire.shape, device=place.device, dtype=place.dtype) for wire in self._box.cod)
+
     def _run(self, wires: Wires) -> Any:
         if self._training:
             self._module.eval()

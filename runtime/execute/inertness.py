@@ -9,7 +9,7 @@ import operator
 from collections.abc import Iterator
 from functools import partial
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
@@ -124,7 +124,7 @@ class _Reader:
             return False
         cells.pop("__class__", None)
         for cell in function.__closure__ or ():
-            self._watch.contents(_Cell(cell))
+            self._watch.entry(_Cell(cell), "")
         defaults = (function.__defaults__, tuple((function.__kwdefaults__ or {}).values()))
         return self._value(defaults) and all(
             self._code(code, function.__globals__, cells) for code in _nested(function.__code__)
@@ -159,14 +159,13 @@ class _Reader:
         return True
 
 
-class _Cell:
-    """A closure's variable, as a collection that can be watched."""
+class _Cell(NamedTuple):
+    """A closure's variable, as a namespace that can be watched."""
 
-    def __init__(self, cell: Any) -> None:
-        self._cell = cell
+    cell: Any
 
-    def __iter__(self) -> Iterator[Any]:
-        yield self._cell.cell_contents
+    def get(self, name: str) -> Any:
+        return self.cell.cell_contents
 
 
 def _nested(code: CodeType) -> Iterator[CodeType]:

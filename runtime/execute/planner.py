@@ -143,4 +143,4 @@ class Planner:
         passes = self.passes if place.device.type == "cpu" else self.passes - CPU_PASSES
         found = self.trace(op.name, op.evaluating)
         call = Call(op, self.modules[op.name], found, passes, place if precision == "bf16" else None)
-        return call if found or op.tracked else partial(as_one_operation, call)
+        return call if found or op.tracked else partial(as_one_operation, call, partial(call.blanks, place))

@@ -50,7 +50,11 @@ class _Sum(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, tensor: Tensor, is_final: bool) -> Tensor:
         ctx.is_final = is_final
-        return as_one_operation(lambda own: (add_up(own.clone(memory_format=torch.contiguous_format)),), tensor)[0]
+
+        def total(own: Tensor) -> tuple[Tensor]:
+            return (add_up(own.clone(memory_format=torch.contiguous_format)),)
+
+        return as_one_operation(total, lambda own: (torch.zeros_like(own),), tensor)[0]
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None]:

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from lossloom.runtime.store.files import replacing
 from lossloom.runtime.store.weights import flatten, restore
-from lossloom.runtime.train.stage import StageRun, Tallies
+from lossloom.runtime.train.stage import StageRun
 
 _KEPT = 2
 
@@ -54,7 +54,11 @@ def save_checkpoint(folder: Path, run: StageRun, position: Position) -> None:
                 for key, value in entries.items()
                 if value is not None
             }
-    state = {"position": asdict(position), "tallies": asdict(run.tallies), "kernels": run.model.planner.choices.made}
+    state = {
+        "position": asdict(position),
+        "tallies": {"recent": run.unreported} | ({"errors": run.balance.errors} if run.balance else {}),
+        "kernels": run.model.planner.choices.made,
+    }
     text = json.dumps(state | metadata | {"modules": list(run.model.used)})
     tensors["state"] = torch.frombuffer(bytearray(text.encode()), dtype=torch.uint8)
     tensors["checksum"] = torch.tensor(_checksum(tensors), device="cpu")
@@ -104,4 +108,6 @@ class Checkpoint:
                 )
             optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
         model.planner.choices.made |= self._state["kernels"]
-        run.tallies, run.trainer.steps = Tallies(**self._state["tallies"]), self.position.step
+        run.unreported, run.trainer.steps = self._state["tallies"]["recent"], self.position.step
+        if run.balance:
+            run.balance.errors = self._state["tallies"]["errors"]

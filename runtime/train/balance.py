@@ -1,45 +1,54 @@
-"""Measures each law's own gradient, and turns down the laws that would drown the others."""
+"""Weighs each law by how closely the data can be matched, as a Gaussian likelihood with a fitted variance would."""
 
 from collections.abc import Mapping
-from statistics import median_low
+from statistics import fmean
 
-import torch
-from torch import Tensor
+from lossloom.compiler.graph.diagram import Kind, Wires
+from lossloom.compiler.graph.task import Law, Task, trainable
+from lossloom.compiler.graph.types import Types
 
-from lossloom.compiler.graph.program import Stage
-from lossloom.compiler.schedule.setting import PASSES, Goal, Setting
-from lossloom.runtime.execute.machine import Feed, Machine, Values
-from lossloom.runtime.execute.planner import Planner
-
-STEPS_BETWEEN_MEASURES = 50
+_MEMORY = 0.98
+# Without a floor, data that can be fitted exactly would silence every other law.
+_LEAST_ERROR = 1e-3
 
 
-def separate_machine(stage: Stage, planner: Planner, feed: Feed) -> Machine:
-    """With no grouping, each law has a backward pass of its own, scaled as the objective scales it."""
-    phased = {name for phase in stage.phases or [planner.modules] for name in phase}
-    frozen = frozenset(stage.freeze) | {name for name in planner.modules if name not in phased}
-    setting = Setting(Goal.LOSS, frozen, passes=PASSES - {"group", "stack"}, balanced=stage.balance)
-    return planner.for_task(stage.task, setting, feed)
+class Balance:
+    """`errors` has the running value of each law that compares numbers or pictures with data."""
+
+    def __init__(self, task: Task) -> None:
+        self.errors: dict[str, float] = {}
+        self._types = {law.name: _distance_types(task, law) for law in task.minimised}
+        self._fitting = [
+            law.name
+            for law in task.minimised
+            if self._types[law.name] and any(_is_data(task, law, side) for side in task.sides(law))
+        ]
+
+    def note(self, values: Mapping[str, float]) -> None:
+        for law in self._fitting:
+            self.errors[law] = _MEMORY * self.errors.get(law, values[law]) + (1 - _MEMORY) * values[law]
+
+    def scales(self) -> dict[str, float]:
+        """Laws on one type share a scale. Else one that is easily met, or is met by collapsing, would run away."""
+        by_type: dict[Types, list[float]] = {}
+        for law, error in self.errors.items():
+            by_type.setdefault(self._types[law], []).append(error)
+        variances = {types: max(fmean(errors), _LEAST_ERROR) for types, errors in by_type.items()}
+        of_law = {law: variances.get(types, 1.0) for law, types in self._types.items()}
+        least = min(of_law.values(), default=1.0)
+        return {law: least / variance for law, variance in of_law.items()}
 
 
-def squared_gradients(stage: Stage, planner: Planner, feed: Feed) -> dict[str, dict[Tensor, float]]:
-    """By law and parameter."""
-    machine, values, squares = separate_machine(stage, planner, feed), Values(), {}
-    with torch.enable_grad():
-        machine.run(0, values, feed)
-    for backward in machine.schedule.phases[0].backwards:
-        loss, tensors = values[backward.loss], machine.tensors(backward.weights)
-        if tensors and loss.requires_grad:
-            found = zip(tensors, torch.autograd.grad(loss, tensors, retain_graph=True, allow_unused=True), strict=True)
-            squares[backward.laws[0]] = {key: float(each.square().sum()) for key, each in found if each is not None}
-    return squares
+def _distance_types(task: Task, law: Law) -> Types:
+    """Empty for a divergence of labels or Gaussians, which is in nats already, and for a prior such as `code ~ 0`."""
+    diagram, sides = task.bodies[law.path].diagram, task.sides(law)
+    types = tuple(diagram.types[wire] for wire in sides[0])
+    is_distance = law.sign == "~" and all(wire.kind in ("real", "image", "record") for wire in types)
+    return types if is_distance and all(diagram.cone(side).mentions for side in sides) else ()
 
 
-def scales_of(norms: Mapping[str, float]) -> dict[str, float]:
-    """From each law's gradient norms, summed over the stage so far.
-
-    None is turned up, since a law that is already met has a gradient near zero. The sum keeps the early measures, so a
-    law that was loud doesn't come back as it is met.
-    """
-    usual = median_low([norm for norm in norms.values() if norm > 0] or [1.0])
-    return {law: usual / norm if norm > usual else 1.0 for law, norm in norms.items()}
+def _is_data(task: Task, law: Law, side: Wires) -> bool:
+    """Whether it comes from a source, through nothing that this law trains."""
+    mentions = task.bodies[law.path].diagram.cone(side).mentions
+    moved = trainable(mentions) if law.trains is None else law.trains.intersection(mentions)
+    return not moved and any(kind is Kind.SOURCE for kind, _ in mentions)

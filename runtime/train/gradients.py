@@ -1,22 +1,18 @@
-"""Runs each phase's forward and backward passes: through autograd, or on a CPU from a tape of an earlier step."""
+"""Runs each phase's forward and backward passes: through autograd, or on a CPU from the script of a rehearsal."""
 
 from collections.abc import Hashable, Iterator, Sequence
-from contextlib import AbstractContextManager
-from dataclasses import replace
-from itertools import chain, islice
-from typing import Any
+from itertools import chain
 
 import torch
 from torch import Tensor
 
-from lossloom.compiler.diagnostics import listed
-from lossloom.compiler.schedule.ir import Backward, Role
+from lossloom.compiler.schedule.ir import Op, Role
 from lossloom.runtime.execute.machine import Feed, Machine, Values
 from lossloom.runtime.execute.planner import Planner
-from lossloom.runtime.execute.user_python import user_code
-from lossloom.runtime.tune.tape import Replay, Tape
+from lossloom.runtime.train.backward import accumulate_gradients, trained_in
+from lossloom.runtime.train.rehearsal import Rehearsal, Rehearsed
 
-_MOST_TAPES = 8
+_MOST_SCRIPTS = 8
 
 
 def needs_autograd(tensors: Sequence[Tensor], device: str) -> bool:
@@ -26,89 +22,53 @@ def needs_autograd(tensors: Sequence[Tensor], device: str) -> bool:
 
 
 class Gradients:
-    """A call gives an iterator. Each item leaves one phase's results in `values`, and its gradients in `.grad`."""
+    """A call gives an iterator. Each item leaves one phase's results in `values`, and its gradients in `.grad`.
+
+    The item is the gradients' norm, if that is known.
+    """
 
     def __init__(self, planner: Planner, machine: Machine) -> None:
         self._planner, self._machine, self.phases = planner, machine, machine.schedule.phases
-        self._backwards = [[(found, machine.tensors(found.weights)) for found in p.backwards] for p in self.phases]
-        self.trained = [list(dict.fromkeys(t for _, tensors in phase for t in tensors)) for phase in self._backwards]
+        self.trained = [trained_in(machine, phase) for phase in self.phases]
         calls = [op for op in machine.schedule.ops if op.role is Role.CALL]
-        modules = torch.nn.ModuleList(planner.modules[op.name] for op in calls)
-        self._buffers = list(modules.buffers())
+        traced = [planner.modules[op.name] for op in calls if planner.trace(op.name, op.evaluating)]
+        self._buffers = list(torch.nn.ModuleList(traced).buffers())
         passes = planner.passes if machine.place.device.type == "cpu" else frozenset()
-        self._can_tape = "tape" in passes and all(planner.trace(op.name, op.evaluating) for op in calls if op.tracked)
-        self._tapes: dict[Hashable, tuple[Replay, list[list[int]]] | None] = {}
+        self._can_tape = "tape" in passes and all(map(self._is_foreseeable, calls))
+        self._scripts: dict[Hashable, Rehearsed | None] = {}
 
-    def __call__(self, feed: Feed, values: Values) -> Iterator[None]:
-        parameters = self._planner.parameters
+    def _is_foreseeable(self, call: Op) -> bool:
+        assert call.box
+        has_fixed_shapes = all(wire.kind != "text" for wire in call.box.cod)
+        return bool(self._planner.trace(call.name, call.evaluating)) or (has_fixed_shapes and not call.tracked)
+
+    def __call__(self, feed: Feed, values: Values) -> Iterator[Tensor | None]:
+        machine, parameters = self._machine, self._planner.parameters
         if not self._can_tape or needs_autograd(parameters, "cpu"):
             return self._direct(feed, values)
-        machine = self._machine
-        batch = {op.draw: machine.draw(op, feed) for op in machine.draws}
-        inputs = [*chain(*batch.values()), *(machine.input(op, feed) for op in machine.inputs)]
-        # A tape owns its inputs: they must lie alike in memory at each step, and apart from one another.
-        inputs = [tensor.clone(memory_format=torch.contiguous_format) for tensor in inputs]
-        key = *feed.sizes, *(tensor.data_ptr() for tensor in chain(parameters, self._buffers))
-        if recorded := self._tapes.get(key):
-            return self._replayed(*recorded, inputs, values)
-        if key in self._tapes or len(self._tapes) >= _MOST_TAPES:
-            return self._direct(feed, values)
-        remaining = iter(inputs)
-        batch = {draw: tuple(islice(remaining, len(wires))) for draw, wires in batch.items()}
-        given = {op.name: tensor for op, tensor in zip(machine.inputs, remaining, strict=True)}
-        return self._recording(key, Tape(inputs), replace(feed, batch=feed.batch | batch, given=given), values)
+        key = torch.get_num_threads(), *feed.sizes, *map(Tensor.data_ptr, chain(parameters, self._buffers))
+        if self._scripts.get(key, len(self._scripts) < _MOST_SCRIPTS):
+            wires = [wire for op in machine.draws for wire in machine.draw(op, feed)]
+            wires += (machine.input(op, feed) for op in machine.inputs)
+            if key not in self._scripts:
+                self._scripts[key] = Rehearsal(self._planner, machine, feed, wires, self._buffers).quickest()
+            if rehearsed := self._scripts[key]:
+                return self._replayed(rehearsed, wires, values)
+        return self._direct(feed, values)
 
     def _direct(self, feed: Feed, values: Values) -> Iterator[None]:
-        for phase, backwards in enumerate(self._backwards):
+        for number, phase in enumerate(self.phases):
             with self._planner.kernels(self._machine, max(feed.sizes)):
-                self._machine.run(phase, values, feed)
-                for backward, tensors in backwards:
-                    if tensors and (loss := values[backward.loss]).requires_grad:
-                        inputs = None if self._machine.schedule.plain else tensors
-                        with _going_back(backward):
-                            loss.backward(inputs=inputs, retain_graph=backward.keeps_graph)
+                self._machine.run(number, values, feed)
+                accumulate_gradients(self._machine, phase, values)
             yield
 
-    def _recording(self, key: Hashable, tape: Tape, feed: Feed, values: Values) -> Iterator[None]:
-        slots: list[list[int]] = []
-        for phase, trained in enumerate(self.trained):
-            with tape, self._planner.kernels(self._machine):
-                self._machine.run(phase, values, feed)
-                gradients = self._separate_gradients(phase, values)
-            made = (slot for op in self.phases[phase].ops for slot in op.outputs if slot in self._machine.kept)
-            slots.append([slot for slot in made if isinstance(values[slot], Tensor)])
-            tape.pause([*gradients, *(values[slot] for slot in slots[-1])])
-            for tensor, gradient in zip(trained, gradients, strict=True):
-                tensor.grad = gradient
-            yield
-        replay = tape.finish()
-        self._tapes[key] = replay and (replay, slots)
-
-    def _separate_gradients(self, phase: int, values: Values) -> list[Tensor | None]:
-        """Like `.grad`, each has its parameter's layout, and memory of its own."""
-        totals: dict[Tensor, Tensor] = {}
-        for backward, tensors in self._backwards[phase]:
-            if tensors and (loss := values[backward.loss]).requires_grad:
-                with _going_back(backward):
-                    found = torch.autograd.grad(loss, tensors, retain_graph=backward.keeps_graph, allow_unused=True)
-                for tensor, gradient in zip(tensors, found, strict=True):
-                    if gradient is not None:
-                        totals[tensor] = totals[tensor] + gradient if tensor in totals else gradient
-        seen: set[int] = set()
-        for tensor, gradient in totals.items():
-            if gradient.stride() != tensor.stride() or gradient.data_ptr() in seen:
-                totals[tensor] = torch.empty_like(tensor).copy_(gradient)
-            seen.add(gradient.data_ptr())
-        return [totals.get(tensor) for tensor in self.trained[phase]]
-
-    def _replayed(self, replay: Replay, slots: list[list[int]], inputs: list[Tensor], values: Values) -> Iterator[None]:
-        for trained, kept, results in zip(self.trained, slots, replay(*inputs), strict=True):
-            for tensor, gradient in zip(trained, results, strict=False):
-                tensor.grad = gradient
-            values.update(zip(kept, results[len(trained) :], strict=True))
-            del results
-            yield
-
-
-def _going_back(backward: Backward) -> AbstractContextManager[Any]:
-    return user_code(f"the backward pass of {listed(backward.laws)}", None)
+    def _replayed(self, rehearsed: Rehearsed, inputs: list[Tensor], values: Values) -> Iterator[Tensor | None]:
+        for trained, slots, results in zip(
+            self.trained, rehearsed.slots, map(iter, rehearsed.script(inputs)), strict=True
+        ):
+            for tensor in trained:
+                tensor.grad = next(results)
+            norm = next(results)
+            values.update(zip(slots, results, strict=True))
+            yield norm

@@ -3,11 +3,14 @@
 import math
 from collections.abc import Callable, Iterable, Mapping
 
+import torch
 from torch import nn, optim
+from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 
 from lossloom.compiler.graph.diagram import Recipe
 
 OPTIMIZERS: Mapping[str, Callable[..., optim.Optimizer]] = {"adam": optim.Adam, "adamw": optim.AdamW, "sgd": optim.SGD}
+_ONE = torch.ones((), device="cpu")
 
 # Each gives the factor on the learning rate, from the fraction of the stage that is done.
 SCHEDULES: Mapping[str, Callable[..., float]] = {
@@ -26,6 +29,31 @@ def can_fuse(modules: Iterable[nn.Module]) -> bool:
     )
     is_dense = all(weight.is_contiguous() and weight.is_floating_point() for weight in in_memory_order)
     return is_dense and not any(getattr(layer, "sparse", False) is True for layer in layers.modules())
+
+
+def has_hooks(optimizer: optim.Optimizer) -> bool:
+    own = optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks
+    return bool(own or _global_optimizer_pre_hooks or _global_optimizer_post_hooks)
+
+
+def take_step(optimizer: optim.Optimizer) -> None:
+    """Calls fused Adam's CPU kernel directly where it can, since `step` costs a small model more than the kernel."""
+    group, *others = optimizer.param_groups
+    is_adam = type(optimizer) in (optim.Adam, optim.AdamW) and "step" not in vars(optimizer) and not others
+    if is_adam and group["fused"] and not (group["amsgrad"] or has_hooks(optimizer)):
+        weights = [weight for weight in group["params"] if weight.grad is not None]
+        states = [optimizer.state[weight] for weight in weights]
+        if weights and all(states) and all(weight.is_cpu for weight in weights):
+            means, squares, steps = ([state[key] for state in states] for key in ("exp_avg", "exp_avg_sq", "step"))
+            options = {key: group[key] for key in ("lr", "weight_decay", "eps", "maximize", "amsgrad")}
+            kernel = torch._fused_adamw_ if group["decoupled_weight_decay"] else torch._fused_adam_
+            first, second = map(float, group["betas"])
+            gradients = [weight.grad for weight in weights]
+            with torch.no_grad():
+                torch._foreach_add_(steps, _ONE, alpha=1)
+                kernel(weights, gradients, means, squares, [], steps, beta1=first, beta2=second, **options)
+            return
+    optimizer.step()
 
 
 def rate_factor(schedule: Recipe, step: int, steps: int) -> float:

@@ -11,13 +11,13 @@ from torch.optim import Optimizer
 
 from lossloom.runtime.execute.machine import Feed, Machine, Values
 from lossloom.runtime.train.gradients import needs_autograd
+from lossloom.runtime.train.optimizers import has_hooks
 from lossloom.runtime.train.update import Gate
 
 
 def signature(feed: Feed, optimizers: Sequence[Optimizer], tensors: Sequence[Tensor]) -> Hashable | None:
     """Everything that a recording takes as fixed, or None if Python must run during the step."""
-    hooked = any(found._optimizer_step_pre_hooks or found._optimizer_step_post_hooks for found in optimizers)
-    if hooked or needs_autograd(tensors, "cuda"):
+    if any(map(has_hooks, optimizers)) or needs_autograd(tensors, "cuda"):
         return None
     groups = (group for optimizer in optimizers for group in optimizer.param_groups)
     return (

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Generator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 
 import torch
 
@@ -15,8 +15,8 @@ from lossloom.runtime.execute.chance import Key, reseed, seeded
 from lossloom.runtime.execute.losses import Losses
 from lossloom.runtime.execute.machine import Feed
 from lossloom.runtime.execute.objective import Objective
-from lossloom.runtime.execute.team import Share, add_up
-from lossloom.runtime.train.balance import STEPS_BETWEEN_MEASURES, scales_of, separate_machine, squared_gradients
+from lossloom.runtime.execute.team import Share
+from lossloom.runtime.train.balance import Balance
 from lossloom.runtime.train.evaluate import Figures, evaluate
 from lossloom.runtime.train.model import Model
 from lossloom.runtime.train.optimizers import rate_factor
@@ -35,36 +35,28 @@ class Progress:
     lr: float
 
 
-@dataclass
-class Tallies:
-    """What a stage carries from step to step besides tensors: its unreported losses, and its laws' gradient norms."""
-
-    recent: list[list[float]] = field(default_factory=list)
-    norms: dict[str, float] = field(default_factory=dict)
-
-
 class StageRun:
     """Making one builds its modules and opens its data. `round` counts the stage's earlier runs."""
 
     def __init__(self, model: Model, stage: Stage, most_steps: int | None = None, round: int = 0) -> None:
-        self.model, self.stage, self.round, self.tallies = model, stage, round, Tallies()
+        self.model, self.stage, self.round = model, stage, round
+        self.unreported: list[list[float]] = []
+        self.balance = Balance(stage.task) if stage.balance else None
         self._key: Key = (model.seed, stage.name, round) if round else (model.seed, stage.name)
         model.make(stage.task.mentions)
         self.objective = Objective(model.program, stage.task, model.modules, self._key)
         self.objective.planner.choices = model.planner.choices
         self.trainer = Trainer(
-            self.objective,
-            None,
-            stage.optimizers,
-            stage.phases,
-            stage.freeze,
-            stage.clip,
-            stage.precision,
-            stage.balance,
+            self.objective, None, stage.optimizers, stage.phases, stage.freeze, stage.clip, stage.precision
         )
+        self.trainer.setting = replace(self.trainer.setting, balanced=stage.balance)
         self._data, self._draws = model.data[Split.TRAIN], self.trainer.draws
         self.steps = min(length := self._length(), most_steps or length)
         self._require_enough_rows()
+
+    @property
+    def scales(self) -> dict[str, float]:
+        return self.balance.scales() if self.balance else {}
 
     def _length(self) -> int:
         stage = self.stage
@@ -93,7 +85,7 @@ class StageRun:
         """`number` counts batches, where a step takes several."""
         rows = self.stage.batch
         batch = self._data.batch(draws, key, step if number is None else number, rows, share)
-        scales = {f"scale {law}": scale for law, scale in scales_of(self.tallies.norms).items()}
+        scales = {f"scale {law}": scale for law, scale in self.scales.items()}
         noise_key = key if number is None else (*key, number)
         return Feed(
             batch,
@@ -127,21 +119,6 @@ class StageRun:
         trainer.end_step()
         return losses
 
-    def _rebalance(self, step: int) -> None:
-        """In evaluation mode, so that measuring leaves the modules as they are."""
-        self.objective.eval()
-        planner, laws, ranks = self.objective.planner, self.stage.task.laws, self.model.ranks
-        draws = separate_machine(self.stage, planner, Feed({}, ())).draws
-        feed = self._feed(draws, self._key, step, Share(0, self.stage.accumulate))
-        feed.scales = {}
-        squares = squared_gradients(self.stage, planner, feed)
-        norms = torch.tensor([sum(found.values()) ** 0.5 / abs(laws[law].weight) for law, found in squares.items()])
-        norms = add_up(norms.to(self.model.device)) / ranks if ranks > 1 else norms
-        self.tallies.norms = {
-            law: self.tallies.norms.get(law, 0.0) + norm
-            for law, norm in zip(squares, norms.nan_to_num(0, 0).tolist(), strict=True)
-        }
-
     def begin(self) -> None:
         """What happens once, before the first step."""
         for name in self.stage.reset:
@@ -154,7 +131,7 @@ class StageRun:
 
     def train(self) -> Generator[Progress | None, None, None]:
         """Yields after each step, with a report where one is due. It goes on from `trainer.steps`."""
-        stage, trainer, recent = self.stage, self.trainer, self.tallies.recent
+        stage, trainer, recent = self.stage, self.trainer, self.unreported
         window = max(1, min(_LONGEST_WINDOW, self.steps // 100))
         with seeded(self._key, self.model.device):
             for step in range(trainer.steps, self.steps):
@@ -164,10 +141,10 @@ class StageRun:
                 for optimizer, recipe in zip(trainer.by_phase, stage.optimizers, strict=True):
                     if optimizer:
                         optimizer.param_groups[0]["lr"] = recipe.options["lr"] * factor
-                if stage.balance and not step % STEPS_BETWEEN_MEASURES:
-                    self._rebalance(step)
                 losses = self._step(step)
                 recent.append(torch.stack([losses.total, *losses.laws.values()]).tolist())
+                if self.balance:
+                    self.balance.note(dict(zip(losses.laws, recent[-1][1:], strict=True)))
                 progress = None
                 if (step + 1) % window == 0 or step + 1 == self.steps:
                     total, *laws = (sum(column) / len(recent) for column in zip(*recent, strict=True))

@@ -43,15 +43,12 @@ class Trainer:
         freeze: Iterable[str] = (),
         clip: float | None = None,
         precision: str = "fp32",
-        balanced: bool = False,
     ) -> None:
         if precision not in STAGE.options["precision"].words:
             raise unknown("precision", precision, STAGE.options["precision"].words)
         self.objective, self.steps, self._clip = objective, 0, clip
         groups = None if phases is None else tuple(map(self._learners, phases))
-        self.setting = Setting(
-            frozen=frozenset(self._learners(freeze)), phases=groups, balanced=balanced, precision=precision
-        )
+        self.setting = Setting(frozen=frozenset(self._learners(freeze)), phases=groups, precision=precision)
         machine = self._machine(Feed({}, ()))
         if not any(machine.tensors(found.weights) for phase in machine.schedule.phases for found in phase.backwards):
             hint = "it needs a law on a learner that has parameters and isn't frozen"

@@ -2,14 +2,15 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from lossloom.runtime.execute.machine import Feed, Values
 from lossloom.runtime.execute.team import add_gradients
 from lossloom.runtime.execute.user_python import user_code
+from lossloom.runtime.train.backward import gradient_norm
 from lossloom.runtime.train.gradients import Gradients
+from lossloom.runtime.train.optimizers import take_step
 
 # Told whether a phase's loss and gradients are finite, it says whether to call the phase's optimizer.
 Gate = Callable[[Tensor, Optimizer], bool]
@@ -29,11 +30,12 @@ class Update:
             for tensors in (trained, *(group["params"] for group in (optimizer.param_groups if optimizer else ()))):
                 for tensor in tensors:
                     tensor.grad = None
-            next(phases)
+            size = next(phases)
             if feeds[0].share.ranks > 1:
                 add_gradients(trained)
-            if optimizer and (gradients := [tensor.grad for tensor in trained if tensor.grad is not None]):
-                size = _norm(gradients)
+            if size is None or feeds[0].share.ranks > 1:
+                size = gradient_norm([tensor.grad for tensor in trained])
+            if optimizer and size is not None:
                 if not gate(
                     sum((values[found.loss].detach() for found in phase.backwards), size).isfinite(), optimizer
                 ):
@@ -41,7 +43,7 @@ class Update:
                 if self._clip is not None:
                     nn.utils.clip_grads_with_norm_(trained, self._clip, size)
                 with user_code("the optimizer's step", None):
-                    optimizer.step()
+                    take_step(optimizer)
         next(phases, None)
         return values
 
@@ -62,12 +64,3 @@ class Update:
         for tensor, total in totals.items():
             tensor.grad = total
         yield
-
-
-def _norm(gradients: list[Tensor]) -> Tensor:
-    dense = [gradient.coalesce().values() if gradient.is_sparse else gradient for gradient in gradients]
-    if dense[0].is_cpu:
-        # On a CPU a dot product is several times faster than a norm.
-        flat = [gradient.reshape(-1) for gradient in dense]
-        return torch.stack([torch.dot(each, each) for each in flat]).sum().sqrt()
-    return nn.utils.get_total_norm(dense)

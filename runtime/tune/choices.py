@@ -5,20 +5,18 @@ import json
 import os
 import tempfile
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from statistics import median
 
 import torch
 from platformdirs import user_cache_path
 from torch import Tensor
 from torch.utils._python_dispatch import _disable_current_modes
 
-Candidates = Mapping[str, Callable[[], Tensor]]
-# The expected winner stays unless it is clearly beaten, so that noise in the timing doesn't change a run's rounding.
-_CLEARLY = 0.7
-_ROUNDS = 3
+_ROUNDS = 5
 
 
 def processor() -> str:
@@ -47,36 +45,40 @@ def _store(key: str, choice: str) -> None:
         os.replace(file.name, _cache_file())  # noqa: PTH105
 
 
-def _fastest(candidates: Candidates, expected: str | None) -> str:
-    """By the clock and by processor time alike, since a busy machine upsets the one and a coarse timer the other."""
+def fastest(runs: Mapping[str, Callable[[], object]], expected: str, margin: float = 0.85, seconds: float = 0) -> str:
+    """The `expected` winner stays unless it is clearly beaten, so that noise doesn't change a run's rounding.
+
+    Another must beat it by the clock, and not lose by processor time, which a busy machine upsets less.
+    """
+    wall, busy = ({name: list[float]() for name in runs} for _ in range(2))
     with _disable_current_modes():
-        if expected is None:
-            usual = next(iter(candidates.values()))().view(torch.int32)
-            candidates = {name: run for name, run in candidates.items() if torch.equal(run().view(torch.int32), usual)}
-        wall, busy = (dict.fromkeys(candidates, float("inf")) for _ in range(2))
-        for _ in range(1 + _ROUNDS):
-            for name, run in candidates.items():
+        for run in runs.values():
+            run()
+        end = time.perf_counter() + seconds
+        while len(wall[expected]) < _ROUNDS or time.perf_counter() < end:
+            for name, run in runs.items():
                 start = time.perf_counter(), time.process_time()
                 run()
-                wall[name] = min(wall[name], time.perf_counter() - start[0])
-                busy[name] = min(busy[name], time.process_time() - start[1])
-    if expected is None:
-        return min(wall, key=wall.__getitem__)
-    better = (name for name in candidates if all(times[name] < _CLEARLY * times[expected] for times in (wall, busy)))
-    return min(better, key=wall.__getitem__, default=expected)
+                wall[name].append(time.perf_counter() - start[0])
+                busy[name].append(time.process_time() - start[1])
+    clock, work = ({name: median(found) for name, found in times.items()} for times in (wall, busy))
+    better = (name for name in runs if clock[name] < margin * clock[expected] and work[name] <= work[expected])
+    return min(better, key=clock.__getitem__, default=expected)
 
 
 class Choices:
-    """`made` has the kernel taken for each shape so far. A run stores it, so that it resumes with the same rounding."""
+    """`made` has what was taken for each shape so far. A run stores it, so that it resumes with the same rounding."""
 
     def __init__(self) -> None:
         self.made: dict[str, str] = {}
 
-    def run(self, shape: str, candidates: Candidates, expected: str | None) -> Tensor:
-        """With no `expected` winner, only candidates that give the very bits of the first may win."""
-        key = f"{shape} on {torch.get_num_threads()}"
-        if self.made.get(key) not in candidates:
-            if (choice := _cached().get(key, "")) not in candidates:
-                _store(key, choice := _fastest(candidates, expected))
+    def decide(self, subject: str, names: Collection[str], measure: Callable[[], str]) -> str:
+        key = f"{subject} on {torch.get_num_threads()}"
+        if self.made.get(key) not in names:
+            if (choice := _cached().get(key, "")) not in names:
+                _store(key, choice := measure())
             self.made[key] = choice
-        return candidates[self.made[key]]()
+        return self.made[key]
+
+    def run(self, shape: str, candidates: Mapping[str, Callable[[], Tensor]], expected: str) -> Tensor:
+        return candidates[self.decide(shape, candidates, lambda: fastest(candidates, expected))]()

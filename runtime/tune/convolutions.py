@@ -9,10 +9,10 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from lossloom.runtime.tune.choices import Choices
-from lossloom.runtime.tune.memory import channels_last
+from lossloom.runtime.tune.memory import laid_out
 
 # A kernel fills its vector registers with output channels, and so wastes them on fewer than this.
-_LANES = 16
+_VECTOR = 16
 _LEAST_OUTPUT = 2**14
 
 
@@ -32,14 +32,18 @@ def _widened(picture: Tensor, weight: Tensor, bias: Tensor | None, window: Windo
 
 def down(choices: Choices, picture: Tensor, weight: Tensor, bias: Tensor | None, window: Window) -> Tensor:
     """A convolution."""
-    default = partial(F.conv2d, picture, weight, bias, tuple(window.stride), tuple(window.padding))
+
+    def default() -> Tensor:
+        return F.conv2d(picture, laid_out(weight, torch.channels_last), bias, window.stride, window.padding)
+
     width = (picture.shape[3] + 2 * window.padding[1] - weight.shape[3]) // window.stride[1] + 1
-    options = [times for times in (2, 4, 8) if len(weight) * times <= 2 * _LANES and not width % times]
-    if not options or len(weight) >= _LANES or picture.numel() < _LEAST_OUTPUT:
+    options = [times for times in (2, 4, 8) if len(weight) * times <= 2 * _VECTOR and not width % times]
+    if not options or len(weight) >= _VECTOR or picture.numel() < _LEAST_OUTPUT:
         return default()
     candidates: dict[str, Callable[[], Tensor]] = {"default": default}
     candidates |= {f"widened {times}": partial(_widened, picture, weight, bias, window, times) for times in options}
-    return choices.run(f"down {list(picture.shape)} {list(weight.shape)} {window}", candidates, list(candidates)[-1])
+    expected = list(candidates)[-1] if len(weight) < _VECTOR // 2 else "default"
+    return choices.run(f"down {list(picture.shape)} {list(weight.shape)} {window}", candidates, expected)
 
 
 def _shuffled(picture: Tensor, weight: Tensor, bias: Tensor | None, window: Window, size: Sequence[int]) -> Tensor:
@@ -66,15 +70,23 @@ def up(
 ) -> Tensor:
     """A transposed convolution, to a picture of this height and width."""
     extra = [side - least for side, least in zip(size, _spreads(picture, weight, window), strict=True)]
-    default = partial(F.conv_transpose2d, picture, weight, bias, tuple(window.stride), tuple(window.padding), extra)
+
+    def default() -> Tensor:
+        return F.conv_transpose2d(
+            picture, laid_out(weight, torch.channels_last), bias, window.stride, window.padding, extra
+        )
+
     kernel, step, padding = weight.shape[2], window.stride[0], window.padding[0]
     is_square = (kernel, step, padding) == (weight.shape[3], window.stride[1], window.padding[1])
     margin = -(-kernel // step) - 1 - padding // step
     reached = (step * (side + margin - padding // step) - padding % step for side in picture.shape[2:])
     fits = is_square and margin >= 0 and all(have >= side for have, side in zip(reached, size, strict=True))
-    if not fits or step == 1 or weight.shape[1] > _LANES or picture.numel() < _LEAST_OUTPUT:
+    if not fits or step == 1 or weight.shape[1] > _VECTOR or picture.numel() < _LEAST_OUTPUT:
         return default()
-    candidates = {"default": default, "shuffled": partial(_shuffled, picture, weight, bias, window, size)}
+    candidates: dict[str, Callable[[], Tensor]] = {
+        "default": default,
+        "shuffled": partial(_shuffled, picture, weight, bias, window, size),
+    }
     return choices.run(f"up {list(picture.shape)} {list(weight.shape)} {window}", candidates, "shuffled")
 
 
@@ -112,7 +124,7 @@ def backward(
     wanted: Sequence[bool],
 ) -> tuple[Tensor | None, ...]:
     """The gradients of the picture, the weight and the bias."""
-    upstream, for_picture = channels_last(upstream), None
+    upstream, for_picture = laid_out(upstream, torch.channels_last), None
     if wanted[0] and transposed:
         for_picture = down(choices, upstream, weight, None, window)
     elif wanted[0]:

@@ -10,6 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from lossloom.runtime.tune import convolutions
 from lossloom.runtime.tune.choices import Choices
 from lossloom.runtime.tune.convolutions import Window
+from lossloom.runtime.tune.memory import laid_out, shuffled_to
 from lossloom.runtime.tune.products import product
 
 aten = torch.ops.aten
@@ -37,7 +38,7 @@ def _convolution_backward(choices: Choices, upstream: Tensor, picture: Tensor, w
 def _in_layout_of(upstream: Tensor, saved: Tensor) -> Tensor:
     """One copy is quicker than an elementwise kernel on two layouts, and keeps the layers below channels-last."""
     differs = saved.dim() == 4 and saved.stride(1) == 1 != upstream.stride(1) and saved.shape[1] > 1
-    return upstream.contiguous(memory_format=torch.channels_last) if differs else upstream
+    return laid_out(upstream, torch.channels_last) if differs else upstream
 
 
 def _activation_backward(operator: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -49,6 +50,7 @@ _ACTIVATIONS = (aten.leaky_relu_backward, aten.threshold_backward, aten.sigmoid_
 _KERNELS: dict[Any, Callable[..., Any]] = {
     aten.mm.default: product,
     aten.addmm.default: lambda choices, bias, left, right: product(choices, left, right, bias),
+    aten.clone.default: lambda choices, tensor, memory_format=None: shuffled_to(tensor, memory_format),
     aten.convolution.default: _convolution,
     aten.convolution_backward.default: _convolution_backward,
     **{found.default: _activation_backward(found.default) for found in _ACTIVATIONS},
@@ -68,6 +70,9 @@ class Kernels(TorchDispatchMode):
         self._choices = choices
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        applies = func in _KERNELS and not kwargs and all(map(_is_plain, args)) and torch.backends.mkldnn.is_available()
-        result = _KERNELS[func](self._choices, *args) if applies else None
-        return func(*args, **(kwargs or {})) if result is None else result
+        kwargs = kwargs or {}
+        applies = func in _KERNELS and kwargs.keys() <= {"memory_format"} and all(map(_is_plain, args))
+        result = (
+            _KERNELS[func](self._choices, *args, **kwargs) if applies and torch.backends.mkldnn.is_available() else None
+        )
+        return func(*args, **kwargs) if result is None else result

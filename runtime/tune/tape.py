@@ -1,19 +1,16 @@
-"""Records the tensor operations of a step, forward and backward, as straight-line Python.
+"""Records a rehearsal of a step, so that later steps need no autograd and no module calls."""
 
-A replay runs the same kernels in the same order, so it gives the same bits, with no autograd and no module calls.
-Tensors are known by their storage, which drops every view from the recording and keeps writes in place right.
-"""
-
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes, _get_current_dispatch_mode_stack
-from torch.utils._pytree import tree_leaves
 
-Replay = Callable[..., Iterator[Any]]
+from lossloom.runtime.tune.bindings import binding
+from lossloom.runtime.tune.recording import Line, Phase, Recording, Sort, View, views_in
+
 _DEPENDS_ON_DATA = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 
 
@@ -21,96 +18,100 @@ def _storage(tensor: Tensor) -> StorageWeakRef:
     return StorageWeakRef(tensor.untyped_storage())
 
 
-def _geometry(tensor: Tensor) -> tuple[tuple[int, ...], tuple[int, ...], int]:
-    return tuple(tensor.shape), tensor.stride(), int(tensor.storage_offset())
-
-
-def _tensors(*values: Any) -> list[Tensor]:
-    return [leaf for leaf in tree_leaves(values) if isinstance(leaf, Tensor)]
+def _tensors(values: Iterable[Any]) -> list[Tensor]:
+    lists = (value if isinstance(value, tuple | list) else [value] for value in values)
+    return [each for found in lists for each in found if isinstance(each, Tensor)]
 
 
 class Tape(TorchDispatchMode):
-    """`inputs` are what a replay is given afresh. Any other outside tensor, such as a parameter, is read in place."""
+    """`inputs` are what a replay is given afresh. The `varying` tensors, such as parameters, are read in place."""
 
-    def __init__(self, inputs: Sequence[Tensor]) -> None:
+    def __init__(self, inputs: Sequence[Tensor], varying: Iterable[Tensor]) -> None:
         super().__init__()
-        self._buffers: dict[StorageWeakRef, tuple[str, Any, torch.dtype]] = {}
-        self._names: dict[str, Any] = {}
-        self._lines: list[str] = []
-        self._last_use: dict[str, int] = {}
-        self._read_outside: set[StorageWeakRef] = set()
-        self._sound = True
-        self._arguments = ", ".join(map(self._target, inputs))
+        self._recording, self._lines, self._sound = Recording(), list[Line](), True
+        self._buffers: dict[StorageWeakRef, tuple[int, torch.dtype]] = {}
+        self._recording.inputs = [self._add(tensor) for tensor in inputs]
+        self._recording.varying = {self._view(tensor).buffer for tensor in varying}
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = func(*args, **(kwargs or {}))
-        given, made = _tensors(args, kwargs), _tensors(result)
+        kwargs = kwargs or {}
+        result = func(*args, **kwargs)
+        given, made = _tensors((*args, *kwargs.values())), _tensors([result])
         is_dense = all(tensor.layout is torch.strided and not tensor._is_zerotensor() for tensor in given + made)
         if not is_dense or _DEPENDS_ON_DATA.intersection(func.tags) or func.__name__.startswith(("resize", "set_")):
             self._sound = False
         elif self._sound and torch.Tag.inplace_view not in func.tags:
             is_view = {*map(_storage, made)} <= {*map(_storage, given)}
             if func._schema.is_mutable or not is_view:
-                self._call(func._op, args, kwargs or {}, result)
+                sort = Sort.RANDOM if torch.Tag.nondeterministic_seeded in func.tags else Sort.PURE
+                self._note(binding(func, args, kwargs), args, kwargs, result, sort, _written(func, args, kwargs))
         return result
 
-    def _call(self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any], result: Any) -> None:
-        arguments = [*map(self._text, args), *(f"{name}={self._text(value)}" for name, value in kwargs.items())]
-        self._lines.append(f"{self._target(result)} = {self._constant(function)}({', '.join(arguments)})")
+    def _note(
+        self, function: Callable[..., Any], args: Any, kwargs: Any, result: Any, sort: Sort, written: Sequence[Any] = ()
+    ) -> None:
+        arguments = [*map(self._argument, args)]
+        keywords = {name: self._argument(value) for name, value in kwargs.items()}
+        changed = frozenset(view.buffer for view in views_in(map(self._argument, written)))
+        made = tuple(map(self._made, result)) if isinstance(result, tuple | list) else self._made(result)
+        self._lines.append(Line(function, arguments, keywords, made, changed, sort))
 
-    def _constant(self, value: Any) -> str:
-        self._names[name := f"c{len(self._names)}"] = value
-        return name
+    def _add(self, tensor: Tensor) -> int:
+        self._buffers[_storage(tensor)] = (buffer := len(self._recording.whole)), tensor.dtype
+        self._recording.whole.append(self._view(tensor))
+        return buffer
 
-    def _target(self, value: Any) -> str:
+    def _made(self, value: Any) -> int | None:
+        return self._add(value) if isinstance(value, Tensor) and _storage(value) not in self._buffers else None
+
+    def _view(self, tensor: Tensor) -> View:
+        if _storage(tensor) not in self._buffers:
+            self._recording.outside[self._add(tensor)] = tensor
+        buffer, dtype = self._buffers[_storage(tensor)]
+        self._sound &= dtype == tensor.dtype
+        return View(buffer, (tuple(tensor.shape), tensor.stride(), int(tensor.storage_offset())))
+
+    def _argument(self, value: Any) -> Any:
         if isinstance(value, tuple | list):
-            return f"[{', '.join(map(self._target, value))}]"
-        if not isinstance(value, Tensor) or _storage(value) in self._buffers or _storage(value) in self._read_outside:
-            return "_"
-        name = f"b{len(self._buffers)}"
-        self._buffers[_storage(value)], self._last_use[name] = (name, _geometry(value), value.dtype), len(self._lines)
-        return name
+            return [*map(self._argument, value)]
+        return self._view(value) if isinstance(value, Tensor) else value
 
-    def _text(self, value: Any) -> str:
-        if isinstance(value, tuple | list) and _tensors(value):
-            return f"[{', '.join(map(self._text, value))}]"
-        if not isinstance(value, Tensor):
-            return self._constant(value)
-        if _storage(value) not in self._buffers:
-            self._read_outside.add(_storage(value))
-            return self._constant(value.detach())
-        name, geometry, dtype = self._buffers[_storage(value)]
-        self._last_use[name] = len(self._lines)
-        self._sound &= dtype == value.dtype
-        return name if geometry == _geometry(value) else f"{name}.as_strided{_geometry(value)}"
+    def end_phase(self, results: Sequence[Tensor | None]) -> None:
+        if self._sound:
+            self._recording.phases.append(Phase(self._lines, self._argument(results)))
+        self._lines = []
 
-    def pause(self, values: Sequence[Tensor | None]) -> None:
-        """A replay yields these values here."""
-        self._lines.append(f"yield [{', '.join(map(self._text, values))}]")
-
-    def finish(self) -> Replay | None:
+    def finish(self) -> Recording | None:
         """None if the step did something that a replay would get wrong."""
-        if not self._sound:
-            return None
-        lines = list(self._lines)
-        for name, line in self._last_use.items():
-            lines[line] += f"; del {name}"
-        exec(f"def replay({self._arguments}):\n    " + "\n    ".join(lines), self._names)
-        replay: Replay = self._names.pop("replay")
-        return replay
+        self._recording.outside = {buffer: tensor.detach() for buffer, tensor in self._recording.outside.items()}
+        return self._recording if self._sound else None
 
 
-def as_one_operation(function: Callable[..., tuple[Tensor, ...]], *inputs: Any) -> tuple[Tensor, ...]:
-    """Calls `function`, with no gradient through it. On a tape it stays a call, so any Python in it runs each time."""
+def _written(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
+    """SchemaInfo also knows that batch norm writes its statistics in training, which the schema leaves out."""
+    given = {found.name: value for found, value in zip(func._schema.arguments, args, strict=False)} | kwargs
+    schema = torch._C._SchemaInfo(func._schema)
+    schema.add_argument_values({name: value for name, value in given.items() if isinstance(value, bool)})
+    return [value for name, value in given.items() if _tensors([value]) and schema.is_mutable(name)]
+
+
+def as_one_operation(
+    function: Callable[..., tuple[Tensor, ...]], stand_ins: Callable[..., tuple[Tensor, ...]], *inputs: Any
+) -> tuple[Tensor, ...]:
+    """Calls `function`, with no gradient through it. On a tape it stays a call, so its Python runs once a real step.
+
+    A rehearsal gets `stand_ins` for its results instead.
+    """
     tape = next((mode for mode in _get_current_dispatch_mode_stack() if isinstance(mode, Tape)), None)
     if tape is None:
         return function(*inputs)
-
-    @torch.no_grad()
-    def fresh(*wires: Any) -> tuple[Tensor, ...]:
-        return tuple(found.clone(memory_format=torch.contiguous_format) for found in function(*wires))
-
     with _disable_current_modes():
-        results = fresh(*inputs)
-        tape._call(fresh, inputs, {}, results)
+        blanks = stand_ins(*inputs)
+
+        @torch.no_grad()
+        def call(is_real: bool, *wires: Any) -> tuple[Tensor, ...]:
+            pairs = zip(blanks, function(*wires) if is_real else blanks, strict=True)
+            return tuple(torch.empty(blank.shape, dtype=blank.dtype, device="cpu").copy_(real) for blank, real in pairs)
+
+        tape._note(call, inputs, {}, results := call(False), Sort.PYTHON)
     return results

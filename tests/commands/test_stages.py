@@ -115,14 +115,15 @@ def test_load_starts_from_another_run_by_name(cli, write):
     )
 
 
-def test_balancing_turns_a_loud_law_down_to_the_others(cli, write, tmp_path):
-    path = write("""source s : real = normal() learner c : () -> real
-        task T { law Quiet: c ~ 1 law Loud: 100 * c ~ -100 law Other: c ~ 1 }
-        train main = T with steps = 300, balance = true, optimizer = sgd(lr = 0.02)""")
+def test_balancing_weighs_other_laws_by_the_error_of_the_fit_to_data(cli, write, tmp_path):
+    path = write("""type X = real[1] source s : X = normal(std = 0.1) source b : bit = uniform()
+        learner c : () -> X learner d : () -> X learner f : X -> bit
+        task T { law Fit: c ~ s law Near: c ~ d law Prior: c ~ 0 law Label: f(s) ~ b watch Far: c ~ 100 * s }
+        train main = T with steps = 300, batch = 256, balance = true, optimizer = sgd(lr = 0.1)""")
     cli("train", path, "--out", "run")
-    scales = records(tmp_path)[0]["scales"]
-    assert scales == pytest.approx({"Quiet": 1, "Other": 1, "Loud": 1e-4}, rel=0.6)
-    assert load_run("run")["c"]().item() > 0
+    last = [record for record in records(tmp_path) if record["split"] == "train"][-1]
+    assert last["scales"] == pytest.approx({"Fit": 1, "Near": 1, "Prior": 0.01, "Label": 0.01}, rel=0.1)
+    assert last["total"] == pytest.approx(sum(last["laws"][law] * by for law, by in last["scales"].items()), rel=0.05)
 
 
 def test_a_moving_copy_starts_from_the_trained_learner_and_is_saved(cli, write):

@@ -1,6 +1,4 @@
-"""The measured kernels and the tape give PyTorch's own results."""
-
-import copy
+"""The measured kernels give PyTorch's own results."""
 
 import pytest
 import torch
@@ -10,6 +8,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from lossloom.runtime import Trainer, build
+from lossloom.runtime.train.optimizers import take_step
 from lossloom.runtime.tune.choices import Choices
 from lossloom.runtime.tune.kernels import Kernels
 from lossloom.runtime.tune.memory import channels_last
@@ -18,9 +17,8 @@ from lossloom.runtime.tune.memory import channels_last
 class Always(Choices):
     """Takes the last candidate, which is never PyTorch's default."""
 
-    def run(self, shape, candidates, expected):
-        self.made[shape] = list(candidates)[-1]
-        return candidates[self.made[shape]]()
+    def decide(self, subject, names, measure):
+        return self.made.setdefault(subject, list(names)[-1])
 
 
 def derivatives(function, inputs):
@@ -84,57 +82,30 @@ def test_any_convolution_matches_to_second_order(kernel, stride, padding, narrow
         assert_same(lambda x, w, b=None: F.conv2d(x, w, b, stride, padding), [picture, weight, *bias])
 
 
-class Busy(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.conv, self.norm, self.linear = nn.Conv2d(2, 4, 3, padding=1), nn.BatchNorm2d(4), nn.Linear(64, 32)
-        self.attention, self.drop, self.offset = (
-            nn.MultiheadAttention(8, 2, batch_first=True),
-            nn.Dropout(0.3),
-            nn.Parameter(torch.zeros(32)),
-        )
-
-    def forward(self, x):
-        hidden = self.drop(self.linear(self.norm(self.conv(x)).relu_().flatten(1))).view(-1, 4, 8)
-        hidden += 1
-        return (self.attention(hidden, hidden, hidden)[0].flatten(1) + self.offset).view(-1, 2, 4, 4)
+@given(st.lists(st.integers(1, 20), min_size=4, max_size=4), st.permutations(range(4)), st.booleans(), st.booleans())
+def test_a_copy_in_another_layout_is_pytorchs_own(shape, order, is_matrix, to_channels_last):
+    tensor = torch.randn(shape).permute(order)
+    tensor = tensor.flatten(0, 2).T if is_matrix else tensor
+    layout = torch.channels_last if to_channels_last and not is_matrix else torch.contiguous_format
+    with Kernels(Choices()):
+        ours = tensor.clone(memory_format=layout)
+    assert torch.equal(ours, tensor)
+    assert ours.is_contiguous(memory_format=layout)
+    assert ours.data_ptr() != tensor.data_ptr()
 
 
-TASK = """type X = image[2, 4, 4] source s : X learner f : X -> X learner g : X -> gaussian[X] process p : X -> X
-task T { draw x from s let y = f(p(x)) law A: sample(g(y)) ~ x law B: y ~ 0 objective = A + B / (1 + step) }"""
-
-
-def test_a_replay_gives_the_bits_of_the_step_that_it_recorded():
-    calls, results, modules = [], [], {"f": Busy(), "g": nn.Conv2d(2, 4, 1)}
-    batches = [torch.rand(rows, 2, 4, 4) for rows in (6, 6, 3, 6, 3)]
-    for without in ((), ("tape",)):
-        own = copy.deepcopy(modules) | {"p": lambda x: calls.append(1) or x * len(calls) % 1}
-        trainer = Trainer(
-            build(text=TASK, learners=own, seed=0, without=["kernels", *without]), phases=[["g"], ["f"]], clip=0.1
-        )
-        torch.manual_seed(1)
-        calls.clear()
-        losses = [trainer.step({"s": [x]}) for x in batches]
-        results.append(
-            (
-                [(found.total, found.wires["x"], found.wires["y"]) for found in losses],
-                trainer.objective.state_dict(),
-                len(calls),
-            )
-        )
-        (stepper, *_) = trainer._steppers.values()
-        assert bool(without) != all([stepper._update._gradients._tapes, *stepper._update._gradients._tapes.values()])
-    torch.testing.assert_close(*results, rtol=1e-4, atol=1e-5)
-
-
-def test_a_hook_that_is_added_later_still_sees_its_gradient():
-    made, x = build(text="source s : real learner f : real -> real task T { law A on s: f ~ id }"), torch.randn(4, 1)
-    trainer, seen = Trainer(made), []
-    for _ in range(3):
-        trainer.step({"s": [x]})
-    next(made.parameters()).register_hook(seen.append)
-    trainer.step({"s": [x]})
-    assert len(seen) == 1
+@pytest.mark.parametrize("kind", [torch.optim.Adam, torch.optim.AdamW])
+def test_the_direct_adam_step_is_the_optimizers_own(kind):
+    results, gradients = [], torch.randn(5, 3, 7)
+    for step in (kind.step, take_step):
+        weights = [nn.Parameter(torch.ones(7)) for _ in range(3)]
+        optimizer = kind(weights, 0.1, (0.5, 0.9), weight_decay=0.2, fused=True)
+        for number, found in enumerate(gradients):
+            for at, (weight, gradient) in enumerate(zip(weights, found, strict=True)):
+                weight.grad = None if at == number else gradient.clone()
+            step(optimizer)
+        results.append((weights, optimizer.state_dict()["state"]))
+    torch.testing.assert_close(*results, rtol=0, atol=0)
 
 
 def test_bfloat16_is_near_full_precision():
