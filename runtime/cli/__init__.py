@@ -10,6 +10,7 @@ from lossloom.compiler.diagnostics import LossloomError
 from lossloom.compiler.elaborate.overrides import settings_of
 from lossloom.compiler.elaborate.program import load_program
 from lossloom.runtime.cli.analogies import analogy
+from lossloom.runtime.cli.launching import start_torch
 from lossloom.runtime.cli.options import DEVICE, JSON, RESUME, RUN, SEED, SET, STAGE, STEPS, TASK, TRAINING_SEED, TRUST
 from lossloom.runtime.cli.starting import PATTERNS, init_file, list_examples
 from lossloom.runtime.cli.writing import write_text
@@ -134,6 +135,7 @@ def audit(**options: Any) -> None:
 @SET
 def export(file: str, out: Path | None, task: str | None, settings: dict[str, str]) -> None:
     """Write a task of FILE as a PyTorch module that needs no lossloom."""
+    start_torch(traces=False)
     from lossloom.runtime.export.file import export_task
 
     if out and out.suffix != ".py":
@@ -161,6 +163,7 @@ def train(**options: Any) -> None:
     """Run the stages of FILE."""
     if options["out"] is None and not options["dry_run"]:
         raise click.UsageError("Missing option '--out'.")
+    start_torch()
     from lossloom.runtime.cli.training import train_file
 
     train_file(**options)
@@ -175,6 +178,7 @@ def train(**options: Any) -> None:
 @JSON
 def evaluate(**options: Any) -> None:
     """Measure each law of RUN on held-out data."""
+    start_torch()
     from lossloom.runtime.cli.evaluating import evaluate_run
 
     evaluate_run(**options)
@@ -188,6 +192,7 @@ def evaluate(**options: Any) -> None:
 @TRUST
 def report(run: Path, out: Path | None, settings: dict[str, str], device: str | None, trust: bool) -> None:
     """Write one self-contained HTML page about RUN."""
+    start_torch()
     from lossloom.runtime.report.page import report_page
 
     if out and out.suffix.lower() not in (".html", ".htm"):
@@ -225,6 +230,7 @@ def apply(**options: Any) -> None:
     """
     if unknown := [text for text in options["inputs"] if text.startswith("--")]:
         raise click.NoSuchOption(unknown[0])
+    start_torch(traces=False)
     from lossloom.runtime.cli.applying import apply_box
 
     apply_box(**options)

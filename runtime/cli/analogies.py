@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from lossloom.compiler.diagnostics import counted, fault
+from lossloom.runtime.cli.launching import start_torch
 from lossloom.runtime.cli.options import DEVICE, JSON, RESUME, RUN, SEED, SET, STEPS, TRAINING_SEED, TRUST
 from lossloom.runtime.cli.writing import write_text
 
@@ -46,6 +47,7 @@ def analogy() -> None:
 @RESUME
 def train(space: str, shapes: Path | None, settings: dict[str, str], **options: Any) -> None:
     """Learn a space and its primitives. This trains the shipped example analogy_SPACE."""
+    start_torch()
     from lossloom.compiler.elaborate.files import LIBRARY
     from lossloom.runtime.cli.training import train_file
     from lossloom.runtime.files.shapes import shapes_in
@@ -82,6 +84,7 @@ def generate(
 
 
 def _solver(run: Path, trust: bool) -> "Solver":
+    start_torch()
     from lossloom.runtime.analogy.solver import Solver
     from lossloom.runtime.store.run import load_run
 

@@ -53,6 +53,8 @@ def apply_box(
     chunk, parts = _SENTENCES_AT_ONCE if any(wire.kind == "text" for wire in flat.types) else _ROWS_AT_ONCE, []
     if any(BUILTINS[node.box.name].across_rows for node in flat.nodes if node.box.kind is Kind.BUILTIN):
         chunk = total
+    if total <= chunk:
+        opened.model.planner.passes = frozenset()  # Tracing the modules would take longer than it saves.
     with seeded((seed,)):
         for start in range(0, total, chunk):
             end = min(total, start + chunk)

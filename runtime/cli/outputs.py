@@ -14,7 +14,7 @@ from torch import Tensor
 
 from lossloom.compiler.diagnostics import fault
 from lossloom.compiler.graph.types import show
-from lossloom.runtime.report.pictures import grid_of, is_picture
+from lossloom.runtime.report.pictures import grid_of, is_picture, rows_of_grid
 from lossloom.runtime.store.folder import to_json
 from lossloom.runtime.store.units import Units
 
@@ -66,10 +66,10 @@ def _save_pictures(pictures: Sequence[Tensor], out: Path, zoom: int, files: Sequ
         raise fault("bad-input", f"{out} already exists, and a folder is never overwritten", hint="choose another `-o`")
     names = [PurePosixPath(*(part for part in file.parts if part not in ("..", "/"))) for file in files]
     stems = Counter(name.with_suffix("") for name in names)
-    for row in range(len(pictures[0])):
+    for row, picture in enumerate(rows_of_grid(pictures, zoom)):
         stem = row if not names else names[row] if stems[names[row].with_suffix("")] > 1 else names[row].with_suffix("")
         (path := out / f"{stem}.png").parent.mkdir(parents=True, exist_ok=True)
-        grid_of([picture[row : row + 1] for picture in pictures], zoom).save(path, compress_level=1)
+        picture.save(path, compress_level=1)
 
 
 def _own_columns(wire: Tensor, units: Units) -> list[tuple[str, list[Any]]]:

@@ -33,9 +33,13 @@ def prepare_loading(model: Model, stages: Sequence[Stage]) -> None:
         if stage.load:
             with noting(stage.span, "this stage loads it"):
                 other = RunFolder.open(stage.load)
-                types = {name: box.cod for name, box in other.program().boxes.items()}
+                theirs = other.program().boxes
                 for name, schema in other.manifest.schemas.items():
-                    if name in model.program.boxes and types.get(name) == model.program.boxes[name].cod:
+                    if (
+                        name in model.program.boxes
+                        and name in theirs
+                        and theirs[name].cod == model.program.boxes[name].cod
+                    ):
                         model.schemas.setdefault(name, schema)
                 for box in _declared_alike(model.program, other):
                     model.make(Diagram.of(box).mentions)
@@ -68,7 +72,7 @@ def load_weights_for(model: Model, stage: Stage) -> None:
             other.load_stage(saved, Modules({name: model.modules[name] for name in shared}))
 
 
-def rehearse(model: Model, stages: Sequence[Stage]) -> None:
+def try_stages(model: Model, stages: Sequence[Stage]) -> None:
     """Tries every stage on a copy of the modules, so that a fault shows before any training and leaves no trace."""
     try:
         twin = model.copy()
@@ -79,7 +83,7 @@ def rehearse(model: Model, stages: Sequence[Stage]) -> None:
         load_weights_for(twin, stage)
         # Whether a later stage is finite depends on the training before it.
         with excusing("not-finite"):
-            StageRun(twin, stage).try_batch()
+            StageRun(twin, stage, without=("tape", "kernels")).try_batch()
     require_storable(twin)
 
 

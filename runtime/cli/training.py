@@ -64,7 +64,7 @@ def train_file(
                 describe_stage(run, run.try_batch())
             preparing.require_storable(model)
             return
-        preparing.rehearse(model, chosen)
+        preparing.try_stages(model, chosen)
         recorder, content = None, b""
         if not model.rank:
             manifest = Manifest.of(

@@ -19,14 +19,20 @@ def uniform(box: Box, recipe: Recipe, split: Split, device: torch.device) -> Sou
     def column(made: np.random.Generator, wire: Type, shape: tuple[int, ...]) -> np.ndarray:
         if wire.discrete:
             return made.integers(max(2, wire.size), size=shape[0])
-        return np.asarray(low + (high - low) * made.random(shape, np.float32))
+        return torch.from_numpy(made.random(shape, np.float32)).mul_(high - low).add_(low).numpy()
 
     return _independent(box, column, device)
 
 
 def normal(box: Box, recipe: Recipe, split: Split, device: torch.device) -> Source:
     mean, std = recipe.options["mean"], recipe.options["std"]
-    return _independent(box, lambda made, wire, shape: mean + std * made.standard_normal(shape, np.float32), device)
+
+    def column(made: np.random.Generator, wire: Type, shape: tuple[int, ...]) -> np.ndarray:
+        # PyTorch makes normal numbers three times as fast as NumPy.
+        own = torch.Generator().manual_seed(int(made.integers(2**32)))
+        return torch.normal(mean, std, shape, generator=own, dtype=torch.float32, device="cpu").numpy()
+
+    return _independent(box, column, device)
 
 
 def _independent(box: Box, column: Column, device: torch.device) -> Source:

@@ -10,7 +10,7 @@ from torch import Tensor
 from lossloom.compiler.diagnostics import LossloomError, fault
 from lossloom.compiler.graph.diagram import Box, Kind, Selection
 from lossloom.compiler.graph.types import Type
-from lossloom.runtime.data.streams import Rows, Source, Split, Table
+from lossloom.runtime.data.streams import Rows, Source, Split, Table, steps_per_epoch
 from lossloom.runtime.execute.batches import Batch
 from lossloom.runtime.execute.chance import Key, generator
 from lossloom.runtime.execute.diagrams import draws_of, run_diagram
@@ -30,7 +30,7 @@ def selected(box: Box, selection: Selection, split: Split, planner: Planner, sou
     if not isinstance(whole, Table):
         # In chunks, so that the steps on the way to a row take little memory.
         chunk = min(rows, _CHUNK)
-        parts = [whole.batch(("subset", split.value), step, chunk) for step in range(-(-rows // chunk))]
+        parts = [whole.batch(("subset", split.value), step, chunk) for step in range(steps_per_epoch(rows, chunk))]
         return Table.of(tuple(torch.cat(pieces)[:rows] for pieces in zip(*parts, strict=True)))
     if split is Split.TRAIN and rows > (whole.size or 0):
         message = f"`{box.name}` asks for {rows:,} rows, but there are only {whole.size:,} to train on"

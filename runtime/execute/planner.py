@@ -79,9 +79,8 @@ class Planner:
         if key not in self._traces:
             box = self.boxes[name]
             takes_tensors = not needs_fields(box, module) and all(wire.kind != "text" for wire in box.dom + box.cod)
-            self._traces[key] = (
-                trace(module, box.dom, evaluating) if takes_tensors and name not in self._restless else None
-            )
+            is_of_use = self.passes and takes_tensors and name not in self._restless
+            self._traces[key] = trace(module, box.dom, evaluating) if is_of_use else None
             # A lowered trace holds the buffers themselves. Any other module may replace its own at every call.
             for inner in module.modules() if self._traces[key] else ():
                 self._structure.contents(inner._buffers.values())

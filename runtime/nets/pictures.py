@@ -24,6 +24,8 @@ class Warp(nn.Module):
         self.rotate, self.shift = rotate, shift
 
     def forward(self, pictures: Tensor) -> Tensor:
+        if not (self.rotate % 90 or any(self.shift)) and pictures.shape[2] == pictures.shape[3]:
+            return pictures.rot90(int(self.rotate // 90), (2, 3))
         cos, sin, (across, down) = math.cos(math.radians(self.rotate)), math.sin(math.radians(self.rotate)), self.shift
         numbers = cos, -sin, sin, cos, sin * down - cos * across, -sin * across - cos * down
         columns = [pictures.new_full(pictures.shape[:1], number) for number in numbers]

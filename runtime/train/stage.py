@@ -1,7 +1,7 @@
 """Trains one stage."""
 
 import math
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
 from dataclasses import dataclass, replace
 
 import torch
@@ -38,13 +38,15 @@ class Progress:
 class StageRun:
     """Making one builds its modules and opens its data. `round` counts the stage's earlier runs."""
 
-    def __init__(self, model: Model, stage: Stage, most_steps: int | None = None, round: int = 0) -> None:
+    def __init__(
+        self, model: Model, stage: Stage, most_steps: int | None = None, round: int = 0, without: Iterable[str] = ()
+    ) -> None:
         self.model, self.stage, self.round = model, stage, round
         self.unreported: list[list[float]] = []
         self.balance = Balance(stage.task) if stage.balance else None
         self._key: Key = (model.seed, stage.name, round) if round else (model.seed, stage.name)
         model.make(stage.task.mentions)
-        self.objective = Objective(model.program, stage.task, model.modules, self._key)
+        self.objective = Objective(model.program, stage.task, model.modules, self._key, without)
         self.objective.planner.choices = model.planner.choices
         self.trainer = Trainer(
             self.objective, None, stage.optimizers, stage.phases, stage.freeze, stage.clip, stage.precision
