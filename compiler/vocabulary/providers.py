@@ -96,7 +96,7 @@ _CONVOLUTIONS = {
     "channels": options.several(_WIDTH),
     "kernel": options.count(4, most=99),
     "hidden": options.several(_WIDTH, ()),
-    "norm": options.choice("none", "batch", "group"),
+    "norm": options.choice("auto", "none", "batch", "group"),
     **_LAYERS,
     "activation": options.choice("leaky_relu", *(name for name in ACTIVATIONS if name != "leaky_relu")),
 }
@@ -112,7 +112,11 @@ _PRETRAINED = Word(
 _TENSOR_ARCHITECTURES = {
     "linear": Word({"bias": options.flag(True)}),
     "mlp": Word(
-        {"hidden": options.several(_WIDTH, (256, 256)), "norm": options.choice("none", "batch", "layer"), **_LAYERS}
+        {
+            "hidden": options.several(_WIDTH, (256, 256)),
+            "norm": options.choice("auto", "none", "batch", "layer"),
+            **_LAYERS,
+        }
     ),
     "cnn": Word(_CONVOLUTIONS, lambda dom, cod, given: None if misfits.has_picture(dom) else "needs an image to read"),
     "deconv": Word(

@@ -106,12 +106,21 @@ def cells(inputs: Ports, outputs: Ports, side: int, hidden: Sequence[int]) -> nn
     return Funnel(readers, hidden_layers(widths, Style()), heads)
 
 
+def _style(outputs: Ports, norm: str = "auto", **others: Any) -> Style:
+    """With no normalisation, training on mostly dark pictures drives the last sigmoid to black, where it stays."""
+    if norm == "auto":
+        norm = "group" if any(port.is_image for port in outputs) else "none"
+    return Style(norm=norm, **others)
+
+
 def mlp(inputs: Ports, outputs: Ports, hidden: Sequence[int], bias: bool = True, **style: Any) -> nn.Module:
     if not inputs:
         return LearnedConstant(outputs)
     widths = [sum(port.size for port in inputs), *hidden]
     readers = [nn.Flatten() if len(port.shape) > 1 else nn.Sequential() for port in inputs]
-    return Funnel(readers, hidden_layers(widths, Style(**style)), [linear_head(widths[-1], p, bias) for p in outputs])
+    return Funnel(
+        readers, hidden_layers(widths, _style(outputs, **style)), [linear_head(widths[-1], p, bias) for p in outputs]
+    )
 
 
 def linear(inputs: Ports, outputs: Ports, bias: bool) -> nn.Module:
@@ -123,7 +132,7 @@ def cnn(
 ) -> nn.Module:
     if not inputs:
         return LearnedConstant(outputs)
-    layers = Style(**style)
+    layers = _style(outputs, **style)
     read, drawn = ([port for port in ports if port.is_picture] for ports in (inputs, outputs))
     if read and drawn and len({port.shape[1:] for port in read + drawn}) == 1:
         return UNet(inputs, outputs, channels or default_channels(read[0]), kernel, hidden, layers)

@@ -154,3 +154,13 @@ def test_a_stack_trains_on_a_recursive_source(cli, write):
     cli("train", path, "--out", "run")
     run, item = load_run("run"), torch.randn(50, 2)
     assert F.mse_loss(run["pop"](run["push"](run["empty"](rows=50), item))[1], item) < 0.05
+
+
+def test_a_default_network_does_not_sink_to_black_on_dark_pictures(cli, write):
+    path = write("""type Sprite = image[3, 16, 16] source s : Sprite = sprites() learner f : Sprite -> Sprite =
+    mlp()
+        task T { law Same on s: f ~ id watch Black on s: 0 * id ~ id }
+        train main = T with steps = 250, batch = 16, optimizer = adam(lr = 0.005)""")
+    cli("train", path, "--out", "run")
+    figures = load_run("run").evaluate()
+    assert figures["Same"]["loss"] < 0.7 * figures["Black"]["loss"]

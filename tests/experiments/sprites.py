@@ -114,14 +114,14 @@ def cyclegan():
 
 
 def perceptual():
-    judge, pictures, shapes, _ = judge_and_test_set()
+    judge, pictures, shapes, colours = judge_and_test_set()
     rows = [pictures[:10]]
     for name, settings in (("perceptual_pixels", {"perception": 0}), ("perceptual", {})):
         run = trained(name, "perceptual", settings)
         rows.append((again := run["dec"](run["enc"](pictures)))[:10])
         print(
-            f"  shape kept in {share(reads(judge, again) == shapes)}, squared "
-            f"error {(again - pictures).square().mean():.5f}"
+            f"  shape kept in {share(reads(judge, again) == shapes)}, hue in {share(colour(again) == colours)}, "
+            f"squared error {(again - pictures).square().mean():.5f}"
         )
     save_grid("perceptual", list(torch.stack(rows, 1)))
 
