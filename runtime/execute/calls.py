@@ -70,7 +70,9 @@ class Call:
     def blanks(self, place: Placement, *inputs: Any) -> Wires:
         """Zeros in the shapes of its results."""
         rows = len(inputs[0]) if self._box.dom else inputs[0] if inputs else 1
-        return tuple(torch.zeros(rows, *wire.shape, device=place.device, dtype=place.dtype) for wire in self._box.cod)
+        return tuple(
+            torch.zeros((), device=place.device, dtype=place.dtype).expand(rows, *wire.shape) for wire in self._box.cod
+        )
 
     def _run(self, wires: Wires) -> Any:
         if self._training:

@@ -72,7 +72,13 @@ class Rehearsal:
         # On a busy machine even idle lanes could win, and that choice would then be kept.
         if ways["in lanes"]().usage < _LEAST_USAGE:
             return "in order"
-        runs = {name: partial(self._run, way().script) for name, way in ways.items()}
+
+        def run(script: Script) -> None:
+            self._run(script)
+            # Like the optimizer, this needs every thread. OpenMP must restart any that the lanes left out.
+            torch.zeros(2**16, device="cpu")
+
+        runs = {name: partial(run, way().script) for name, way in ways.items()}
         return fastest(runs, "in order", 0.95, 0.2)
 
     def _run(self, script: Script) -> None:

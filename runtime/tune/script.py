@@ -47,14 +47,17 @@ class Script:
             first = self._part(previous + 1, found.first, {}, {})
             self._phases.append((first, lanes, self._part(last, found.last, {}, {}, phase.results)))
         self._most_messages = sum(map(len, runs))
-        self._shelved = [[(buffer, part) for part in self._takers[buffer]] for buffer in recording.inputs]
+        self._shelved = [
+            ([(buffer, part) for part in self._takers[buffer]], recording.whole[buffer].geometry[1:])
+            for buffer in recording.inputs
+        ]
 
     def __call__(self, inputs: Sequence[Tensor], is_real: bool = True) -> Iterator[list[Tensor | None]]:
         """Yields each phase's results."""
         shelf: dict[tuple[int, int], Tensor] = {}
-        for keys, tensor in zip(self._shelved, inputs, strict=True):
-            # Its views were recorded at these offsets, and some kernels round by an address's alignment.
-            lies_alike = tensor.is_contiguous() and not (tensor.storage_offset() or tensor.data_ptr() % _ALIGNMENT)
+        for (keys, layout), tensor in zip(self._shelved, inputs, strict=True):
+            # Kernels choose a result's layout by their inputs' strides, and some round by an address's alignment.
+            lies_alike = (tensor.stride(), tensor.storage_offset()) == layout and not tensor.data_ptr() % _ALIGNMENT
             shelf |= dict.fromkeys(keys, tensor if lies_alike else tensor.clone(memory_format=torch.contiguous_format))
         for first, lanes, last in self._phases:
             first(shelf, is_real)

@@ -155,3 +155,12 @@ def test_lanes_round_alike_on_one_thread_each_and_change_no_setting():
             look()
         assert seen[-3:] == [(1, flushes)] * 3
     assert torch.get_num_threads() == 3
+
+
+def test_a_later_batch_may_lie_otherwise_in_memory():
+    text = "type X = real[1, 6, 6] source s : X learner f : X -> X task T { law A on s: f ~ id }"
+    module, rows = nn.Sequential(nn.Conv2d(1, 4, 3), nn.Flatten(), nn.Linear(64, 36), nn.Unflatten(1, (1, 6, 6))), 5
+    trainer = Trainer(build(text=text, learners={"f": module}, without=["channels_last"]))
+    for x in (torch.randn(rows, 1, 6, 6), torch.randn(rows, 6, 6, 1).permute(0, 3, 1, 2)):
+        wanted = (module(x) - x).square().mean()
+        torch.testing.assert_close(trainer.step({"s": [x]}).total, wanted)
