@@ -79,7 +79,8 @@ class Rehearsal:
             torch.zeros(2**16, device="cpu")
 
         runs = {name: partial(run, way().script) for name, way in ways.items()}
-        return fastest(runs, "in order", 0.95, 0.2)
+        # In a tie lanes are steadier, since they don't wait for the slower core after every operator.
+        return fastest(runs, "in lanes", 0.95, 0.2)
 
     def _run(self, script: Script) -> None:
         list(script(self._inputs, is_real=False))

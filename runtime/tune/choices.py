@@ -9,7 +9,6 @@ from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from statistics import median
 
 import torch
 from platformdirs import user_cache_path
@@ -45,25 +44,25 @@ def _store(key: str, choice: str) -> None:
         os.replace(file.name, _cache_file())  # noqa: PTH105
 
 
-def fastest(runs: Mapping[str, Callable[[], object]], expected: str, margin: float = 0.85, seconds: float = 0) -> str:
+def fastest(
+    runs: Mapping[str, Callable[[], object]], expected: str, margin: float = 0.85, seconds: float = 0.01
+) -> str:
     """The `expected` winner stays unless it is clearly beaten, so that noise doesn't change a run's rounding.
 
-    Another must beat it by the clock, and not lose by processor time, which a busy machine upsets less.
+    Each counts by its best time, which a busy machine upsets least.
     """
-    wall, busy = ({name: list[float]() for name in runs} for _ in range(2))
+    best = dict.fromkeys(runs, float("inf"))
     with _disable_current_modes():
         for run in runs.values():
             run()
-        end = time.perf_counter() + seconds
-        while len(wall[expected]) < _ROUNDS or time.perf_counter() < end:
+        rounds, end = 0, time.perf_counter() + seconds
+        while (rounds := rounds + 1) <= _ROUNDS or time.perf_counter() < end:
             for name, run in runs.items():
-                start = time.perf_counter(), time.process_time()
+                start = time.perf_counter()
                 run()
-                wall[name].append(time.perf_counter() - start[0])
-                busy[name].append(time.process_time() - start[1])
-    clock, work = ({name: median(found) for name, found in times.items()} for times in (wall, busy))
-    better = (name for name in runs if clock[name] < margin * clock[expected] and work[name] <= work[expected])
-    return min(better, key=clock.__getitem__, default=expected)
+                best[name] = min(best[name], time.perf_counter() - start)
+    best[expected] *= margin
+    return min(best, key=best.__getitem__)
 
 
 class Choices:

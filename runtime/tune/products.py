@@ -58,7 +58,7 @@ def _fastest_exact(*operands: Tensor | None) -> str:
             None if each is None else torch.empty_like(each).normal_(generator=generator) for each in operands
         ]
         runs = {name: partial(kernel, *probes) for name, kernel in _FORWARD.items()}
-        return fastest(runs, "default", 0.95) if torch.equal(*(run() for run in runs.values())) else "default"
+        return fastest(runs, "default", 0.8) if torch.equal(*(run() for run in runs.values())) else "default"
 
 
 def product(choices: Choices, left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:

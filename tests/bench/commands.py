@@ -11,6 +11,7 @@ import numpy as np
 from PIL import Image
 
 from lossloom.compiler.elaborate.files import LIBRARY
+from tests.experiments.common import DATA, RUNS
 
 
 def report(label, *arguments, repeats=3):
@@ -53,7 +54,13 @@ def claims(count):
 def examples(folder):
     for example in sorted(LIBRARY.glob("examples/*.diag")):
         report(f"check {example.stem}", "check", example.stem, repeats=1)
-    for command in ("render sprites --expand", "explain sprites", "prove theorems", "audit sprites", "compile sprites"):
+    for command in (
+        "render sprites --expand",
+        "explain sprites",
+        "prove split_edits",
+        "audit sprites",
+        "compile sprites",
+    ):
         report(command, *command.split())
     report("train sprites --steps 1", "train", "sprites", "--steps", 1, "--out", run := folder / "sprites", repeats=1)
     report("eval", "eval", run)
@@ -91,6 +98,24 @@ def pictures(folder):
             "apply, to pictures": ("apply", run, "put", data, "a", "-o", run / "edits"),
         }.items():
             report(f"{label}, on {count:,} pictures", *arguments, repeats=1)
+
+
+def analogies(folder):
+    """It needs a trained space, such as `make experiments` leaves."""
+    for length in (2, 20):
+        report(
+            "analogy generate",
+            "analogy",
+            "generate",
+            "--length",
+            length,
+            "--shapes",
+            DATA / "shapes",
+            "--out",
+            out := folder / str(length),
+            repeats=1,
+        )
+        report(f"analogy solve, {length} words", "analogy", "solve", RUNS / "unguided", out / "0")
 
 
 if __name__ == "__main__":

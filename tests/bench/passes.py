@@ -15,7 +15,7 @@ def report(name, make_step, draws):
     for step in steps.values():
         step(draws)
     count = max(1, round(0.08 / seconds(steps[""], draws, 2)))
-    rounds = [{off: seconds(step, draws, count) for off, step in steps.items()} for _ in range(3)]
+    rounds = [{off: seconds(step, draws, count) for off, step in steps.items()} for _ in range(5)]
     best = {off: min(found[off] for found in rounds) for off in steps}
     print(f"{name:20}", *(f"{off} {best[off] / best['']:.2f}" for off in steps if off), flush=True)
 
