@@ -107,6 +107,8 @@ def analogies(folder):
             "analogy generate",
             "analogy",
             "generate",
+            "--count",
+            1,
             "--length",
             length,
             "--shapes",
