@@ -43,7 +43,8 @@ def train_file(
     program = load_program(file, settings_of(settings))
     chosen = preparing.chosen_stages(program, stages, task)
     board = tensorboard_writer() if tensorboard else None
-    with ExitStack() as stack:
+    # Signals are held off until the ranks have parted, or torchrun's SIGTERM could cut off the message of a lost rank.
+    with ExitStack() as signals, ExitStack() as stack:
         # Adam's moments decay into denormal numbers, which some processors handle many times more slowly.
         torch.set_flush_denormal(True)
         stack.callback(torch.set_flush_denormal, False)
@@ -75,7 +76,8 @@ def train_file(
             writer = board and stack.enter_context(closing(board(out / "tensorboard")))
             recorder = Recorder(folder, checkpoint_seconds, writer)
         content = ranks.from_first(model, content)
-        stopped_by = _train(model, in_rounds(chosen), steps, Checkpoint(content) if content else None, recorder)
+        checkpoint, received = Checkpoint(content) if content else None, signals.enter_context(_stop_requests())
+        stopped_by = _train(model, in_rounds(chosen), steps, checkpoint, recorder, received)
     if stopped_by:
         click.echo("to go on, run the same command with --resume", err=True)
         sys.exit(128 + stopped_by)
@@ -131,27 +133,31 @@ def _stop_requests() -> Iterator[list[int]]:
 
 
 def _train(
-    model: Model, order: Sequence[Stage], steps: int | None, checkpoint: Checkpoint | None, recorder: Recorder | None
+    model: Model,
+    order: Sequence[Stage],
+    steps: int | None,
+    checkpoint: Checkpoint | None,
+    recorder: Recorder | None,
+    received: Sequence[int],
 ) -> int:
     """Gives the signal that stopped it, or 0."""
-    with _stop_requests() as received:
-        for turn in range(checkpoint.position.turn if checkpoint else 0, len(order)):
-            stage, seconds, stop = order[turn], 0.0, 0
-            run = StageRun(model, stage, steps, sum(found is stage for found in order[:turn]))
-            if checkpoint:
-                checkpoint.restore(run)
-                seconds, checkpoint = checkpoint.position.seconds, None
+    for turn in range(checkpoint.position.turn if checkpoint else 0, len(order)):
+        stage, seconds, stop = order[turn], 0.0, 0
+        run = StageRun(model, stage, steps, sum(found is stage for found in order[:turn]))
+        if checkpoint:
+            checkpoint.restore(run)
+            seconds, checkpoint = checkpoint.position.seconds, None
+            if recorder:
+                click.echo(f"resuming at step {run.trainer.steps} of stage {stage.name}")
+        else:
+            if not run.round:
+                preparing.load_weights_for(model, stage)
+            run.begin()
+        with recorder.stage(run, turn, seconds) if recorder else nullcontext(), closing(run.train()) as training:
+            for progress in training:
+                stop = ranks.largest_of_any(model, max(received, default=0))
                 if recorder:
-                    click.echo(f"resuming at step {run.trainer.steps} of stage {stage.name}")
-            else:
-                if not run.round:
-                    preparing.load_weights_for(model, stage)
-                run.begin()
-            with recorder.stage(run, turn, seconds) if recorder else nullcontext(), closing(run.train()) as training:
-                for progress in training:
-                    stop = ranks.largest_of_any(model, max(received, default=0))
-                    if recorder:
-                        recorder.after_step(run, progress, bool(stop))
-                    if stop:
-                        return stop
+                    recorder.after_step(run, progress, bool(stop))
+                if stop:
+                    return stop
     return 0

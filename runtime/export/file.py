@@ -27,7 +27,7 @@ from lossloom.runtime.export.forward import Forward
 from lossloom.runtime.nets.holder import Function
 from lossloom.runtime.nets.layers import Port
 
-_UNUSED = (("norm", "none"), ("dropout", 0.0))
+_UNUSED = (("norm", "auto"), ("dropout", 0.0))
 _TEMPLATE = '''
 # How to make each box. One with None must be passed in.
 LEARNERS = {{{learners}}}

@@ -103,20 +103,8 @@ def pictures(folder):
 def analogies(folder):
     """It needs a trained space, such as `make experiments` leaves."""
     for length in (2, 20):
-        report(
-            "analogy generate",
-            "analogy",
-            "generate",
-            "--count",
-            1,
-            "--length",
-            length,
-            "--shapes",
-            DATA / "shapes",
-            "--out",
-            out := folder / str(length),
-            repeats=1,
-        )
+        options = "--count", 1, "--length", length, "--shapes", DATA / "shapes", "--out", (out := folder / str(length))
+        report("analogy generate", "analogy", "generate", *options, repeats=1)
         report(f"analogy solve, {length} words", "analogy", "solve", RUNS / "unguided", out / "0")
 
 

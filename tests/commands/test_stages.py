@@ -130,7 +130,7 @@ def test_a_moving_copy_starts_from_the_trained_learner_and_is_saved(cli, write):
     path = write(
         FIT
         + """process slow : real[3] -> real[3] = ema(g, decay = 0.999999) task U { law A on s: g ~ slow + 1 }
-        train first = T with steps = 5, optimizer = adam(lr = 0.1) train second = U with steps = 3"""
+        train first = T with steps = 5, optimizer = adam(lr = 0.01) train second = U with steps = 3"""
     )
     cli("train", path, "--out", "run")
     x = torch.randn(4, 3)
