@@ -101,7 +101,7 @@ def pictures(folder):
 
 
 def analogies(folder):
-    """It needs a trained space, such as `make experiments` leaves."""
+    """It runs only by name, since it needs the space that `make experiments` trains."""
     for length in (2, 20):
         options = "--count", 1, "--length", length, "--shapes", DATA / "shapes", "--out", (out := folder / str(length))
         report("analogy generate", "analogy", "generate", *options, repeats=1)
