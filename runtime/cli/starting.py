@@ -38,7 +38,8 @@ def init_file(data: Path, pattern: str | None, attribute: str | None, out: Path 
     environment = jinja2.Environment(undefined=jinja2.StrictUndefined, trim_blocks=True, keep_trailing_newline=True)
     template = environment.from_string(Path(__file__).with_name("starter.jinja").read_text(encoding="utf-8"))
     path = data if data.is_absolute() else Path(os.path.relpath(data.resolve(), out.resolve().parent))
-    steps = min(3000, max(600, survey.rows // 5))
+    # However few the pictures, an autoencoder needs this long to get from grey shapes to their colours.
+    steps = 3000 if is_album and pattern in ("autoencoder", "vae") else min(3000, max(600, survey.rows // 5))
     _write_new(
         out,
         template.render(vars(survey), pattern=pattern, path=quoted(path.as_posix()), steps=steps, is_album=is_album),
