@@ -1,13 +1,13 @@
 """What `train` checks before it writes anything."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from lossloom.compiler.diagnostics import excusing, fault, noting, unknown
 from lossloom.compiler.graph.diagram import Box, Diagram, Kind
 from lossloom.compiler.graph.program import Program, Stage, modules_of
 from lossloom.runtime.execute.user_python import user_code
 from lossloom.runtime.nets.holder import Modules
-from lossloom.runtime.store.folder import RunFolder
+from lossloom.runtime.store.folder import RunFolder, SavedStage
 from lossloom.runtime.store.weights import flatten
 from lossloom.runtime.train.model import Model
 from lossloom.runtime.train.stage import StageRun
@@ -33,25 +33,20 @@ def prepare_loading(model: Model, stages: Sequence[Stage]) -> None:
         if stage.load:
             with noting(stage.span, "this stage loads it"):
                 other = RunFolder.open(stage.load)
-                theirs = other.program().boxes
+                ours, theirs = model.program.boxes, other.program().boxes
                 for name, schema in other.manifest.schemas.items():
-                    if (
-                        name in model.program.boxes
-                        and name in theirs
-                        and theirs[name].cod == model.program.boxes[name].cod
-                    ):
+                    if name in ours and name in theirs and theirs[name].cod == ours[name].cod:
                         model.schemas.setdefault(name, schema)
-                for box in _declared_alike(model.program, other):
+                for box in _declared_alike(model.program, theirs, other.saved_stage(None)):
                     model.make(Diagram.of(box).mentions)
 
 
-def _declared_alike(program: Program, other: RunFolder) -> list[Box]:
+def _declared_alike(program: Program, theirs: Mapping[str, Box], saved: SavedStage) -> list[Box]:
     """The learners that the other run has saved, and that both files declare in the same way."""
-    theirs, saved = other.program().boxes, other.saved_stage(None).modules
     return [
         box
         for name, box in program.boxes.items()
-        if box.kind is Kind.LEARNER and name in saved and name in theirs
+        if box.kind is Kind.LEARNER and name in saved.modules and name in theirs
         if (box.dom, box.cod, box.recipe) == (theirs[name].dom, theirs[name].cod, theirs[name].recipe)
     ]
 
@@ -66,7 +61,8 @@ def load_weights_for(model: Model, stage: Stage) -> None:
             if not shared:
                 message = f"{stage.load} has none of the learners of `{stage.task.name}`"
                 raise fault("no-run", message, hint=f"they go by name, and it has {', '.join(saved.modules)}")
-            shared += [box.name for box in _declared_alike(model.program, other) if box.name not in model.used]
+            alike = _declared_alike(model.program, other.program().boxes, saved)
+            shared += [box.name for box in alike if box.name not in model.used]
             for name in shared:
                 model.used[name] = model.modules[name]
             other.load_stage(saved, Modules({name: model.modules[name] for name in shared}))

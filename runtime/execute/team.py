@@ -10,6 +10,7 @@ from torch import distributed as dist
 from torch.nn import functional as F
 
 from lossloom.compiler.diagnostics import fault
+from lossloom.compiler.vocabulary.boxes import BUILTINS
 from lossloom.runtime.tune.tape import as_one_operation
 
 _BUCKET_ELEMENTS = 2**22
@@ -70,7 +71,7 @@ class Team:
     def wrapped(self, name: str, operator: Callable[..., Tensor]) -> Callable[..., Tensor]:
         if name in ("mean", "mean_row_sum"):
             return partial(self._mean, operator)
-        return partial(self._gathered, operator) if name in ("batch_mean", "mmd", "infonce") else operator
+        return partial(self._gathered, operator) if name in BUILTINS and BUILTINS[name].across_rows else operator
 
     def _mean(self, operator: Callable[..., Tensor], terms: Tensor) -> Tensor:
         own, whole = self._places[len(terms)]

@@ -33,7 +33,8 @@ class Update:
             size = next(phases)
             if feeds[0].share.ranks > 1:
                 add_gradients(trained)
-            if size is None or feeds[0].share.ranks > 1:
+                size = None  # It was the norm of this rank's part.
+            if optimizer and size is None:
                 size = gradient_norm([tensor.grad for tensor in trained])
             if optimizer and size is not None:
                 if not gate(
