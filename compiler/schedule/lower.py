@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from lossloom.compiler.diagnostics import Span, fault
+from lossloom.compiler.diagnostics import fault
 from lossloom.compiler.graph.diagram import Box, Diagram, Kind, Node, Selection
 from lossloom.compiler.graph.substitute import expand
 from lossloom.compiler.graph.task import Law, Task, qualified
@@ -94,7 +94,6 @@ class _Lowering:
         self._counts: Counter[str] = Counter()
         self.batch = 0
         self.reduce = "mean"
-        self.span: Span | None = None
 
     def _number(self, name: str) -> int:
         self._counts[name] += 1
@@ -111,6 +110,7 @@ class _Lowering:
     def law(self, law: Law, types: Types, inputs: Slots) -> int:
         """One real a row."""
         _require_concrete(types, law)
+        self.out.span = law.span
         if law.sign == "minimize":
             return self.out.apply(f"row_{law.reduce}", *inputs)
         self.reduce, flat = law.reduce, expand(law.divergence or default_divergence(law.sign, types))
@@ -132,7 +132,7 @@ class _Lowering:
 
     def _node(self, node: Node, inputs: Slots) -> Slots:
         box, out = node.box, self.out
-        self.span = node.span
+        out.span = node.span or out.span
         _require_concrete(box.dom + box.cod, node)
         if box.kind is Kind.BUILTIN:
             return LOWERINGS[box.name](self, box, inputs)
@@ -199,7 +199,7 @@ def _known(lowering: _Lowering, box: Box, inputs: Slots) -> Slots:
 
 
 def _gradient(lowering: _Lowering, box: Box, inputs: Slots) -> Slots:
-    return lowering.out.add(Op(Role.APPLY, "gradient", inputs, lowering.out.fresh(1), span=lowering.span))
+    return (lowering.out.apply("gradient", *inputs),)
 
 
 def _field(lowering: _Lowering, box: Box, inputs: Slots) -> Slots:

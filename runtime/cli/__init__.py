@@ -12,7 +12,7 @@ from lossloom.compiler.elaborate.program import load_program
 from lossloom.runtime.cli.analogies import analogy
 from lossloom.runtime.cli.launching import start_torch
 from lossloom.runtime.cli.options import DEVICE, JSON, RESUME, RUN, SEED, SET, STAGE, STEPS, TASK, TRAINING_SEED, TRUST
-from lossloom.runtime.cli.starting import PATTERNS, init_file, list_examples
+from lossloom.runtime.cli.starting import init, list_examples
 from lossloom.runtime.cli.writing import write_text
 
 _SECONDS = click.FloatRange(0, 1e6, min_open=True)
@@ -40,18 +40,6 @@ def main() -> None:
 
     FILE is a .diag file, or the name of a shipped example such as `sprites`.
     """
-
-
-@main.command()
-@click.argument("data", type=click.Path(path_type=Path))
-@click.option(
-    "--pattern", type=click.Choice(list(PATTERNS)), help="What to learn.  [default: classification, given labels]"
-)
-@click.option("--attribute", help="The column to predict or to edit. Pictures are labelled by their folders.")
-@click.option("-o", "--out", type=click.Path(path_type=Path), help="The new file.  [default: named after DATA]")
-def init(**options: Any) -> None:
-    """Write a .diag file for DATA, a table or a folder of pictures, that trains as it is."""
-    init_file(**options)
 
 
 @main.command()
@@ -237,3 +225,4 @@ def apply(**options: Any) -> None:
 
 
 main.add_command(analogy)
+main.add_command(init)

@@ -46,11 +46,10 @@ def read_input(text: str, units: Units) -> tuple[Tensor, Sequence[PurePosixPath]
 
 
 def _table(path: Path, units: Units) -> Tensor:
-    from lossloom.runtime.data.columns import encoded, open_columns, unknown_columns
+    from lossloom.runtime.data.columns import read_batches, unknown_columns
 
     columns = units.columns or unknown_columns(units.type)
-    sheet = open_columns(path, units.table, [units.type], [[column.name for column in columns]])
-    rows = encoded(sheet, units.type, columns)(torch.arange(sheet.table.num_rows))
+    rows = torch.cat([wire for (wire,) in read_batches(path, units.table, [units.type], [columns], 2**16)])
     return rows if units.type.kind == "text" else mark_missing(rows)
 
 
@@ -58,10 +57,9 @@ def _sentences(text: str, wire: Type) -> Tensor:
     """One sentence, or a .txt file with one on each line."""
     sentences = [text.strip()]
     if text.lower().endswith(".txt") and (" " not in text or os.path.isfile(text)):  # noqa: PTH113
-        from lossloom.runtime.files.delimited import as_utf8
+        from lossloom.runtime.files.lines import read_lines
 
-        lines = as_utf8(Path(text).read_bytes(), Path(text), "").splitlines()
-        if not (sentences := [sentence for line in lines if (sentence := line.decode().strip())]):
+        if not (sentences := list(read_lines(Path(text)))):
             raise fault("bad-input", f"{text} has no sentences")
     return tokenizer_named(wire.tokenizer).encode(sentences, wire.size, "the input")
 

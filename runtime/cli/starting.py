@@ -21,10 +21,19 @@ def _write_new(out: Path, text: str) -> None:
     click.echo(f"to train it, run: lossloom train {shlex.quote(str(out))} --out {shlex.quote(f'runs/{out.stem}')}")
 
 
-def init_file(data: Path, pattern: str | None, attribute: str | None, out: Path | None) -> None:
+@click.command()
+@click.argument("data", type=click.Path(path_type=Path))
+@click.option(
+    "--pattern", type=click.Choice(list(PATTERNS)), help="What to learn.  [default: classification, given labels]"
+)
+@click.option("--attribute", help="The column to predict or to edit. Pictures are labelled by their folders.")
+@click.option("-o", "--out", type=click.Path(path_type=Path), help="The new file.  [default: named after DATA]")
+def init(data: Path, pattern: str | None, attribute: str | None, out: Path | None) -> None:
+    """Write a .diag file for DATA, a table or a folder of pictures, that trains as it is."""
     import jinja2
 
-    from lossloom.runtime.cli.survey import quoted, survey_pictures, survey_table
+    from lossloom.runtime.cli.survey import quoted, survey_table
+    from lossloom.runtime.cli.survey_pictures import survey_pictures
 
     is_album = data.is_dir() or data.suffix.lower() == ".zip"
     pattern = pattern or ("classification" if attribute or is_album else "autoencoder")

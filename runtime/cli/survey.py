@@ -2,24 +2,22 @@
 
 import re
 import unicodedata
-from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
-from lossloom.compiler.diagnostics import fault, listed, unknown
+from lossloom.compiler.diagnostics import fault, listed
 from lossloom.compiler.vocabulary.types import TYPES
 from lossloom.runtime.data.schema import label_key
 from lossloom.runtime.files import cells
-from lossloom.runtime.files.albums import Album
 from lossloom.runtime.files.headers import column_key
 from lossloom.runtime.files.tables import Reading, Sheet, open_table
 
-_MOST_LABELS, _PICTURES_SEEN = 100, 40
+_MOST_LABELS = 100
 _PLACEHOLDERS = ("?", "-", ".", "--", "\u2013", "\u2014")
 # The names that the templates use for types and tasks.
-_TAKEN = {"Row", "Picture", "Code", "Main", "Predict", "Compress", *TYPES}
+TAKEN = {"Row", "Picture", "Code", "Main", "Predict", "Compress", *TYPES}
 
 
 @dataclass
@@ -42,7 +40,7 @@ def _identifier(name: str) -> str:
     return key if re.match(r"[^\W\d]", key) else f"_{key}"
 
 
-def _type_name(name: str, taken: set[str]) -> str:
+def type_name(name: str, taken: set[str]) -> str:
     found = "".join(part[:1].upper() + part[1:] for part in column_key(name).split("_"))
     found = unicodedata.normalize("NFC", found if re.fullmatch(r"[A-Z]\w*", found) else f"Column{found}")
     while found in taken:
@@ -68,7 +66,7 @@ def survey_table(path: Path, attribute: str | None, wants_labels: bool) -> Surve
     missing = tuple(mark for mark in _PLACEHOLDERS if any(mark in cells.categories(sheet, name)[0] for name in texts))
     sheet = open_table(path, Reading(missing)) if missing else sheet
     target = attribute and sheet.name(attribute)
-    survey, taken, fields = Survey("Row", sheet.table.num_rows), set(_TAKEN), []
+    survey, taken, fields = Survey("Row", sheet.table.num_rows), set(TAKEN), []
     for name in names:
         labels, is_numeric = _spellings(sheet, name), cells.is_numeric(sheet, name)
         is_label = not is_numeric or (
@@ -89,7 +87,7 @@ def survey_table(path: Path, attribute: str | None, wants_labels: bool) -> Surve
                 raise fault("bad-data", f"`{name}` can't be the attribute: {reason}")
             survey.declarations.append(f"# The column {quoted(name)} is left out: {reason}.")
             continue
-        kind = _type_name(name, taken) if is_label or name == target else "real"
+        kind = type_name(name, taken) if is_label or name == target else "real"
         if kind != "real":
             survey.declarations.append(
                 f"type {kind} = " + (f"class[{', '.join(map(quoted, labels))}]" if is_label else "real")
@@ -109,35 +107,4 @@ def survey_table(path: Path, attribute: str | None, wants_labels: bool) -> Surve
         "\n# Numbers are standardised, and a tenth of the rows are held out.",
         f"source data : {wires} = table(path, columns = [{columns}]{options})",
     ]
-    return survey
-
-
-def survey_pictures(path: Path, attribute: str | None, needs_attribute: bool) -> Survey:
-    album = Album(path)
-    seen = [album.picture(name, 3) for name in album.train[:: max(1, len(album.train) // _PICTURES_SEEN)]]
-    is_grey = all(np.ptp(np.asarray(picture.resize((16, 16))), axis=2).max() < 4 for picture in seen)
-    width, height = Counter(picture.size for picture in seen).most_common(1)[0][0]
-    scale = min(1, 64 / max(width, height))
-    shape = f"image[{1 if is_grey else 3}, {max(1, round(height * scale))}, {max(1, round(width * scale))}]"
-    survey = Survey(
-        "Picture", len(album.train), [f"type Picture = {shape}  # Each picture is cropped and resized to this."]
-    )
-    source = "source data : Picture = images(path)"
-    if needs_attribute and attribute and album.listing("list_attr_celeba"):
-        if label_key(attribute) not in map(label_key, known := album.attributes()[0]):
-            raise unknown("attribute", attribute, known)
-        survey.attribute, survey.labels = _type_name(attribute, set(_TAKEN)), ["no", "yes"]
-        source = f"source data : (Picture, {survey.attribute}) = images(path, attributes = [{quoted(attribute)}])"
-    elif needs_attribute:
-        survey.labels = sorted({label_key(name): name for name in map(album.folder_of, album.train) if name}.values())
-        if len(survey.labels) < 2:
-            raise fault(
-                "bad-data",
-                f"{path} has no labels",
-                hint="put each class in a folder of its own, or use `--pattern autoencoder`",
-            )
-        survey.attribute = _type_name(attribute or "label", set(_TAKEN))
-        source = f"source data : (Picture, {survey.attribute}) = images(path)"
-    labels = [f"type {survey.attribute} = class[{', '.join(map(quoted, survey.labels))}]"] * needs_attribute
-    survey.declarations += [*labels, f"\n{source}"]
     return survey

@@ -13,7 +13,8 @@ from torch import Tensor
 from lossloom.compiler.diagnostics import counted, fault, listed, noting, unknown
 from lossloom.compiler.graph.diagram import Box, Recipe
 from lossloom.runtime.data.python import checked_wires
-from lossloom.runtime.data.streams import Source, Split, Table, rows_in
+from lossloom.runtime.data.splits import Context, Splits, split_table
+from lossloom.runtime.data.streams import Table
 
 
 def read_arrays(path: Path) -> dict[str, Tensor]:
@@ -40,7 +41,7 @@ def read_arrays(path: Path) -> dict[str, Tensor]:
         raise fault("bad-input", f"{path} can't be read as an array of numbers: {error}") from None
 
 
-def arrays(box: Box, recipe: Recipe, split: Split, device: torch.device) -> Source:
+def arrays(box: Box, recipe: Recipe, context: Context) -> Splits:
     path = recipe.options["file"]
     with noting(recipe.span, "the data is named here"):
         found = read_arrays(path)
@@ -48,8 +49,8 @@ def arrays(box: Box, recipe: Recipe, split: Split, device: torch.device) -> Sour
         for key in keys:
             if key not in found:
                 raise unknown(f"array in {path.name} called", key, found)
-        table = Table.of(tuple(wire.to(device) for wire in checked_wires([found[key] for key in keys], box)))
-        return table.subset(rows_in(split, table.size or 0))
+        table = Table.of(tuple(wire.to(context.device) for wire in checked_wires([found[key] for key in keys], box)))
+        return split_table(table, context.whole)
 
 
 def _keys(box: Box, path: Path, found: dict[str, Tensor]) -> list[str]:

@@ -6,7 +6,7 @@ from functools import partial
 import torch
 
 from lossloom.compiler.diagnostics import fault
-from lossloom.compiler.graph.diagram import Box, Selection
+from lossloom.compiler.graph.diagram import Box, Recipe, Selection
 from lossloom.compiler.schedule.ir import Op
 from lossloom.runtime.data.arrays import arrays
 from lossloom.runtime.data.distributions import normal, uniform
@@ -16,6 +16,7 @@ from lossloom.runtime.data.mnist import mnist
 from lossloom.runtime.data.python import python
 from lossloom.runtime.data.schema import Schemas
 from lossloom.runtime.data.selection import selected
+from lossloom.runtime.data.splits import Context, Splits
 from lossloom.runtime.data.sprites import sprites
 from lossloom.runtime.data.streams import Source, Split, Table
 from lossloom.runtime.data.table import table
@@ -24,7 +25,7 @@ from lossloom.runtime.execute.chance import Key
 from lossloom.runtime.execute.planner import Planner
 from lossloom.runtime.execute.team import Share
 
-SOURCES: Mapping[str, Callable[..., Source]] = {
+SOURCES: Mapping[str, Callable[[Box, Recipe, Context], Splits]] = {
     "mnist": mnist,
     "images": images,
     "table": table,
@@ -35,7 +36,6 @@ SOURCES: Mapping[str, Callable[..., Source]] = {
     "normal": normal,
     "python": python,
 }
-_WITH_SCHEMAS = ("images", "table")
 
 
 class Catalog:
@@ -54,8 +54,8 @@ class Catalog:
             if isinstance(box.recipe, Selection):
                 self._opened[box.name] = self._select(box, box.recipe)
             else:
-                schemas = [self._schemas] * (box.provider in _WITH_SCHEMAS)
-                self._opened[box.name] = SOURCES[box.provider](box, box.recipe, self._split, self._device, *schemas)
+                context = Context(self._device, self._schemas)
+                self._opened[box.name] = SOURCES[box.provider](box, box.recipe, context)[self._split]
         return self._opened[box.name]
 
     def largest(self, draws: Iterable[Op]) -> int | None:

@@ -1,7 +1,8 @@
 """Between a table's columns and wires, by a schema that is learned from the training rows."""
 
+import json
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import fields
 from itertools import accumulate
@@ -136,6 +137,23 @@ def encoded(
         return torch.from_numpy(rows[:, :-1]).reshape(len(at), *wire.shape)
 
     return take
+
+
+def read_batches(
+    path: Path, recipe: Recipe | None, wires: Sequence[Type], columns: Sequence[Sequence[Column]], rows: int
+) -> Iterator[tuple[Tensor, ...]]:
+    """Every row of a table in order, as these wires, up to `rows` at a time. `recipe` is the source's `table(...)`."""
+    sheet = open_columns(path, recipe, wires, [[column.name for column in own] for own in columns])
+    takes = [encoded(sheet, wire, own) for wire, own in zip(wires, columns, strict=True)]
+    for indices in torch.arange(sheet.table.num_rows).split(rows):
+        yield tuple(take(indices) for take in takes)
+
+
+def typed_row(text: str, wire: Type, columns: Sequence[Column]) -> Tensor:
+    """One row of a real wire, from what the user typed in the columns' own units: a number, or a list of them."""
+    values = torch.tensor(json.loads(text), dtype=torch.float64).flatten().expand(wire.size)
+    means, scales = torch.tensor([(column.mean, column.scale) for column in columns], dtype=torch.float64).T
+    return ((values - means) / scales).view(1, *wire.shape).float()
 
 
 def unknown_columns(wire: Type) -> list[Column]:

@@ -7,13 +7,14 @@ import torch
 
 from lossloom.compiler.graph.diagram import Box, Recipe
 from lossloom.compiler.graph.types import Type
-from lossloom.runtime.data.streams import Generated, Rows, Source, Split, block_rows
+from lossloom.runtime.data.splits import Context, Splits
+from lossloom.runtime.data.streams import Generated, Rows, block_rows
 from lossloom.runtime.execute.chance import Key, generator
 
 Column = Callable[[np.random.Generator, Type, tuple[int, ...]], np.ndarray]
 
 
-def uniform(box: Box, recipe: Recipe, split: Split, device: torch.device) -> Source:
+def uniform(box: Box, recipe: Recipe, context: Context) -> Splits:
     low, high = recipe.options["low"], recipe.options["high"]
 
     def column(made: np.random.Generator, wire: Type, shape: tuple[int, ...]) -> np.ndarray:
@@ -21,10 +22,10 @@ def uniform(box: Box, recipe: Recipe, split: Split, device: torch.device) -> Sou
             return made.integers(max(2, wire.size), size=shape[0])
         return torch.from_numpy(made.random(shape, np.float32)).mul_(high - low).add_(low).numpy()
 
-    return _independent(box, column, device)
+    return _independent(box, column, context.device)
 
 
-def normal(box: Box, recipe: Recipe, split: Split, device: torch.device) -> Source:
+def normal(box: Box, recipe: Recipe, context: Context) -> Splits:
     mean, std = recipe.options["mean"], recipe.options["std"]
 
     def column(made: np.random.Generator, wire: Type, shape: tuple[int, ...]) -> np.ndarray:
@@ -32,12 +33,13 @@ def normal(box: Box, recipe: Recipe, split: Split, device: torch.device) -> Sour
         own = torch.Generator().manual_seed(int(made.integers(2**32)))
         return torch.normal(mean, std, shape, generator=own, dtype=torch.float32, device="cpu").numpy()
 
-    return _independent(box, column, device)
+    return _independent(box, column, context.device)
 
 
-def _independent(box: Box, column: Column, device: torch.device) -> Source:
+def _independent(box: Box, column: Column, device: torch.device) -> Splits:
     def make(key: Key, rows: int) -> Rows:
         made = generator(key)
         return tuple(torch.from_numpy(column(made, wire, (rows, *wire.shape))).to(device) for wire in box.cod)
 
-    return Generated(make, block_rows(sum(wire.size for wire in box.cod)))
+    source = Generated(make, block_rows(sum(wire.size for wire in box.cod)))
+    return Splits(source, source)

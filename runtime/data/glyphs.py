@@ -5,6 +5,7 @@ import torch
 
 from lossloom.compiler.diagnostics import fault, noting, unknown
 from lossloom.compiler.graph.diagram import Box, Recipe
+from lossloom.runtime.data.splits import Context, Splits
 from lossloom.runtime.data.streams import Generated, Rows, Source, Split
 from lossloom.runtime.execute.chance import Key, generator
 from lossloom.runtime.files.shapes import characters, question_mark, shapes_in
@@ -13,7 +14,11 @@ from lossloom.runtime.nets.grid import SIDE, placed, sheared
 _POOL, _BLOCK = 8192, 512
 
 
-def glyphs(box: Box, recipe: Recipe, split: Split, device: torch.device) -> Source:
+def glyphs(box: Box, recipe: Recipe, context: Context) -> Splits:
+    return Splits(*(_glyphs(box, recipe, split, context.device) for split in Split))
+
+
+def _glyphs(box: Box, recipe: Recipe, split: Split, device: torch.device) -> Source:
     options = recipe.options
     with noting(recipe.span, "the shapes are named here"):
         shapes = shapes_in(options["dir"])

@@ -1,9 +1,9 @@
 """Pictures from a folder or a zip file, labelled by their folders or by CelebA's attribute list."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 import torch
 from torch import Tensor
@@ -12,16 +12,21 @@ from lossloom.compiler.diagnostics import counted, fault, listed, noting, unknow
 from lossloom.compiler.graph.diagram import Box, Recipe
 from lossloom.compiler.graph.types import Type
 from lossloom.runtime.data.schema import Column, Schemas, label_key
-from lossloom.runtime.data.streams import Prefetched, Rows, Source, Split, Table, rows_in
+from lossloom.runtime.data.splits import Context, Splits, rows_in
+from lossloom.runtime.data.streams import Prefetched, Rows, Source, Split, Table
 from lossloom.runtime.files.albums import Album
-from lossloom.runtime.files.pictures import fitted
+from lossloom.runtime.files.pictures import fitted, is_picture_file
 
 # Past either, pictures are decoded as they are drawn, a step ahead.
 MOST_KEPT_BYTES, MOST_KEPT_PICTURES = 2**30, 20_000
 Pictures = Sequence[PurePosixPath]
 
 
-def images(box: Box, recipe: Recipe, split: Split, device: torch.device, schemas: Schemas) -> Source:
+def images(box: Box, recipe: Recipe, context: Context) -> Splits:
+    return Splits(*(_split(box, recipe, split, context.device, context.schemas) for split in Split))
+
+
+def _split(box: Box, recipe: Recipe, split: Split, device: torch.device, schemas: Schemas) -> Source:
     with noting(recipe.span, "the data is named here"):
         album, picture = Album(recipe.options["path"]), box.cod[0]
         train, held_out = _splits(album)
@@ -54,6 +59,15 @@ def _splits(album: Album) -> tuple[Pictures, Pictures]:
             return train, held_out
     train, held_out = ([album.train[at] for at in rows_in(split, len(album.train)).tolist()] for split in Split)
     return train, held_out
+
+
+def picture_batches(path: Path, wire: Type, rows: int) -> Iterator[tuple[Tensor, Pictures]]:
+    """Every picture of a folder or a zip file, up to `rows` at a time, as floats in [0, 1], with their names."""
+    album = Album(path)
+    names = list(filter(is_picture_file, album.files))
+    decode = decoder(album, names, wire)
+    for indices in torch.arange(len(names)).split(rows):
+        yield decode(indices) / 255, [names[index] for index in indices.tolist()]
 
 
 def decoder(album: Album, names: Pictures, wire: Type) -> Callable[[Tensor], Tensor]:

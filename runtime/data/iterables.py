@@ -6,7 +6,8 @@ from itertools import islice
 import torch
 
 from lossloom.compiler.diagnostics import fault
-from lossloom.runtime.data.streams import Generated, Rows, Source, Split, Table, rows_in
+from lossloom.runtime.data.splits import rows_in
+from lossloom.runtime.data.streams import Generated, Rows, Source, Split, Table
 from lossloom.runtime.execute.chance import Key, generator
 
 # One that ends within these is a finite source. Any other is a stream, whose first block is held out.

@@ -18,7 +18,8 @@ from torch import Tensor
 
 from lossloom.compiler.diagnostics import fault, listed, noting
 from lossloom.compiler.graph.diagram import Box, Recipe
-from lossloom.runtime.data.streams import Source, Split, Table
+from lossloom.runtime.data.splits import Context, Splits
+from lossloom.runtime.data.streams import Table
 
 # SHA-256 of each file once unpacked, so that any mirror's compression will do.
 CHECKSUMS = {
@@ -32,12 +33,18 @@ _MOST_DOWNLOAD = 2**26
 _DAMAGE = (OSError, EOFError, zlib.error)
 
 
-def mnist(box: Box, recipe: Recipe, split: Split, device: torch.device) -> Source:
+def mnist(box: Box, recipe: Recipe, context: Context) -> Splits:
     folder: Path = recipe.options["dir"]
     with noting(recipe.span, "the data is named here"):
         if not folder.exists() or (folder.is_dir() and all(path.name.startswith(".") for path in folder.iterdir())):
             download(recipe.options["url"], folder)
-        names = ("train",) if split is Split.TRAIN else ("t10k", "test")
+    train, held_out = (_split(box, recipe, names, context.device) for names in (("train",), ("t10k", "test")))
+    return Splits(train, held_out)
+
+
+def _split(box: Box, recipe: Recipe, names: tuple[str, ...], device: torch.device) -> Table:
+    folder: Path = recipe.options["dir"]
+    with noting(recipe.span, "the data is named here"):
         paths = _find(folder, names, "images"), _find(folder, names, "labels")
         images, labels = _read(paths[0], axes=3), _read(paths[1], axes=1)
         if len(images) != len(labels):

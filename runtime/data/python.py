@@ -16,16 +16,21 @@ from lossloom.compiler.graph.diagram import Box, Recipe
 from lossloom.compiler.graph.types import Type, show
 from lossloom.runtime.data.iterables import iterated
 from lossloom.runtime.data.schema import label_key
-from lossloom.runtime.data.streams import Generated, Rows, Source, Split, Table, block_rows, rows_in
+from lossloom.runtime.data.splits import Context, Splits, rows_in
+from lossloom.runtime.data.streams import Generated, Rows, Source, Split, Table, block_rows
 from lossloom.runtime.execute import user_python
 from lossloom.runtime.execute.batches import layouts_of, read_wires
 from lossloom.runtime.execute.chance import Key, seeded
-from lossloom.runtime.files.formats import HELD_OUT_NAMES
-from lossloom.runtime.files.pictures import MODES, fitted
+from lossloom.runtime.files.layouts import named_splits
+from lossloom.runtime.files.pictures import MODES, wire_pixels
 from lossloom.runtime.nets.records import by_wire
 
 
-def python(box: Box, recipe: Recipe, split: Split, device: torch.device) -> Source:
+def python(box: Box, recipe: Recipe, context: Context) -> Splits:
+    return Splits(*(_split(box, recipe, split) for split in Split))
+
+
+def _split(box: Box, recipe: Recipe, split: Split) -> Source:
     found, options = user_python.load(recipe)
     if callable(found) and not user_python.accepts(found, 0, options) and user_python.accepts(found, 1, options):
         return _sampler(box, recipe, lambda rows: found(rows, **options))
@@ -50,10 +55,10 @@ def python(box: Box, recipe: Recipe, split: Split, device: torch.device) -> Sour
 
 def _split_of(data: Any, split: Split) -> tuple[Any, bool]:
     """A mapping of data sets, as Hugging Face loads them, may bring its own held-out one."""
-    if not isinstance(data, Mapping) or "train" not in data:
+    train, others = named_splits(map(str, data)) if isinstance(data, Mapping) else (None, [])
+    if train is None:
         return data, False
-    held_out = next((name for name in HELD_OUT_NAMES if name in data), None)
-    return data[held_out if held_out and split is Split.HELD_OUT else "train"], bool(held_out)
+    return data[others[0] if others and split is Split.HELD_OUT else train], bool(others)
 
 
 def _fields(item: Any, box: Box) -> list[Any]:
@@ -76,7 +81,7 @@ def _stacked(values: Sequence[Any], wire: Type) -> Any:
     if wire.fields and isinstance(values[0], tuple | list):
         return tuple(map(_stacked, zip(*values, strict=True), wire.parts))
     if isinstance(values[0], Image.Image) and wire.kind == "image" and wire.shape[0] in MODES:
-        return torch.stack([fitted(value.convert(MODES[wire.shape[0]]), *wire.shape[1:]) for value in values])
+        return torch.stack([wire_pixels(value, wire.shape) for value in values])
     if isinstance(values[0], str) and wire.labels:
         numbers = {label_key(label): number for number, label in enumerate(wire.labels)}
         for value in (value for value in values if label_key(value) not in numbers):

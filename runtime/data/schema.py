@@ -2,7 +2,9 @@
 
 import re
 import unicodedata
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 
 @dataclass
@@ -18,6 +20,11 @@ class Column:
 
 # By source and wire. A wire has several columns if it is a record or a vector.
 Schemas = dict[str, list[list[Column]]]
+
+
+def read_schemas(stored: Mapping[str, Any]) -> Schemas:
+    """From the JSON of a run, of any format."""
+    return {name: [[Column(**column) for column in wire] for wire in wires] for name, wires in stored.items()}
 
 
 def label_key(text: str) -> str:

@@ -6,15 +6,16 @@ from torch import Tensor
 from lossloom.compiler.graph.diagram import Box, Recipe
 from lossloom.compiler.graph.types import Type
 from lossloom.compiler.vocabulary.misfits import SPRITE_COLOURS, SPRITE_SHAPES
-from lossloom.runtime.data.streams import Generated, Rows, Source, Split, block_rows
+from lossloom.runtime.data.splits import Context, Splits
+from lossloom.runtime.data.streams import Generated, Rows, block_rows
 from lossloom.runtime.execute.chance import Key, generator
 
 # Lengths are in pixels of a 32 by 32 picture, and colours on a scale to 255.
 _SIDE, _LENGTHS, _HUE_SPREAD, _BRIGHTNESS = 32, (5, 27), 8, (64, 255)
 
 
-def sprites(box: Box, recipe: Recipe, split: Split, device: torch.device) -> Source:
-    picture, *classes = box.cod
+def sprites(box: Box, recipe: Recipe, context: Context) -> Splits:
+    (picture, *classes), device = box.cod, context.device
     labels = [
         _labels(wire, names).to(device) for wire, names in zip(classes, (SPRITE_SHAPES, SPRITE_COLOURS), strict=False)
     ]
@@ -30,7 +31,8 @@ def sprites(box: Box, recipe: Recipe, split: Split, device: torch.device) -> Sou
         pictures = paint[:, :, None, None] * _coverage(shape, numbers[:, :4], *picture.shape[1:])[:, None]
         return pictures, *(table[drawn] for table, drawn in zip(labels, (shape, colour), strict=False))
 
-    return Generated(make, block_rows(picture.size) * (1 if device.type == "cpu" else 16))
+    source = Generated(make, block_rows(picture.size) * (1 if device.type == "cpu" else 16))
+    return Splits(source, source)
 
 
 def _labels(wire: Type, names: tuple[str, ...]) -> Tensor:

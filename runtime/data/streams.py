@@ -9,7 +9,6 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from lossloom.compiler.diagnostics import fault
 from lossloom.runtime.execute.chance import Key, generator
 
 Rows = tuple[Tensor, ...]
@@ -36,6 +35,9 @@ class Table:
         self.size: int | None = size
         self.take, self._size = take, size
         self._order = lru_cache(_STREAMS_KEPT)(lambda key: torch.from_numpy(generator(key).permutation(size)))
+
+    def __len__(self) -> int:
+        return self._size
 
     @staticmethod
     def of(columns: Rows) -> "Table":
@@ -73,14 +75,6 @@ class Prefetched(Table):
             self._coming.clear()
         self._coming[key, rows, own] = step + 1, self._pool.submit(self.take, self._indices(key, step + 1, rows, own))
         return found
-
-
-def rows_in(split: Split, size: int) -> Tensor:
-    """The rows of one split, for data that comes with none. A tenth are held out, whatever the seed."""
-    if size < 2:
-        raise fault("bad-data", "this data needs at least two rows, since some are held out")
-    order, held = torch.from_numpy(generator(("split",)).permutation(size)), max(1, size // 10)
-    return order[held:] if split is Split.TRAIN else order[:held]
 
 
 def steps_per_epoch(size: int, rows: int) -> int:

@@ -3,27 +3,32 @@
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import torch
 
-from lossloom.compiler.diagnostics import fault, noting
+from lossloom.compiler.diagnostics import noting
 from lossloom.compiler.graph.diagram import Box, Recipe
 from lossloom.compiler.graph.types import Type
 from lossloom.runtime.data.schema import Schemas
-from lossloom.runtime.data.streams import Source, Split, Table, rows_in
-from lossloom.runtime.files.formats import HELD_OUT_NAMES, TABLE_SUFFIXES, format_of
+from lossloom.runtime.data.splits import Context, Splits, rows_in
+from lossloom.runtime.data.streams import Source, Split, Table
+from lossloom.runtime.files.layouts import table_files
 
 
-def table(box: Box, recipe: Recipe, split: Split, device: torch.device, schemas: Schemas) -> Source:
+def table(box: Box, recipe: Recipe, context: Context) -> Splits:
+    return Splits(*(_split(box, recipe, split, context.device, context.schemas) for split in Split))
+
+
+def _split(box: Box, recipe: Recipe, split: Split, device: torch.device, schemas: Schemas) -> Source:
     # pyarrow loads only for a task that has a table.
     from lossloom.runtime.data.columns import encoded, learned, open_columns, parts_of
 
     entries = recipe.options["columns"] or [wire.name for wire in box.cod]
     names = [_names(wire, entry) for wire, entry in zip(box.cod, entries, strict=True)]
     with noting(recipe.span, "the data is named here"):
-        training, held_out = _files(recipe.options["file"])
+        training, others = table_files(recipe.options["file"])
+        held_out = others[0] if others else None
         path = held_out if held_out and split is Split.HELD_OUT else training
         sheet = open_columns(path, recipe, box.cod, names)
         size = sheet.table.num_rows
@@ -48,20 +53,3 @@ def _names(wire: Type, entry: str | Sequence[object]) -> list[str]:
     if isinstance(entry, tuple) and len(entry) == len(wire.fields or entry):
         return list(map(str, entry))
     return list(wire.fields) or [str(entry)]
-
-
-def _files(path: Path) -> tuple[Path, Path | None]:
-    """A folder holds a table called `train`, and perhaps a held-out one."""
-    if not path.is_dir():
-        return path, None
-
-    tables = {
-        file.name.partition(".")[0].lower(): file
-        for file in sorted(path.iterdir())
-        if format_of(file) in TABLE_SUFFIXES
-    }
-    if "train" not in tables:
-        raise fault(
-            "missing-file", f"{path} is a folder with no table called `train`", hint="name the table's own file"
-        )
-    return tables["train"], next((tables[name] for name in HELD_OUT_NAMES if name in tables), None)

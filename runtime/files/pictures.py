@@ -69,3 +69,8 @@ def is_on_white(pixels: Tensor) -> bool:
     """Whether most of the border of a picture in [0, 1] is light."""
     border = (pixels[..., 0, :], pixels[..., -1, :], pixels[..., 0], pixels[..., -1])
     return bool(torch.cat(border, -1).median() > 0.5)
+
+
+def wire_pixels(picture: Image.Image, shape: tuple[int, ...]) -> Tensor:
+    """A picture from Python as one row of a wire of this shape: bytes, or floats in [0, 1]."""
+    return fitted(picture.convert(MODES[shape[0]]), *shape[1:])

@@ -57,10 +57,11 @@ def ssim(p: Tensor, t: Tensor, window: int) -> Tensor:
     return terms
 
 
-def mmd(p: Tensor, t: Tensor, scales: tuple[float, ...]) -> Tensor:
+def mmd(p: Tensor, t: Tensor, *counted: Tensor, scales: tuple[float, ...]) -> Tensor:
     """The squared discrepancy between two batches, repeated on every row of the first.
 
     The kernel is inverse quadratic: unlike a Gaussian one, it still has a gradient when the batches are far apart.
+    `counted` may say, for each side, which rows count.
     """
     points = torch.cat([p.flatten(1), t.flatten(1)])
     points = points - points.detach().mean(0)  # Distances stay the same, and lose less to cancellation.
@@ -68,6 +69,10 @@ def mmd(p: Tensor, t: Tensor, scales: tuple[float, ...]) -> Tensor:
     distances = (norms + norms.T - 2 * points @ points.T).clamp(min=0) / points.shape[1]
     kernel = torch.stack([scale / (scale + distances) for scale in scales]).mean(0)
     rows = p.shape[0]
+    if counted:
+        left, right = (side[:, 0] / side.sum().clamp(min=1) for side in counted)
+        weights = torch.cat([left, -right]) * left.sum() * right.sum()
+        return (weights @ kernel @ weights).expand(rows, 1)
     within = kernel[:rows, :rows].mean() + kernel[rows:, rows:].mean()
     return (within - 2 * kernel[:rows, rows:].mean()).expand(rows, 1)
 

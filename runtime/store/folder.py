@@ -20,7 +20,7 @@ from lossloom.compiler.elaborate.program import load_program
 from lossloom.compiler.graph.diagram import Recipe
 from lossloom.compiler.graph.program import Program, recipes_of
 from lossloom.compiler.vocabulary.providers import PythonName
-from lossloom.runtime.data.schema import Column, Schemas
+from lossloom.runtime.data.schema import Schemas, read_schemas
 from lossloom.runtime.nets.holder import Modules
 from lossloom.runtime.store.files import replacing
 from lossloom.runtime.store.weights import load_weights, save_weights
@@ -162,10 +162,7 @@ class RunFolder:
                     "no-run", f"{path} is in format {found}, and this lossloom reads {FORMAT}", hint="upgrade lossloom"
                 )
             stored["stages"] = [SavedStage(**stage) for stage in stored["stages"]]
-            stored["schemas"] = {
-                name: [[Column(**column) for column in wire] for wire in wires]
-                for name, wires in stored["schemas"].items()
-            }
+            stored["schemas"] = read_schemas(stored["schemas"])
             return RunFolder(path, Manifest(**stored))
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise fault("no-run", f"{path / 'run.json'} is damaged: {error!r}") from None

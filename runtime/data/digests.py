@@ -1,0 +1,37 @@
+"""64-bit digests of rows, by which they are known again in data that has been reordered or edited."""
+
+import hashlib
+from collections.abc import Iterable
+
+import numpy as np
+
+
+def digest_texts(texts: Iterable[str | bytes]) -> np.ndarray:
+    encoded = (text.encode() if isinstance(text, str) else text for text in texts)
+    return np.frombuffer(b"".join(hashlib.blake2b(text, digest_size=8).digest() for text in encoded), "<u8")
+
+
+def digest_rows(array: np.ndarray) -> np.ndarray:
+    """One for each row, of its values as float32. Runs store these, so the formula is part of their format."""
+    values = np.asarray(array, np.float32).reshape(len(array), -1) + np.float32(0)  # Minus zero becomes zero.
+    words = np.where(np.isnan(values), np.float32("nan"), values).view(np.uint32).astype(np.uint64)
+    words |= np.arange(1, words.shape[1] + 1, dtype=np.uint64) << np.uint64(32)
+    digests: np.ndarray = _mixed(words).sum(1, dtype=np.uint64)
+    return digests
+
+
+def combined(columns: Iterable[np.ndarray]) -> np.ndarray:
+    """The digest of whole rows, from those of their columns in order."""
+    first, *others = columns
+    for column in others:
+        first = _mixed(first.copy()) + column
+    return first
+
+
+def _mixed(words: np.ndarray) -> np.ndarray:
+    """The finaliser of SplitMix64, in place."""
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        words ^= words >> np.uint64(shift)
+        words *= np.uint64(factor)
+    words ^= words >> np.uint64(31)
+    return words
