@@ -159,6 +159,12 @@ def train(**options: Any) -> None:
 
 @main.command("eval")
 @RUN
+@click.option(
+    "--data",
+    multiple=True,
+    metavar="[SOURCE=]PATH",
+    help="Score every row of this table, folder, array file or file.py:name instead.",
+)
 @STAGE
 @SET
 @DEVICE

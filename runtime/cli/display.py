@@ -57,12 +57,12 @@ def progress_display(run: StageRun) -> Iterator[Callable[[Progress], None]]:
         yield redraw
 
 
-def show_figures(stage: str, figures: Figures) -> None:
+def show_figures(heading: str, figures: Figures) -> None:
     rows = [
         (name, f"{found['loss']:.4g}", f"{found['accuracy']:.2%}" if "accuracy" in found else "")
         for name, found in figures.items()
     ]
-    click.echo(f"held out, after stage {stage}:")
+    click.echo(f"{heading}:")
     click.echo(table([("law", "loss", "accuracy" if any(row[2] for row in rows) else ""), *rows]))
 
 

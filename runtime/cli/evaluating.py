@@ -13,7 +13,13 @@ from lossloom.runtime.store.run import load_run
 
 
 def evaluate_run(
-    run: Path, stage: str | None, settings: Mapping[str, str], device: str | None, trust: bool, as_json: bool
+    run: Path,
+    data: tuple[str, ...],
+    stage: str | None,
+    settings: Mapping[str, str],
+    device: str | None,
+    trust: bool,
+    as_json: bool,
 ) -> None:
     with redirect_stdout(sys.stderr):  # The user's own code may print.
         opened = load_run(run, stage, device or "auto", settings, trust=trust)
@@ -21,4 +27,4 @@ def evaluate_run(
     if as_json:
         click.echo(to_json({"stage": opened.stage.name, "laws": figures}, indent=2))
     else:
-        show_figures(opened.stage.name, figures)
+        show_figures(f"held out, after stage {opened.stage.name}", figures)

@@ -66,11 +66,12 @@ class Recorder:
         # A rare `where` may match no held-out row, which is no reason to stop.
         with excusing("no-rows", lambda found: click.echo(f"no held-out figures: {found.message}", err=True)):
             figures = run.evaluate()
-            losses, accuracies = (
-                {law: found[key] for law, found in figures.items() if key in found} for key in ("loss", "accuracy")
+            losses, accuracies, rows = (
+                {law: own[key] for law, own in figures.items() if key in own} for key in ("loss", "accuracy", "rows")
             )
-            self._log(run, {"split": "held_out", "step": run.trainer.steps, "laws": losses, "accuracy": accuracies})
-            show_figures(run.stage.name, figures)
+            record = {"laws": losses, "accuracy": accuracies, "rows": rows}
+            self._log(run, {"split": "held_out", "step": run.trainer.steps, **record})
+            show_figures(f"held out, after stage {run.stage.name}", figures)
 
     def _log(self, run: StageRun, record: Mapping[str, Any]) -> None:
         self._folder.log({"stage": run.stage.name, "round": run.round, **record})

@@ -1,11 +1,13 @@
 """`lossloom train`."""
 
+import json
 import shlex
 import signal
 import sys
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, nullcontext
+from dataclasses import asdict
 from pathlib import Path
 
 import click
@@ -18,6 +20,8 @@ from lossloom.compiler.graph.program import Stage, in_rounds
 from lossloom.runtime.cli import preparing
 from lossloom.runtime.cli.display import describe_stage
 from lossloom.runtime.cli.recording import Recorder, tensorboard_writer
+from lossloom.runtime.data.held_out import SplitRecord
+from lossloom.runtime.data.schema import read_schemas
 from lossloom.runtime.store import ranks, trust
 from lossloom.runtime.store.changes import changes, fingerprints
 from lossloom.runtime.store.checkpoints import Checkpoint, newest_first
@@ -58,6 +62,7 @@ def train_file(
                 ranks.from_first(model, b"" if model.rank else b"%d" % (earlier.manifest.seed if earlier else 0))
             )
         preparing.prepare_loading(model, chosen)
+        _prepare_data(model, chosen, earlier, settings)
         runs = [StageRun(model, stage, steps) for stage in chosen]
         if dry_run or out is None:
             for run in runs:
@@ -85,15 +90,37 @@ def train_file(
         click.echo(f"saved in {out}\nto write {out / 'report.html'}, run: lossloom report {shlex.quote(str(out))}")
 
 
+def _prepare_data(
+    model: Model, stages: Sequence[Stage], earlier: RunFolder | None, settings: Mapping[str, str]
+) -> None:
+    """Opens and splits the data: as the `earlier` run did, if it is resumed, and on every rank as on the first."""
+    datasets = model.datasets
+    if earlier:
+        now = Manifest.of(model, settings_of(settings), [stage.name for stage in stages], fingerprints(model.program))
+        if differences := list(changes(earlier, model.program, now)):
+            message = "\n  ".join(
+                [f"{earlier.path} can't be resumed, since this is not the same training:", *differences]
+            )
+            hint = f'undo that, or train into a new folder with `load = "{earlier.path}"` on a stage'
+            raise fault("changed", message, hint=hint)
+        model.schemas.update(earlier.manifest.schemas)
+        datasets.record = earlier.splits()
+    if not model.rank:
+        for stage in stages:
+            if stage.load:
+                datasets.loaded |= RunFolder.open(stage.load).splits().sources
+        datasets.prepare(stages, is_resuming=earlier is not None)
+    record = ranks.from_first(model, b"" if model.rank else datasets.record.to_bytes())
+    schemas = ranks.from_first(model, b"" if model.rank else json.dumps(model.schemas, default=asdict).encode())
+    if model.rank:
+        datasets.record = SplitRecord.from_bytes(record)
+        model.schemas.update(read_schemas(json.loads(schemas)))
+        datasets.prepare(stages)
+
+
 def _folder(out: Path, model: Model, manifest: Manifest, resume: bool) -> tuple[RunFolder, bytes]:
     """The folder as it was at its last good checkpoint, with that checkpoint, or else a new one."""
     if resume and (out / "run.json").exists():
-        folder = RunFolder.open(out)
-        if found := list(changes(folder, model.program, manifest)):
-            message = "\n  ".join([f"{out} can't be resumed, since this is not the same training:", *found])
-            raise fault(
-                "changed", message, hint=f'undo that, or train into a new folder with `load = "{out}"` on a stage'
-            )
         for path, content in newest_first(out):
             try:
                 position = Checkpoint(content).position
@@ -105,10 +132,12 @@ def _folder(out: Path, model: Model, manifest: Manifest, resume: bool) -> tuple[
         else:
             click.echo(f"{out} has no checkpoint, so it starts afresh")
             content, position = b"", None
-        folder = RunFolder.create(out, model.program, manifest, position.metrics if position else 0)
+        folder = RunFolder.create(
+            out, model.program, manifest, model.datasets.record, position.metrics if position else 0
+        )
     else:
         require_free(out)
-        folder, content = RunFolder.create(out, model.program, manifest, 0), b""
+        folder, content = RunFolder.create(out, model.program, manifest, model.datasets.record, 0), b""
     trust.remember(folder, model.program)
     return folder, content
 

@@ -12,8 +12,8 @@ from torch import Tensor
 
 from lossloom.compiler.diagnostics import counted, fault, listed, noting, unknown
 from lossloom.compiler.graph.diagram import Box, Recipe
-from lossloom.runtime.data.python import checked_wires
-from lossloom.runtime.data.splits import Context, Splits, split_table
+from lossloom.runtime.data.samples import checked_wires
+from lossloom.runtime.data.splits import Context, Splits, keyed_by_values, split_table
 from lossloom.runtime.data.streams import Table
 
 
@@ -50,7 +50,7 @@ def arrays(box: Box, recipe: Recipe, context: Context) -> Splits:
             if key not in found:
                 raise unknown(f"array in {path.name} called", key, found)
         table = Table.of(tuple(wire.to(context.device) for wire in checked_wires([found[key] for key in keys], box)))
-        return split_table(table, context.whole)
+        return keyed_by_values(split_table(table, context.whole), box.cod)
 
 
 def _keys(box: Box, path: Path, found: dict[str, Tensor]) -> list[str]:

@@ -4,6 +4,8 @@ import hashlib
 from collections.abc import Iterable
 
 import numpy as np
+import torch
+from torch import Tensor
 
 
 def digest_texts(texts: Iterable[str | bytes]) -> np.ndarray:
@@ -18,6 +20,16 @@ def digest_rows(array: np.ndarray) -> np.ndarray:
     words |= np.arange(1, words.shape[1] + 1, dtype=np.uint64) << np.uint64(32)
     digests: np.ndarray = _mixed(words).sum(1, dtype=np.uint64)
     return digests
+
+
+def digest_wires(wires: Iterable[Tensor]) -> np.ndarray:
+    """A row for each sample, and a column for each wire."""
+    return np.stack([digest_rows(wire.detach().to("cpu", torch.float32).numpy()) for wire in wires], 1)
+
+
+def identifies_rows(digests: np.ndarray) -> bool:
+    """Whether they are so seldom equal that two equal ones are the same row, and not alike by chance."""
+    return len(np.unique(digests)) >= 0.9 * len(digests)
 
 
 def combined(columns: Iterable[np.ndarray]) -> np.ndarray:

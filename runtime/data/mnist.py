@@ -18,8 +18,8 @@ from torch import Tensor
 
 from lossloom.compiler.diagnostics import fault, listed, noting
 from lossloom.compiler.graph.diagram import Box, Recipe
-from lossloom.runtime.data.splits import Context, Splits
-from lossloom.runtime.data.streams import Table
+from lossloom.runtime.data.splits import Context, Splits, split_table
+from lossloom.runtime.data.streams import Table, chained
 
 # SHA-256 of each file once unpacked, so that any mirror's compression will do.
 CHECKSUMS = {
@@ -39,7 +39,7 @@ def mnist(box: Box, recipe: Recipe, context: Context) -> Splits:
         if not folder.exists() or (folder.is_dir() and all(path.name.startswith(".") for path in folder.iterdir())):
             download(recipe.options["url"], folder)
     train, held_out = (_split(box, recipe, names, context.device) for names in (("train",), ("t10k", "test")))
-    return Splits(train, held_out)
+    return split_table(chained(train, held_out), whole=True) if context.whole else Splits(train, held_out)
 
 
 def _split(box: Box, recipe: Recipe, names: tuple[str, ...], device: torch.device) -> Table:

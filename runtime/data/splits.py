@@ -1,18 +1,24 @@
 """What a provider is given, and what it gives back: the two splits of one source."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from lossloom.compiler.graph.types import Types
+from lossloom.runtime.data.digests import digest_wires
 from lossloom.runtime.data.schema import Schemas
-from lossloom.runtime.data.streams import Source, Split, Table
-from lossloom.runtime.execute.chance import generator
+from lossloom.runtime.data.streams import Source, Split, Table, block_rows
+from lossloom.runtime.execute.chance import generator, seeded
 
 # For each column, by a name that other sources would give it too, a 64-bit digest of each row's value.
 RowKeys = Mapping[str, np.ndarray]
+# Under rule 1, each Python source makes its data under its own name, and a DataLoader is any other iterable.
+SPLIT_RULE = 2
+_FIRST_CHUNK = 16
 
 
 @dataclass(frozen=True)
@@ -20,11 +26,16 @@ class Context:
     """A provider learns its entry of `schemas` from the training rows, unless there is one.
 
     With `whole`, every labelled row is to be scored: the provider looks for no split, and gives all rows as both.
+    `rule` is the version of the rules by which the run splits data. Python data is made once for each `seed_name`,
+    and kept in `made`.
     """
 
     device: torch.device
     schemas: Schemas
     whole: bool = False
+    rule: int = SPLIT_RULE
+    seed_name: str = ""
+    made: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -43,6 +54,33 @@ def rows_in(split: Split, size: int) -> Tensor:
     """The rows of one split, for data that comes with none. A tenth are held out, whatever the seed."""
     order, held = torch.from_numpy(generator(("split",)).permutation(size)), max(1, size // 10)
     return order[held:] if split is Split.TRAIN else order[:held]
+
+
+def table_digests(table: Table, seed: int = 0) -> np.ndarray:
+    """Of each wire of each row. Any random augmentation follows the `seed`."""
+    chunks = []
+    with seeded(("digests", seed)):
+        start, size = 0, _FIRST_CHUNK
+        while start < len(table):
+            wires = table.take(torch.arange(start, min(start + size, len(table)), device="cpu"))
+            chunks.append(digest_wires(wires))
+            start, size = start + size, block_rows(sum(wire[0].numel() for wire in wires))
+    return np.concatenate(chunks)
+
+
+def keyed_by_values(splits: Splits, wires: Types) -> Splits:
+    """For data with no column names: rows are the same where wires of the same shape hold the same values."""
+
+    def row_keys(split: Split) -> RowKeys:
+        table = splits[split]
+        if not isinstance(table, Table) or not len(table):
+            return {}
+        names = [
+            f"{wire.shape} {[other.shape for other in wires[:at]].count(wire.shape)}" for at, wire in enumerate(wires)
+        ]
+        return dict(zip(names, table_digests(table).T, strict=True))
+
+    return replace(splits, row_keys=row_keys)
 
 
 def split_table(table: Table, whole: bool = False, row_keys: Callable[[], RowKeys] = dict) -> Splits:

@@ -1,6 +1,6 @@
 """The two kinds of source: a finite table of rows, and rows made on demand."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from enum import StrEnum
 from functools import lru_cache
@@ -34,7 +34,7 @@ class Table:
     def __init__(self, size: int, take: Callable[[Tensor], Rows]) -> None:
         self.size: int | None = size
         self.take, self._size = take, size
-        self._order = lru_cache(_STREAMS_KEPT)(lambda key: torch.from_numpy(generator(key).permutation(size)))
+        self._order = lru_cache(_STREAMS_KEPT)(self.epoch_order)
 
     def __len__(self) -> int:
         return self._size
@@ -49,11 +49,14 @@ class Table:
     def subset(self, indices: Tensor) -> "Table":
         return Table(len(indices), lambda chosen: self.take(indices[chosen]))
 
+    def epoch_order(self, key: Key) -> Tensor:
+        return torch.from_numpy(generator(key).permutation(self._size))
+
     def batch(self, key: Key, step: int, rows: int, own: range | None = None) -> Rows:
         """Only the `own` rows of the batch, if they are given."""
-        return self.take(self._indices(key, step, rows, own or range(rows)))
+        return self.take(self.indices(key, step, rows, own or range(rows)))
 
-    def _indices(self, key: Key, step: int, rows: int, own: range) -> Tensor:
+    def indices(self, key: Key, step: int, rows: int, own: range) -> Tensor:
         epoch, position = divmod(step, steps_per_epoch(self._size, rows))
         order, start, end = self._order((*key, epoch)), position * rows + own.start, position * rows + own.stop
         return order[start:end] if end <= self._size else order[torch.arange(start, end, device="cpu") % self._size]
@@ -67,14 +70,34 @@ class Prefetched(Table):
         self._pool = ThreadPoolExecutor(1)
         self._coming: dict[tuple[Key, int, range], tuple[int, Future[Rows]]] = {}
 
+    def subset(self, indices: Tensor) -> "Prefetched":
+        return Prefetched(len(indices), lambda chosen: self.take(indices[chosen]))
+
     def batch(self, key: Key, step: int, rows: int, own: range | None = None) -> Rows:
         own = own or range(rows)
         expected, future = self._coming.pop((key, rows, own), (None, None))
         found = future.result() if future and expected == step else super().batch(key, step, rows, own)
         if len(self._coming) >= _STREAMS_KEPT:
             self._coming.clear()
-        self._coming[key, rows, own] = step + 1, self._pool.submit(self.take, self._indices(key, step + 1, rows, own))
+        self._coming[key, rows, own] = step + 1, self._pool.submit(self.take, self.indices(key, step + 1, rows, own))
         return found
+
+
+def joined_rows(pieces: Sequence[Rows]) -> Rows:
+    return tuple(torch.cat(column) for column in zip(*pieces, strict=True))
+
+
+def chained(first: Table, second: Table) -> Table:
+    """The rows of one table, and then those of another."""
+
+    def take(indices: Tensor) -> Rows:
+        is_first = indices < len(first)
+        parts = (first, indices[is_first]), (second, indices[~is_first] - len(first))
+        rows = joined_rows([table.take(chosen) for table, chosen in parts if len(chosen)])
+        places = (~is_first).argsort(stable=True).argsort()
+        return tuple(column[places.to(column.device)] for column in rows)
+
+    return Table(len(first) + len(second), take)
 
 
 def steps_per_epoch(size: int, rows: int) -> int:

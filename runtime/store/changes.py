@@ -6,7 +6,7 @@ from pathlib import Path
 
 from lossloom.compiler.graph.program import Program, recipes_of
 from lossloom.compiler.vocabulary.providers import PythonName
-from lossloom.runtime.store.files import fingerprint
+from lossloom.runtime.files.fingerprints import fingerprint
 from lossloom.runtime.store.folder import Manifest, RunFolder
 
 

@@ -20,14 +20,16 @@ from lossloom.compiler.elaborate.program import load_program
 from lossloom.compiler.graph.diagram import Recipe
 from lossloom.compiler.graph.program import Program, recipes_of
 from lossloom.compiler.vocabulary.providers import PythonName
+from lossloom.runtime.data.held_out import SplitRecord
 from lossloom.runtime.data.schema import Schemas, read_schemas
 from lossloom.runtime.nets.holder import Modules
 from lossloom.runtime.store.files import replacing
 from lossloom.runtime.store.weights import load_weights, save_weights
 from lossloom.runtime.train.model import Model
 
-FORMAT = 1
+FORMAT = 2
 _LOCK = ".lock"
+_SPLITS = "held_out.safetensors"
 
 
 @dataclass(frozen=True)
@@ -97,7 +99,7 @@ def _python_files(program: Program) -> list[tuple[Recipe, PythonName]]:
 def require_free(path: Path) -> None:
     """A training that was killed before it wrote `run.json` has left nothing of worth."""
     names = {found.name for found in path.iterdir()} if path.is_dir() else {path.name} if path.exists() else set()
-    if names and not (_LOCK in names and names <= {_LOCK, "source", "run.partial"}):
+    if names and not (_LOCK in names and names <= {_LOCK, "source", "run.partial", _SPLITS, "held_out.partial"}):
         hint = "choose another `--out`" + ", or add `--resume` to go on with it" * ("run.json" in names)
         raise fault("run-exists", f"{path} already exists, and a run is never overwritten", hint=hint)
 
@@ -134,12 +136,13 @@ class RunFolder:
         self.path, self.manifest = path, manifest
 
     @staticmethod
-    def create(path: Path, program: Program, manifest: Manifest, logged: int) -> "RunFolder":
+    def create(path: Path, program: Program, manifest: Manifest, splits: SplitRecord, logged: int) -> "RunFolder":
         """It keeps the first `logged` bytes of any `metrics.jsonl` that is there."""
         contents = {
             entry["copy"]: file.text.encode() for entry, file in zip(manifest.files, program.files, strict=True)
         }
         contents |= {copy: Path(home).read_bytes() for home, copy in manifest.python.items()}
+        contents[_SPLITS] = splits.to_bytes()
         for name, content in contents.items():
             with replacing(path / name) as partial:
                 partial.write_bytes(content)
@@ -157,9 +160,11 @@ class RunFolder:
             )
         try:
             stored = json.loads((path / "run.json").read_text(encoding="utf-8"))
-            if (found := stored.pop("format")) != FORMAT:
+            if (found := stored.pop("format")) not in range(1, FORMAT + 1):
                 raise fault(
-                    "no-run", f"{path} is in format {found}, and this lossloom reads {FORMAT}", hint="upgrade lossloom"
+                    "no-run",
+                    f"{path} is in format {found}, and this lossloom reads up to {FORMAT}",
+                    hint="upgrade lossloom",
                 )
             stored["stages"] = [SavedStage(**stage) for stage in stored["stages"]]
             stored["schemas"] = read_schemas(stored["schemas"])
@@ -187,6 +192,15 @@ class RunFolder:
                 assert isinstance(recipe.options, dict)
                 recipe.options["target"] = PythonName(self.path.resolve() / "source" / Path(copy).name, target.name)
         return program
+
+    def splits(self) -> SplitRecord:
+        """Which rows are held out. Format 1 has no record of them, and its data was split by the first rule."""
+        if not (path := self.path / _SPLITS).exists():
+            return SplitRecord(rule=1)
+        try:
+            return SplitRecord.from_bytes(path.read_bytes())
+        except (SafetensorError, KeyError, TypeError, ValueError) as error:
+            raise fault("no-run", f"{path} is damaged: {error}") from None
 
     def saved_stage(self, name: str | None) -> SavedStage:
         """That stage, or else the last to be saved."""

@@ -46,6 +46,7 @@ class Run:
         self.stage = stages[self.saved.name]
         boxes = modules_of({key: box for found in stages.values() for key, box in found.task.mentions.items()})
         self.model = Model(self.program, folder.manifest.seed, device, dict(folder.manifest.schemas))
+        self.model.datasets.record, self.model.datasets.fingerprints = folder.splits(), folder.manifest.fingerprints
         self.model.make({box.key: box for name, box in boxes.items() if name in self.saved.modules})
         self.learners = self.model.modules
         folder.load_stage(self.saved, self.learners)

@@ -12,6 +12,7 @@ from lossloom.compiler.diagnostics import Faults, fault
 from lossloom.compiler.graph.diagram import Box, Key
 from lossloom.compiler.graph.program import Program, Stage, modules_of
 from lossloom.runtime.data.catalog import Catalog
+from lossloom.runtime.data.datasets import Datasets
 from lossloom.runtime.data.schema import Schemas
 from lossloom.runtime.data.streams import Split
 from lossloom.runtime.execute.chance import seeded
@@ -43,7 +44,8 @@ class Model:
         self._boxes: dict[str, Box] = {}
         self._initial: dict[Tensor, Tensor] = {}
         self.planner = Planner(self._boxes, self.modules)
-        self.data = {split: Catalog(split, self.planner, device, self.schemas) for split in Split}
+        self.datasets = Datasets(program, device, self.schemas)
+        self.data = {split: Catalog(split, self.planner, self.datasets) for split in Split}
 
     def make(self, mentions: Mapping[Key, Box]) -> None:
         """Makes the modules that these boxes need, unless they are made."""
@@ -67,7 +69,7 @@ class Model:
     def copy(self) -> "Model":
         """One with modules of its own, and the same data."""
         twin = Model(self.program, self.seed, self.device)
-        twin.data, twin.planner.choices = self.data, self.planner.choices
+        twin.datasets, twin.data, twin.planner.choices = self.datasets, self.data, self.planner.choices
         twin._boxes.update(self._boxes)
         # Old-style weight normalisation keeps a computed tensor, which `deepcopy` refuses.
         attributes = (value for layer in self.modules.modules() for value in vars(layer).values())

@@ -10,7 +10,7 @@ import torch
 from lossloom.compiler.schedule import compound, lower
 from lossloom.compiler.vocabulary import boxes, providers, training
 from lossloom.runtime import Trainer
-from lossloom.runtime.data import catalog
+from lossloom.runtime.data import datasets
 from lossloom.runtime.execute import modules
 from lossloom.runtime.execute.known import Effect
 from lossloom.runtime.nets import layers, networks
@@ -21,7 +21,7 @@ from lossloom.runtime.train import optimizers
 def test_the_tables_have_the_same_keys():
     assert boxes.BUILTINS.keys() == lower.LOWERINGS.keys()
     assert boxes.FORMULA_FUNCTIONS.keys() == compound.FUNCTIONS.keys() - {"sum", "product", "power"}
-    assert providers.SOURCES.keys() == catalog.SOURCES.keys()
+    assert providers.SOURCES.keys() == datasets.SOURCES.keys()
     assert providers.ARCHITECTURES.keys() - {"python"} == {*networks.ARCHITECTURES, *modules.LANGUAGE_AND_PRETRAINED}
     assert providers.PROCESSES.keys() - {"python", "pretrained", "ema"} == modules.PROCESSES.keys()
     assert set(providers.ACTIVATIONS) == layers.ACTIVATIONS.keys()

@@ -1,0 +1,182 @@
+"""Opens and splits each source's data once, and holds the split to what the run has recorded."""
+
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from lossloom.compiler.diagnostics import LossloomError, fault
+from lossloom.compiler.graph.diagram import Box, Diagram, Kind, Recipe, Selection
+from lossloom.compiler.graph.program import Program, Stage, recipes_of
+from lossloom.runtime.data.arrays import arrays
+from lossloom.runtime.data.distributions import normal, uniform
+from lossloom.runtime.data.glyphs import glyphs
+from lossloom.runtime.data.held_out import HeldOutRows, SplitRecord
+from lossloom.runtime.data.images import images
+from lossloom.runtime.data.mnist import mnist
+from lossloom.runtime.data.overlap import without_overlap
+from lossloom.runtime.data.python import python
+from lossloom.runtime.data.schema import Schemas
+from lossloom.runtime.data.splits import Context, Splits
+from lossloom.runtime.data.sprites import sprites
+from lossloom.runtime.data.streams import Table
+from lossloom.runtime.data.table import table
+from lossloom.runtime.files.fingerprints import fingerprint
+
+SOURCES: Mapping[str, Callable[[Box, Recipe, Context], Splits]] = {
+    "mnist": mnist,
+    "images": images,
+    "table": table,
+    "arrays": arrays,
+    "sprites": sprites,
+    "glyphs": glyphs,
+    "uniform": uniform,
+    "normal": normal,
+    "python": python,
+}
+# The option that names the data of each provider which reads files.
+PATH_OPTIONS = {"mnist": "dir", "images": "path", "table": "file", "arrays": "file"}
+_OTHER_DATA = "to score every row of other data, use `lossloom eval RUN --data PATH`"
+
+
+def provided_sources(diagrams: Iterable[Diagram]) -> list[Box]:
+    """The base sources that the diagrams draw from, with those behind a `where` or a subset in its place."""
+    sources: dict[Box, None] = {}
+    waiting, seen = list(diagrams), set()
+    for diagram in waiting:  # The list grows with the candidates of each selection.
+        for box in diagram.mentions.values():
+            if box.kind is Kind.SOURCE and box not in seen:
+                seen.add(box)
+                if isinstance(box.recipe, Selection):
+                    waiting.append(box.recipe.candidates)
+                else:
+                    sources[box] = None
+    return list(sources)
+
+
+def sources_of(stages: Iterable[Stage], only_trained: bool = False) -> list[Box]:
+    tasks = [stage.task for stage in stages]
+    laws = ((task, law) for task in tasks for law in (task.minimised if only_trained else task.laws.values()))
+    return provided_sources(diagram for task, law in laws for diagram in task.diagrams(law))
+
+
+class Datasets:
+    """The data of a program's provided sources.
+
+    A run that is opened again gives its `record`, and the `fingerprints` that its files had. A new one fills the record
+    in `prepare`, where the splits of any runs that it has `loaded` come first.
+    """
+
+    def __init__(self, program: Program, device: torch.device, schemas: Schemas) -> None:
+        self._program, self._device, self._schemas = program, device, schemas
+        self.record = SplitRecord()
+        self.fingerprints: Mapping[str, str] = {}
+        self.loaded: dict[str, HeldOutRows] = {}
+        self._opened: dict[str, Splits] = {}
+        self._made: dict[str, Any] = {}
+
+    def splits(self, box: Box) -> Splits:
+        if box.name not in self._opened:
+            self._opened[box.name] = self._as_recorded(box, self._open(box))
+        return self._opened[box.name]
+
+    def replace(self, box: Box, open_whole: Callable[[Context], Splits]) -> None:
+        """Gives a source other data, all of which is held out."""
+        self._opened[box.name] = open_whole(Context(self._device, self._schemas, True, seed_name=box.name))
+
+    def prepare(self, stages: Sequence[Stage], is_resuming: bool = False) -> None:
+        """Before training: opens the stages' sources, records their held-out rows, and keeps those out of training."""
+        opened = {box: self._for_training(box, is_resuming) for box in sources_of(stages)}
+        opened |= without_overlap(opened, sources_of(stages, only_trained=True))
+        self._opened |= {box.name: splits for box, splits in opened.items()}
+
+    def _open(self, box: Box) -> Splits:
+        if not isinstance(box.recipe, Recipe):
+            hint = 'give it one, such as `= python("file.py:name")`, or pass its batches from Python with `build`'
+            raise fault("abstract", f"the source `{box.name}` has no provider", box.span, hint)
+        context = Context(self._device, self._schemas, False, self.record.rule, self._seed_name(box), self._made)
+        splits = SOURCES[box.provider](box, box.recipe, context)
+        if splits.train.size == 0 or splits.held_out.size == 0:
+            message = f"the data of `{box.name}` needs at least two rows, since some are held out"
+            raise fault("bad-data", message, box.recipe.span)
+        return splits
+
+    def _seed_name(self, box: Box) -> str:
+        """Sources that name the same Python share its data, which the first of them makes."""
+        if self.record.rule == 1 or box.provider != "python":
+            return box.name
+        return next((name for name, recipe in recipes_of(self._program).items() if recipe == box.recipe), box.name)
+
+    def _for_training(self, box: Box, is_resuming: bool) -> Splits:
+        splits = self._open(box)
+        if not isinstance(splits.held_out, Table):
+            return splits
+        if recorded := self.record.sources.get(box.name):
+            if recorded.are_in_place(splits.held_out) and splits.train.size == recorded.training_rows:
+                return splits
+            again = recorded.resplit(splits)
+            if is_resuming and (again.held_out.size, again.train.size) != (
+                len(recorded.digests),
+                recorded.training_rows,
+            ):
+                message = f"the data of `{box.name}` has changed, so this run can't be resumed"
+                raise fault("changed", message, box.span, "undo that, or train into a new folder with `load`")
+            return again if again.held_out.size else splits
+        inherited = self._as_loaded(box, splits)
+        splits = inherited or splits
+        assert isinstance(splits.held_out, Table)
+        self.record.sources[box.name] = HeldOutRows.of(splits.train.size, splits.held_out, inherited is not None)
+        return splits
+
+    def _as_loaded(self, box: Box, splits: Splits) -> Splits | None:
+        """The split of a loaded run, whose weights have seen all its other rows, if this is that run's data."""
+        loaded = self.loaded.get(box.name)
+        assert isinstance(splits.held_out, Table)
+        if not loaded or len(loaded.repeatable) != len(box.cod) or loaded.are_in_place(splits.held_out):
+            return None
+        again = loaded.resplit(splits)
+        # Unrelated data may have a few of those rows by chance.
+        if not again.held_out.size or not again.train.size or 100 * again.held_out.size < again.train.size:
+            return None
+        print(f"`{box.name}` holds out the {again.held_out.size:,} rows that the loaded run did", file=sys.stderr)
+        return again
+
+    def _as_recorded(self, box: Box, splits: Splits) -> Splits:
+        """The split that the run was trained with, whatever has happened to the data since."""
+        path, recorded = self._path(box), self.record.sources.get(box.name)
+        is_same_file = path is not None and fingerprint(path) == self.fingerprints.get(box.name)
+        if not isinstance(splits.held_out, Table) or (is_same_file and not (recorded and recorded.inherited)):
+            return splits
+        if recorded is None:
+            if path and box.name in self.fingerprints and self.record.rule == 1:
+                raise _changed(box, "and this run has no record of its held-out rows")
+            return splits
+        if recorded.are_in_place(splits.held_out):
+            if (path and path.is_file()) or splits.train.size != recorded.training_rows:
+                print(
+                    f"the data of `{box.name}` has changed since training, but not its held-out rows", file=sys.stderr
+                )
+            return splits
+        again, count = recorded.resplit(splits), len(recorded.digests)
+        if recorded.inherited and (again.held_out.size, again.train.size) == (count, recorded.training_rows):
+            return again
+        if not again.held_out.size:
+            raise _changed(box, f"and has none of the {count:,} rows that were held out")
+        print(
+            f"the data of `{box.name}` has changed since training: "
+            f"{again.held_out.size:,} of its {count:,} held-out rows are still there, and only those are used",
+            file=sys.stderr,
+        )
+        return again
+
+    def _path(self, box: Box) -> Path | None:
+        assert isinstance(box.recipe, Recipe)
+        return box.recipe.options[PATH_OPTIONS[box.provider]] if box.provider in PATH_OPTIONS else None
+
+
+def _changed(box: Box, consequence: str) -> LossloomError:
+    return fault(
+        "changed", f"the data of `{box.name}` has changed since training, {consequence}", box.span, _OTHER_DATA
+    )

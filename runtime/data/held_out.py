@@ -1,0 +1,99 @@
+"""Which rows a run holds out, kept as digests, so that they can be found again in data that has changed."""
+
+import json
+from collections import Counter
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from safetensors.numpy import load, save
+
+from lossloom.runtime.data.digests import combined, identifies_rows
+from lossloom.runtime.data.splits import SPLIT_RULE, RowKeys, Splits, table_digests
+from lossloom.runtime.data.streams import Split, Table, chained
+
+_ROWS_READ_TWICE = 256
+# Fewer labels than this could all differ, and all be in their old places, by chance.
+_FEWEST_AS_PROOF = 16
+
+
+@dataclass(frozen=True)
+class HeldOutRows:
+    """`digests` has a row for each held-out sample, and a column for each wire.
+
+    `repeatable` says which wires came out the same when they were read again. An unseeded augmentation doesn't.
+    Rows that are `inherited` from a loaded run are not those that the provider would hold out.
+    """
+
+    digests: np.ndarray
+    repeatable: list[bool]
+    training_rows: int | None
+    inherited: bool
+
+    @staticmethod
+    def of(train_size: int | None, held_out: Table, inherited: bool) -> "HeldOutRows":
+        """Reads every held-out row, so a fault in one shows before training."""
+        few = held_out.subset(torch.arange(min(len(held_out), _ROWS_READ_TWICE), device="cpu"))
+        repeatable = (table_digests(few) == table_digests(few)).all(0)
+        return HeldOutRows(table_digests(held_out), repeatable.tolist(), train_size, inherited)
+
+    def are_in_place(self, held_out: Table) -> bool:
+        """Whether these are the table's rows, in order. One wire that tells rows apart is proof enough."""
+        if len(held_out) != len(self.digests):
+            return False
+        is_same = (table_digests(held_out) == self.digests).all(0)
+        is_identified = any(same and identifies_rows(wire) for same, wire in zip(is_same, self.digests.T, strict=True))
+        return bool(is_same[self.repeatable].all()) or (is_identified and len(held_out) >= _FEWEST_AS_PROOF)
+
+    def resplit(self, splits: Splits) -> Splits:
+        """Holds out whichever of these rows are in the data, wherever they are, and trains on all the others."""
+        train, held_out = splits.train, splits.held_out
+        assert isinstance(held_out, Table)
+        whole = chained(train, held_out) if isinstance(train, Table) else held_out
+        places = self._places_in(whole)
+        is_training = np.ones(len(whole), bool)
+        is_training[places] = False
+        rows = {Split.TRAIN: np.flatnonzero(is_training), Split.HELD_OUT: places}
+        found = whole.subset(torch.from_numpy(places))
+        if not isinstance(train, Table):
+            return Splits(train, found)
+
+        def row_keys(split: Split) -> RowKeys:
+            first, second = map(splits.row_keys, Split)
+            return {name: np.concatenate([first[name], second[name]])[rows[split]] for name in first.keys() & second}
+
+        return Splits(whole.subset(torch.from_numpy(rows[Split.TRAIN])), found, row_keys=row_keys)
+
+    def _places_in(self, table: Table) -> np.ndarray:
+        """A row that stands several times is taken only as often as it was held out."""
+        if not all(self.repeatable) or not len(table):
+            return np.zeros(0, np.int64)
+        digests, wanted = combined(table_digests(table).T), combined(self.digests.T)
+        remaining, places = Counter(wanted.tolist()), []
+        for place in np.flatnonzero(np.isin(digests, wanted)).tolist():
+            if remaining[digest := int(digests[place])] > 0:
+                remaining[digest] -= 1
+                places.append(place)
+        return np.array(places, np.int64)
+
+
+@dataclass
+class SplitRecord:
+    """The held-out rows of each finite source of a run, and the version of the rules that split them."""
+
+    rule: int = SPLIT_RULE
+    sources: dict[str, HeldOutRows] = field(default_factory=dict)
+
+    def to_bytes(self) -> bytes:
+        """As safetensors."""
+        facts = {name: [rows.repeatable, rows.training_rows, rows.inherited] for name, rows in self.sources.items()}
+        arrays = {f"digests/{name}": rows.digests for name, rows in self.sources.items()}
+        text = json.dumps({"rule": self.rule, "sources": facts})
+        return save(arrays | {"record": np.frombuffer(text.encode(), np.uint8)})
+
+    @staticmethod
+    def from_bytes(content: bytes) -> "SplitRecord":
+        arrays = load(content)
+        stored = json.loads(arrays["record"].tobytes())
+        sources = {name: HeldOutRows(arrays[f"digests/{name}"], *facts) for name, facts in stored["sources"].items()}
+        return SplitRecord(stored["rule"], sources)

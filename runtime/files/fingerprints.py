@@ -1,0 +1,21 @@
+"""Fingerprints of the files that a run was trained on."""
+
+import os
+import zlib
+from pathlib import Path
+
+# Past this, data is known by its names, its sizes and the start of each of its first files.
+_MOST_HASHED = 2**28
+
+
+def fingerprint(path: Path) -> str:
+    """Of a file or a folder, wherever it is."""
+    files = [path] if not path.is_dir() else sorted(file for file in path.rglob("*") if not file.name.startswith("."))
+    sizes = {file: file.stat().st_size for file in files if file.is_file()}
+    checksum, left = 0, _MOST_HASHED
+    for file, size in sizes.items():
+        checksum = zlib.crc32(os.fsencode(f"{file.relative_to(path).as_posix()} {size}"), checksum)
+        if left > 0:
+            with file.open("rb") as opened:
+                checksum, left = zlib.crc32(opened.read(left), checksum), left - max(size, 2**14)
+    return f"{len(sizes):,} file{'s' * (len(sizes) != 1)} of {sum(sizes.values()):,} bytes, checksum {checksum:08x}"
