@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 from PIL import Image
 
 from lossloom.compiler.diagnostics import fault, listed
-from lossloom.runtime.files.formats import HELD_OUT_NAMES
+from lossloom.runtime.files.layouts import HELD_OUT_NAMES
 from lossloom.runtime.files.pictures import is_picture_file, open_picture
 
 _TRAINING_NAMES = ("train", "training")

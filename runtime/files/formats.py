@@ -1,10 +1,8 @@
-"""What a file's or a folder's name says of its contents."""
+"""What a file's name says of its format."""
 
 from pathlib import PurePath
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".parquet", ".jsonl", ".ndjson", ".xlsx")
-# In order of preference, so that a test set is left alone where there is another.
-HELD_OUT_NAMES = ("val", "valid", "validation", "dev", "test", "testing")
+TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".parquet", ".jsonl", ".ndjson", ".json", ".xlsx")
 
 
 def format_of(path: PurePath) -> str:

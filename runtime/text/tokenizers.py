@@ -12,9 +12,22 @@ from lossloom.runtime.text.hub import loading
 
 
 class Tokenizer:
-    """This one needs no download: its tokens are the bytes of UTF-8."""
+    """This one needs no download: its tokens are the bytes of UTF-8.
+
+    A row is `opening`, the sentence's pieces and `closing`, whose last token is `end`. Where `adds_end`, the end token
+    is lossloom's own, and a pretrained model reads the row without it, after `prompt_start`.
+    """
 
     size, end = 257, 256
+    opening: tuple[int, ...] = ()
+    closing: tuple[int, ...] = (end,)
+    prompt_start: tuple[int, ...] = ()
+    adds_end = True
+
+    @property
+    def special_count(self) -> int:
+        """How many tokens the empty sentence encodes to."""
+        return len(self.opening) + len(self.closing)
 
     def pieces(self, sentences: list[str]) -> Sequence[Sequence[int]]:
         return [sentence.encode() for sentence in sentences]
@@ -28,9 +41,11 @@ class Tokenizer:
 
     def encode(self, sentences: list[str], length: int, owner: str) -> Tensor:
         pieces, rows = self.pieces(sentences), np.full((len(sentences), length), -1, np.int32)
+        room = max(0, length - self.special_count)
         for row, tokens in zip(rows, pieces, strict=True):
-            row[: min(len(tokens) + 1, length)] = [*tokens[: length - 1], self.end]
-        if cut := sum(len(tokens) >= length for tokens in pieces):
+            whole = [*self.opening, *tokens[:room], *self.closing][-length:]
+            row[: len(whole)] = whole
+        if cut := sum(len(tokens) > room for tokens in pieces):
             print(f"{cut:,} of {len(rows):,} sentences of {owner} were cut to {length} tokens", file=sys.stderr)
         return torch.from_numpy(rows)
 
@@ -42,15 +57,28 @@ class _Pretrained(Tokenizer):
     def __init__(self, name: str) -> None:
         with loading(name) as transformers:
             self._own = own = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+            before, after = self._template()
             ends = [token for token in (own.eos_token_id, own.sep_token_id) if token is not None]
-            if not ends:
+            if not after and not ends:
                 raise ValueError("its tokenizer has no token that ends a sentence")
-        self.size, self.end = len(own), ends[0]
-        self._start = [] if own.cls_token_id is None else [own.cls_token_id]
+        self.adds_end = not after
+        if self.adds_end:
+            # As for a causal model: the start token begins a prompt, and is no part of what is written after it.
+            self.prompt_start, self.closing = before, (ends[0],)
+        else:
+            self.opening, self.closing = before, after
+        self.size, self.end = len(own), self.closing[-1]
+
+    def _template(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """The special tokens that it puts before a sentence, and after it."""
+        (bare,), whole = self.pieces(["a"]), self._own("a")["input_ids"]
+        start = next(at for at in range(len(whole) + 1) if whole[at : at + len(bare)] == bare)
+        return tuple(whole[:start]), tuple(whole[start + len(bare) :])
 
     def pieces(self, sentences: list[str]) -> Sequence[Sequence[int]]:
         options = {"add_special_tokens": False, "return_attention_mask": False, "verbose": False}
-        return [self._start + row for row in self._own(sentences, **options)["input_ids"]]
+        rows: list[list[int]] = self._own(sentences, **options)["input_ids"]
+        return rows
 
     def sentences(self, rows: list[list[int]]) -> list[str]:
         return [
