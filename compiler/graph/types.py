@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate
 from typing import Literal
 
 # A `variable` is a pattern's type parameter, and `joined` is a `concat` of wires whose shapes are not yet known.
@@ -54,6 +56,11 @@ class Type:
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @cached_property
+    def starts(self) -> tuple[int, ...]:
+        """Where each field of a record starts in its flat row."""
+        return tuple(accumulate((part.size for part in self.parts[:-1]), initial=0))
 
 
 Types = tuple[Type, ...]

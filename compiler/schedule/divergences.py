@@ -7,17 +7,27 @@ from typing import Any
 from lossloom.compiler.graph.types import Type, Types
 from lossloom.compiler.schedule.emit import Emitter
 from lossloom.compiler.schedule.ir import Role, Slots
+from lossloom.compiler.schedule.missing import Masks
 from lossloom.compiler.schedule.records import activated, fields_of
 
 
-def divergence(out: Emitter, name: str, types: Types, inputs: Slots, reduce: str, params: Mapping[str, Any]) -> int:
+def divergence(
+    out: Emitter, masks: Masks, name: str, types: Types, inputs: Slots, reduce: str, params: Mapping[str, Any]
+) -> int:
     """One real a row. `inputs` are the model's wires and then the target's, and `types` are those of one side."""
     model, target = inputs[: len(types)], inputs[len(types) :]
     if name == "mmd":
-        joint = (side[0] if len(side) == 1 else out.apply("concat", *side) for side in (model, target))
-        return out.apply("mmd", *joint, **params)
-    rows = [_one_wire(out, name, *wire, reduce, params) for wire in zip(types, model, target, strict=True)]
-    return added(out, rows)
+        joint = [side[0] if len(side) == 1 else out.apply("concat", *side) for side in (model, target)]
+        counted = [masks.rows_with_values(side) for side in (model, target)] if masks.slots(inputs) else []
+        return out.apply("mmd", *joint, *counted, **params)
+    rows = [
+        _one_wire(out, name, wire, pair, masks.common(wire, pair), reduce, params)
+        for wire, pair in zip(types, zip(model, target, strict=True), strict=True)
+    ]
+    loss = added(out, rows)
+    if (compared := masks.compared(types, inputs)) is not None:
+        masks.mark_loss(loss, compared)
+    return loss
 
 
 def added(out: Emitter, slots: list[int]) -> int:
@@ -25,20 +35,33 @@ def added(out: Emitter, slots: list[int]) -> int:
 
 
 def _one_wire(
-    out: Emitter, name: str, wire: Type, model: int, target: int, reduce: str, params: Mapping[str, Any]
+    out: Emitter, name: str, wire: Type, pair: Slots, mask: int | None, reduce: str, params: Mapping[str, Any]
 ) -> int:
+    """`pair` is the model and the target. The terms outside the `mask` are left out."""
+
+    def masked(slot: int, known: int | None) -> int:
+        return slot if known is None else out.apply("zero_missing", slot, known)
+
+    model, target = pair
     if name in ("cosine", "infonce"):
-        return out.apply(name, model, target, **params)
+        rows = None if mask is None else out.apply("any_known", mask)
+        return masked(out.apply(name, masked(model, mask), masked(target, mask), **params), rows)
     if wire.kind == "record":
-        fields = zip(wire.parts, fields_of(out, wire, model), fields_of(out, wire, target), strict=True)
+        pairs = zip(fields_of(out, wire, model), fields_of(out, wire, target), strict=True)
+        field_masks = [None] * len(wire.parts) if mask is None else fields_of(out, wire, mask)
+        fields = zip(wire.parts, pairs, field_masks, strict=True)
         return added(out, [_one_wire(out, name, *field, reduce, params) for field in fields])
     if wire.kind == "text":
         target = out.apply("tokens", target)
-        return out.apply("token_cross_entropy", _teacher_forced(out, model, target), target, reduce=reduce)
+        loss = out.apply("token_cross_entropy", _teacher_forced(out, model, target), target, reduce=reduce)
+        return masked(loss, mask)
     if name == "kl" and wire.discrete and _is_certain(out, target):
         name = "cross_entropy"
     if name == "kl" and wire.kind == "gaussian":
         terms = out.apply("gaussian_kl", model, target)
+        mask = (
+            None if mask is None else out.apply("common_mask", out.apply("all_known", mask), shape=wire.parts[0].shape)
+        )
     elif name in ("kl", "cross_entropy", "bce"):
         logs = ("log",) if wire.kind == "class" and name != "bce" else ("log", "log1m")
         sides = (model, target) if name == "kl" else (model,)
@@ -46,7 +69,7 @@ def _one_wire(
         terms = out.apply(operator, target, *(logarithm(out, log, side) for side in sides for log in logs))
     else:
         terms = out.apply(name, model, target, **params)
-    return out.apply("row_sum" if wire.kind == "class" or reduce == "sum" else "row_mean", terms)
+    return out.apply("row_sum" if wire.kind == "class" or reduce == "sum" else "row_mean", masked(terms, mask))
 
 
 def _teacher_forced(out: Emitter, model: int, target: int) -> int:
@@ -76,7 +99,7 @@ def _is_certain(out: Emitter, slot: int) -> bool:
 def entropy(out: Emitter, wire: Type, slot: int) -> int:
     if wire.kind == "gaussian":
         return out.apply("row_sum", out.apply("gaussian_entropy", slot))
-    return _one_wire(out, "cross_entropy", wire, slot, slot, "sum", {})
+    return _one_wire(out, "cross_entropy", wire, (slot, slot), None, "sum", {})
 
 
 def logarithm(out: Emitter, log: str, slot: int) -> int:

@@ -12,7 +12,10 @@ Slots = tuple[int, ...]
 Draw = tuple[str, int]
 # Names of sets of parameters. Parameters that several boxes share have a name of their own.
 Weights = frozenset[str]
-_NO_GRADIENT = ("stop_gradient", "argmax", "threshold", "tally", "above", "known", "tokens")
+_NO_GRADIENT = (
+    *("stop_gradient", "argmax", "threshold", "above", "tokens", "sample_figures"),
+    *("mask_of_data", "mask_of_text", "full_mask", "product_mask"),
+)
 
 
 class Role(StrEnum):
@@ -69,12 +72,15 @@ class Phase:
 
 @dataclass(frozen=True)
 class Schedule:
-    """`spare` computes the named wires that no law needs. If `plain`, backpropagation from `total` is exact."""
+    """`spare` computes the named wires that no law needs. If `plain`, backpropagation from `total` is exact.
+
+    When laws are measured, `figures` has each one's loss and accuracy for each row.
+    """
 
     phases: tuple[Phase, ...]
     wires: Mapping[str, Slots]
     laws: Mapping[str, int] = field(default_factory=dict)
-    accuracies: Mapping[str, int] = field(default_factory=dict)
+    figures: Mapping[str, int] = field(default_factory=dict)
     trains: Mapping[str, Weights] = field(default_factory=dict)
     total: int | None = None
     spare: tuple[Op, ...] = ()

@@ -3,17 +3,20 @@
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 
 from lossloom.compiler.diagnostics import fault
-from lossloom.compiler.graph.diagram import Box, Diagram, Kind, Node, Selection
+from lossloom.compiler.graph.diagram import Box, Diagram, Kind, Node
 from lossloom.compiler.graph.substitute import expand
 from lossloom.compiler.graph.task import Law, Task, qualified
-from lossloom.compiler.graph.types import Type, Types
+from lossloom.compiler.graph.types import Types
 from lossloom.compiler.schedule.divergences import added, batch_average, divergence, entropy, logarithm, tempered
 from lossloom.compiler.schedule.emit import Emitter
 from lossloom.compiler.schedule.ir import Draw, Op, Role, Slots
+from lossloom.compiler.schedule.missing import Masks, reads_table
 from lossloom.compiler.schedule.records import activated, field_of, fields_of
 from lossloom.compiler.schedule.rows import batch_of_wires
+from lossloom.compiler.schedule.setting import Goal, Setting
 from lossloom.compiler.vocabulary.boxes import DIVERGENCES, ELEMENTWISE, OPERATORS, default_divergence
 from lossloom.compiler.vocabulary.constants import constant_values
 from lossloom.compiler.vocabulary.providers import AUGMENT_NOISE
@@ -27,18 +30,19 @@ _HARDENINGS = {"class": "argmax", "bit": "threshold"}
 class Lowered:
     ops: tuple[Op, ...]
     laws: Mapping[str, int]
-    accuracies: Mapping[str, int]
+    figures: Mapping[str, int]
     wires: Mapping[str, Slots]
 
 
-def lower_task(task: Task, left_is_target: Callable[[Law], bool], batches: Mapping[Draw, int]) -> Lowered:
-    out = Emitter()
-    values, accuracies, wires = {}, {}, {}
+def lower_task(task: Task, left_is_target: Callable[[Law], bool], setting: Setting) -> Lowered:
+    out, batches = Emitter(), setting.batches
+    masks = Masks(out, "known" in task.builtins, setting.empty_lengths)
+    values, figures, wires = {}, {}, {}
     by_path: dict[str, list[Law]] = {path: [] for path in task.bodies}
     for law in task.laws.values():
         by_path[law.path].append(law)
     for path, body in task.bodies.items():
-        lowering, flat = _Lowering(out, path, "known" in task.builtins), expand(body.diagram)
+        lowering, flat = _Lowering(out, masks, path), expand(body.diagram)
         ports = {port: tuple(flat.outputs[at] for at in positions) for port, positions in body.positions.items()}
         sides = {law: (ports["left", law.label], ports.get(("right", law.label), ())) for law in by_path[path]}
         paired = (
@@ -55,24 +59,38 @@ def lower_task(task: Task, left_is_target: Callable[[Law], bool], batches: Mappi
             model, target = (right, left) if right and left_is_target(law) else (left, right)
             types, inputs = tuple(flat.types[wire] for wire in model), tuple(slots[wire] for wire in model + target)
             lowering.batch = sizes.get(model[0], 0)
-            rows = lowering.law(law, types, inputs)
+            rows, counted = lowering.law(law, types, inputs)
             for weight in ports.get(("weight", law.label), ()):
                 rows = out.apply("multiply", rows, out.apply("stop_gradient", slots[weight]))
             values[law.name] = batch_average(out, rows)
-            labels = [inputs[at :: len(types)] for at, wire in enumerate(types) if wire.discrete and law.sign == "~"]
-            if labels:
-                accuracies[law.name] = out.apply("tally", *sum(labels, ()))
-    return Lowered(tuple(out.ops), {name: values[name] for name in task.laws}, accuracies, wires)
+            if setting.goal is Goal.MEASURE:
+                labels = [
+                    inputs[at :: len(types)] for at, wire in enumerate(types) if wire.discrete and law.sign == "~"
+                ]
+                figures[law.name] = _figures(out, masks, rows, counted, sum(labels, ()))
+    return Lowered(tuple(out.ops), {name: values[name] for name in task.laws}, figures, wires)
 
 
-def lower_diagram(diagram: Diagram) -> tuple[tuple[Op, ...], Slots]:
+def _figures(out: Emitter, masks: Masks, rows: int, counted: int | None, labels: Slots) -> int:
+    every_row = out.apply("full_mask", rows)
+    labelled = out.apply("all_known", every_row, *masks.slots(labels))
+    return out.apply("sample_figures", rows, every_row if counted is None else counted, labelled, *labels)
+
+
+def lower_diagram(diagram: Diagram, setting: Setting) -> tuple[tuple[Op, ...], Slots]:
+    """Its inputs and its outputs mark missing values as data does."""
     out, flat = Emitter(), expand(diagram)
+    masks = Masks(out, any(node.box.key == (Kind.BUILTIN, "known") for node in flat.nodes), setting.empty_lengths)
     name, number = ARGUMENTS
     arguments = Box(Kind.SOURCE, name, (), flat.dom)
-    inputs = out.add(Op(Role.DRAW, name, (), out.fresh(len(flat.dom)), (("number", number),), arguments))
-    asks_known = any(node.box.key == (Kind.BUILTIN, "known") for node in flat.nodes)
-    slots = _Lowering(out, "", asks_known).diagram(flat, inputs, {})
-    return tuple(out.ops), tuple(slots[wire] for wire in flat.outputs)
+    given = out.add(Op(Role.DRAW, name, (), out.fresh(len(flat.dom)), (("number", number),), arguments))
+    inputs = tuple(
+        masks.from_data(wire, slot) if wire.kind in ("real", "bit", "class", "record") or masks.asks_known else slot
+        for wire, slot in zip(flat.dom, given, strict=True)
+    )
+    slots = _Lowering(out, masks, "").diagram(flat, inputs, {})
+    outputs = tuple(masks.as_data(flat.types[wire], slots[wire]) for wire in flat.outputs)
+    return tuple(out.ops), outputs
 
 
 def numbered_draws(flat: Diagram) -> dict[tuple[int, ...], Draw]:
@@ -89,8 +107,8 @@ def numbered_draws(flat: Diagram) -> dict[tuple[int, ...], Draw]:
 class _Lowering:
     """One task body, which numbers its own draws from zero."""
 
-    def __init__(self, out: Emitter, path: str, asks_known: bool) -> None:
-        self.out, self._path, self._asks_known = out, path, asks_known
+    def __init__(self, out: Emitter, masks: Masks, path: str) -> None:
+        self.out, self.masks, self._path = out, masks, path
         self._counts: Counter[str] = Counter()
         self.batch = 0
         self.reduce = "mean"
@@ -107,14 +125,28 @@ class _Lowering:
             slots += self._node(node, tuple(slots[wire] for wire in node.inputs))
         return slots
 
-    def law(self, law: Law, types: Types, inputs: Slots) -> int:
-        """One real a row."""
+    def law(self, law: Law, types: Types, inputs: Slots) -> tuple[int, int | None]:
+        """One real a row, and the mask of the rows that count, unless all do. It is zero in the others."""
+        out, masks = self.out, self.masks
         _require_concrete(types, law)
-        self.out.span = law.span
+        out.span = law.span
         if law.sign == "minimize":
-            return self.out.apply(f"row_{law.reduce}", *inputs)
+            (terms,) = inputs
+            if (mask := masks.of(terms)) is None:
+                return out.apply(f"row_{law.reduce}", terms), None
+            known_terms = out.apply("zero_missing", terms, mask.slot)
+            return out.apply(f"row_{law.reduce}", known_terms), out.apply("any_known", mask.slot)
         self.reduce, flat = law.reduce, expand(law.divergence or default_divergence(law.sign, types))
-        return self.diagram(flat, inputs, {})[flat.outputs[0]]
+        rows = self.diagram(flat, inputs, {})[flat.outputs[0]]
+        compared = masks.compared(types, inputs) if law.sign == "~" else None
+        if law.divergence is None:
+            return rows, compared
+        # A divergence of the user's own may pass a missing value through a learner, or add a constant to it.
+        known = masks.slots([rows]) if compared is None else [compared, *masks.slots([rows])]
+        if not known:
+            return rows, None
+        counted = out.apply("all_known", *known)
+        return out.apply("zero_missing", rows, counted), counted
 
     def rows(self) -> int:
         return self.out.emit(Role.ROWS, "rows", batch=self.batch)
@@ -135,13 +167,13 @@ class _Lowering:
         out.span = node.span or out.span
         _require_concrete(box.dom + box.cod, node)
         if box.kind is Kind.BUILTIN:
-            return LOWERINGS[box.name](self, box, inputs)
+            return self.masks.through_builtin(box, inputs, partial(LOWERINGS[box.name], self, box))
         if box.kind in (Kind.SOURCE, Kind.FORALL):
             params = (("number", self._number(box.name) if box.kind is Kind.SOURCE else -1),)
             drawn = out.add(Op(Role.DRAW, box.name, (), out.fresh(len(box.cod)), params, box, node.span))
-            # A source made from others passes their marks on.
-            has_nans = (self._asks_known or box.provider == "table") and not isinstance(box.recipe, Selection)
-            return _with_missing_marked(out, box.cod, drawn) if has_nans else drawn
+            if self.masks.asks_known or reads_table(box):
+                return tuple(map(self.masks.from_data, box.cod, drawn))
+            return drawn
         # A random box with no inputs is told how many samples to make. Any other gives one row for all.
         arguments = (self.rows(),) if box.random and not inputs else inputs
         identity = (("sample", self.sample_name(box)),) if box.random else ()
@@ -149,13 +181,9 @@ class _Lowering:
             arguments += (self.noise(dict(identity)["sample"], "uniform", (AUGMENT_NOISE,)),)
         results = out.add(Op(Role.CALL, box.name, arguments, out.fresh(len(box.cod)), identity, box, node.span))
         pairs = zip(results, box.cod, strict=True)
-        wires = [activated(out, wire, slot) for slot, wire in pairs]
+        wires = tuple(activated(out, wire, slot) for slot, wire in pairs)
+        self.masks.through_call(box, inputs, wires)
         return tuple(slot if arguments else out.apply("repeat_rows", self.rows(), slot) for slot in wires)
-
-
-def _with_missing_marked(out: Emitter, types: Types, slots: Slots) -> Slots:
-    pairs = zip(types, slots, strict=True)
-    return tuple(slot if wire.kind in ("text", "class") else out.apply("mark_missing", slot) for wire, slot in pairs)
 
 
 def _require_concrete(types: Types, place: Node | Law) -> None:
@@ -192,10 +220,8 @@ def _dot(lowering: _Lowering, box: Box, inputs: Slots) -> Slots:
 
 
 def _known(lowering: _Lowering, box: Box, inputs: Slots) -> Slots:
-    out, pairs = lowering.out, list[tuple[Type, int]]()
-    for wire, slot in zip(box.dom, inputs, strict=True):
-        pairs += zip(wire.parts, fields_of(out, wire, slot), strict=True) if wire.fields else [(wire, slot)]
-    return (out.apply("known", *(slot for _, slot in pairs), classes=tuple(wire.kind == "class" for wire, _ in pairs)),)
+    masks = lowering.masks.slots(inputs) or [lowering.out.apply("full_mask", inputs[0])]
+    return (lowering.out.apply("all_known", *masks),)
 
 
 def _gradient(lowering: _Lowering, box: Box, inputs: Slots) -> Slots:
@@ -240,7 +266,7 @@ def _entropy(lowering: _Lowering, box: Box, inputs: Slots) -> Slots:
 
 def _divergence(lowering: _Lowering, box: Box, inputs: Slots) -> Slots:
     types = box.dom[: len(box.dom) // 2]
-    return (divergence(lowering.out, box.name, types, inputs, lowering.reduce, dict(box.params)),)
+    return (divergence(lowering.out, lowering.masks, box.name, types, inputs, lowering.reduce, dict(box.params)),)
 
 
 Lowering = Callable[[_Lowering, Box, Slots], Slots]

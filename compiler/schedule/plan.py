@@ -35,7 +35,7 @@ class _Planning:
 
     def __init__(self, task: Task, setting: Setting) -> None:
         self._setting, self._routes, self._objective = setting, Routes(task, setting), compound(task)
-        self._lowered = lower_task(task, self._routes.left_is_target, setting.batches)
+        self._lowered = lower_task(task, self._routes.left_is_target, setting)
         used = laws_in(self._objective)
         self._minimised = [name for name in task.laws if name in used]
         self._out = Merger(setting, self._is_evaluating)
@@ -44,17 +44,18 @@ class _Planning:
 
     def schedule(self) -> Schedule:
         lowered, out, goal, first = self._lowered, self._out, self._setting.goal, self._first
-        updates = [frozenset[str]()] if goal is Goal.MEASURE else self._routes.phases
+        if goal is Goal.MEASURE:
+            return self._measuring()
+        updates = self._routes.phases
         updates = updates if self._setting.only is None else [updates[self._setting.only]]
-        trained = frozenset[str]().union(*updates) if goal is not Goal.MEASURE else frozenset()
+        trained = frozenset[str]().union(*updates)
         idle = {name for name in self._minimised if trained.isdisjoint(self._routes.trains[name])}
         idle = idle if self._setting.measures_all else set()
         phases = [self._phase(updated, set() if number else idle) for number, updated in enumerate(updates)]
-        accuracies = lowered.accuracies if goal is Goal.MEASURE else {}
-        # What is only measured must leave the model as it is.
-        out.evaluating = lambda call: True
+        # What is only measured must leave the model as it is. The built-in augmentation has no state to change.
+        out.evaluating = lambda call: not (call.box and call.box.provider == "augment")
         if goal is not Goal.STEP:
-            self._compute(slot for slot in [*lowered.laws.values(), *accuracies.values()] if slot not in first)
+            self._compute(slot for slot in lowered.laws.values() if slot not in first)
         measured = terms_with(self._objective, [name for name in self._minimised if lowered.laws[name] in first])
         whole = self._objective if self._setting.measures_all else measured
         self._compute(lowered.laws[name] for name in laws_in(whole) if lowered.laws[name] not in first)
@@ -73,12 +74,18 @@ class _Planning:
             phases=tuned,
             wires={name: tuple(first[slot] for slot in slots) for name, slots in computed.items()},
             laws={name: first[slot] for name, slot in lowered.laws.items() if slot in first},
-            accuracies={name: first[slot] for name, slot in accuracies.items()},
             trains={name: self._routes.trains[name] & self._routes.trained for name in self._minimised},
             total=total,
             spare=out.end_phase(),
             plain=plain and all(backward.loss == total for backward in tuned[0].backwards),
         )
+
+    def _measuring(self) -> Schedule:
+        wanted = self._setting.measured
+        figures = {name: slot for name, slot in self._lowered.figures.items() if wanted is None or name in wanted}
+        moved = self._compute(figures.values())
+        phases, _ = _tuned([Phase(self._out.end_phase())], self._setting, itertools.count(len(self._out.makers)))
+        return Schedule(phases, {}, figures={name: moved[slot] for name, slot in figures.items()})
 
     def _scaled(self, law: str, value: int) -> int:
         out = self._out
@@ -90,10 +97,10 @@ class _Planning:
 
     def _is_evaluating(self, call: Op) -> bool:
         assert call.box
-        if self._setting.goal is Goal.MEASURE or call.name in self._setting.frozen:
-            return True
         if call.box.kind is Kind.PROCESS:
             return not call.box.random
+        if self._setting.goal is Goal.MEASURE or call.name in self._setting.frozen:
+            return True
         return self._routes.trained.isdisjoint(self._setting.weights_of(call.name))
 
     def _compute(self, slots: Iterable[int]) -> dict[int, int]:
@@ -118,7 +125,7 @@ class _Planning:
 
 def plan_diagram(diagram: Diagram, setting: Setting) -> Schedule:
     """Runs one diagram in evaluation mode. Its outputs are the wire `RESULT`."""
-    ops, outputs = lower_diagram(diagram)
+    ops, outputs = lower_diagram(diagram, setting)
     out = Merger(setting, lambda call: True)
     moved = out.copy(ops, outputs)
     phases, _ = _tuned([Phase(out.end_phase())], setting, itertools.count(len(out.makers)))

@@ -1,7 +1,5 @@
 """Lowers records. One is its fields side by side, and a field that has just been joined is read without a copy."""
 
-from itertools import accumulate
-
 from lossloom.compiler.graph.types import Type
 from lossloom.compiler.schedule.emit import Emitter
 from lossloom.compiler.schedule.ir import Role
@@ -13,8 +11,7 @@ def field_of(out: Emitter, wire: Type, slot: int, position: int) -> int:
     maker = out.makers[slot]
     if maker.role is Role.APPLY and maker.name == "record" and dict(maker.params)["name"] == wire.name:
         return maker.inputs[position]
-    start = [0, *accumulate(part.size for part in wire.parts)][position]
-    return out.apply("field", slot, start=start, shape=wire.parts[position].shape)
+    return out.apply("field", slot, start=wire.starts[position], shape=wire.parts[position].shape)
 
 
 def fields_of(out: Emitter, wire: Type, slot: int) -> list[int]:

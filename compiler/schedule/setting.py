@@ -36,7 +36,8 @@ class Setting:
     where it isn't the usual one, which is 0. `tracked_draws` are those whose own gradient the caller wants.
     `room` is how many elements of one row's activation a stack of calls may have: without autograd, and with it.
     `only` is the one phase to run, if not all. It computes the other phases' laws too if it `measures_all`.
-    If `balanced`, each law is scaled by an input of its name.
+    If `balanced`, each law is scaled by an input of its name. `measured` are the laws to measure, if not all.
+    `empty_lengths` has the tokens in each tokenizer's empty sentence.
     """
 
     goal: Goal = Goal.STEP
@@ -52,6 +53,8 @@ class Setting:
     measures_all: bool = True
     balanced: bool = False
     precision: str = "fp32"
+    measured: frozenset[str] | None = None
+    empty_lengths: Mapping[str, int] = field(default_factory=dict)
 
     def weights_of(self, *names: str) -> Weights:
         return frozenset(found for name in names for found in self.weights.get(name, (name,)))

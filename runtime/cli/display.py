@@ -59,11 +59,16 @@ def progress_display(run: StageRun) -> Iterator[Callable[[Progress], None]]:
 
 def show_figures(heading: str, figures: Figures) -> None:
     rows = [
-        (name, f"{found['loss']:.4g}", f"{found['accuracy']:.2%}" if "accuracy" in found else "")
-        for name, found in figures.items()
+        (
+            name,
+            f"{own['loss']:.4g}",
+            f"{own['accuracy']:.2%}" if "accuracy" in own else "",
+            f"{own['rows']:,}" + (f" in batches of {own['batch']:,}" if "batch" in own else ""),
+        )
+        for name, own in figures.items()
     ]
     click.echo(f"{heading}:")
-    click.echo(table([("law", "loss", "accuracy" if any(row[2] for row in rows) else ""), *rows]))
+    click.echo(table([("law", "loss", "accuracy" if any(row[2] for row in rows) else "", "rows"), *rows]))
 
 
 def describe_stage(run: StageRun, losses: Losses) -> None:

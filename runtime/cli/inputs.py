@@ -21,7 +21,6 @@ from lossloom.runtime.execute.batches import Placement, as_wires
 from lossloom.runtime.files.albums import Album
 from lossloom.runtime.files.formats import TABLE_SUFFIXES, format_of
 from lossloom.runtime.files.pictures import MODES, fitted, is_picture_file, open_picture
-from lossloom.runtime.ops.wires import mark_missing
 from lossloom.runtime.store.units import Units
 from lossloom.runtime.text.tokenizers import tokenizer_named
 
@@ -49,8 +48,7 @@ def _table(path: Path, units: Units) -> Tensor:
     from lossloom.runtime.data.columns import read_batches, unknown_columns
 
     columns = units.columns or unknown_columns(units.type)
-    rows = torch.cat([wire for (wire,) in read_batches(path, units.table, [units.type], [columns], 2**16)])
-    return rows if units.type.kind == "text" else mark_missing(rows)
+    return torch.cat([wire for (wire,) in read_batches(path, units.table, [units.type], [columns], 2**16)])
 
 
 def _sentences(text: str, wire: Type) -> Tensor:

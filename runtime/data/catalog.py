@@ -27,10 +27,6 @@ class Catalog:
             self._selections[box.name] = selected(box, box.recipe, self._split, self._planner, self.source)
         return self._selections[box.name]
 
-    def largest(self, draws: Iterable[Op]) -> int | None:
-        """The size of the largest finite source."""
-        return max(filter(None, (self.source(op.box).size for op in draws if op.box)), default=None)
-
     def batch(self, draws: Iterable[Op], key: Key, step: int, rows: int, share: Share | None = None) -> Batch:
         """A training step gives its `share`. Without one, every source gives `rows` rows, whatever its own size."""
         batch = {}

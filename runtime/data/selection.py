@@ -1,22 +1,24 @@
 """A source made from the rows of others: those that meet its `where`, or a fixed few."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import reduce
-from itertools import count
+from itertools import chain, count
 
 import torch
 from torch import Tensor
 
+from lossloom.compiler import limits
 from lossloom.compiler.diagnostics import LossloomError, fault
 from lossloom.compiler.graph.diagram import Box, Kind, Selection
 from lossloom.compiler.graph.types import Type
+from lossloom.compiler.schedule.missing import class_columns
 from lossloom.runtime.data.streams import Rows, Source, Split, Table, steps_per_epoch
 from lossloom.runtime.execute.batches import Batch
 from lossloom.runtime.execute.chance import Key, generator
 from lossloom.runtime.execute.diagrams import draws_of, run_diagram
 from lossloom.runtime.execute.planner import Planner
 from lossloom.runtime.ops.reductions import agreement
-from lossloom.runtime.ops.wires import known
+from lossloom.runtime.ops.wires import all_known, mask_of_data
 
 _CHUNK = 1024
 _TRIES_FOR_EACH_ROW = 100_000
@@ -28,14 +30,30 @@ def selected(box: Box, selection: Selection, split: Split, planner: Planner, sou
     if (rows := selection.rows if split is Split.TRAIN else selection.held_out) is None:
         return whole
     if not isinstance(whole, Table):
+        if rows * sum(wire.size for wire in box.cod) > limits.SUBSET_ELEMENTS:
+            message = (
+                f"{rows:,} rows of `{box.name}` are past the limit of {limits.SUBSET_ELEMENTS:,} numbers in memory"
+            )
+            raise fault("limit", message, box.span, "ask for fewer rows, or leave the source endless")
         # In chunks, so that the steps on the way to a row take little memory.
         chunk = min(rows, _CHUNK)
-        parts = [whole.batch(("subset", split.value), step, chunk) for step in range(steps_per_epoch(rows, chunk))]
-        return Table.of(tuple(torch.cat(pieces)[:rows] for pieces in zip(*parts, strict=True)))
+        batches = (whole.batch(("subset", split.value), step, chunk) for step in range(steps_per_epoch(rows, chunk)))
+        return Table.of(_first_rows(batches, rows))
     if split is Split.TRAIN and rows > (whole.size or 0):
         message = f"`{box.name}` asks for {rows:,} rows, but there are only {whole.size:,} to train on"
         raise fault("bad-data", message, box.span)
     return whole.subset(torch.from_numpy(generator(("subset",)).permutation(whole.size or 0)[:rows]))
+
+
+def _first_rows(batches: Iterator[Rows], rows: int) -> Rows:
+    """Filled in place, since joining the batches would take twice the memory."""
+    first, start = next(batches), 0
+    columns = tuple(wire.new_empty(rows, *wire.shape[1:]) for wire in first)
+    for batch in chain([first], batches):
+        for column, wire in zip(columns, batch, strict=True):
+            column[start : start + len(wire)] = wire[: rows - start]
+        start += len(batch[0])
+    return columns
 
 
 def _meeting(box: Box, selection: Selection, split: Split, planner: Planner, source: Callable[[Box], Source]) -> Source:
@@ -98,10 +116,7 @@ class _Candidates:
 
 
 def _meets(wire: Type, left: Tensor, right: Tensor) -> Tensor:
+    """A missing cell meets no condition."""
     same = agreement(left, right) > 0 if wire.discrete else torch.isclose(left, right, atol=1e-6)
-    # A missing cell meets no condition.
-    return (
-        same.flatten(1).all(1) & (known(left, classes=(wire.kind == "class",))[:, 0] > 0)
-        if wire.discrete
-        else same.flatten(1).all(1)
-    )
+    known = all_known(*(mask_of_data(side, class_columns(wire)) for side in (left, right)))
+    return same.flatten(1).all(1) & (known[:, 0] > 0)

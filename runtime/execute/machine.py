@@ -69,7 +69,7 @@ class Machine:
         self.inputs = [op for op in schedule.ops if op.role in (Role.NOISE, Role.STEP, Role.SCALE)]
         self.kept = {
             *schedule.laws.values(),
-            *schedule.accuracies.values(),
+            *schedule.figures.values(),
             *(slot for slots in schedule.wires.values() for slot in slots),
             *(backward.loss for phase in schedule.phases for backward in phase.backwards),
             *(slot for op in schedule.spare for slot in op.inputs),

@@ -12,6 +12,7 @@ from lossloom.compiler.diagnostics import unknown
 from lossloom.compiler.graph.diagram import Box, Diagram
 from lossloom.compiler.graph.task import Task
 from lossloom.compiler.schedule.ir import Op, Role, Schedule
+from lossloom.compiler.schedule.missing import reads_table
 from lossloom.compiler.schedule.plan import plan, plan_diagram
 from lossloom.compiler.schedule.setting import CPU_PASSES, PASSES, Setting, Traits
 from lossloom.runtime.execute.batches import Placement
@@ -24,6 +25,7 @@ from lossloom.runtime.execute.team import Team
 from lossloom.runtime.execute.tracing import Trace, trace
 from lossloom.runtime.execute.watch import Watch
 from lossloom.runtime.nets.holder import Modules
+from lossloom.runtime.text.tokenizers import tokenizer_named
 from lossloom.runtime.tune.choices import Choices
 from lossloom.runtime.tune.kernels import Kernels
 from lossloom.runtime.tune.memory import keep_freed_memory
@@ -88,11 +90,11 @@ class Planner:
 
     def for_task(self, task: Task, setting: Setting, feed: Feed) -> Machine:
         key = setting.goal, setting.frozen, setting.phases, setting.tracked_draws, setting.passes
-        more = setting.only, setting.measures_all, setting.balanced, setting.precision
-        return self._machine((self._identity(task), key, more), partial(plan, task), setting, feed)
+        more = setting.only, setting.measures_all, setting.balanced, setting.precision, setting.measured
+        return self._machine(task, (key, more), partial(plan, task), setting, feed)
 
     def for_diagram(self, diagram: Diagram, feed: Feed) -> Machine:
-        return self._machine(self._identity(diagram), partial(plan_diagram, diagram), Setting(), feed)
+        return self._machine(diagram, (), partial(plan_diagram, diagram), Setting(), feed)
 
     def kernels(self, machine: Machine, rows: int | None = None) -> AbstractContextManager[object]:
         """The measured CPU kernels. With `rows`, only if the layers are large enough to repay them with no tape."""
@@ -105,19 +107,22 @@ class Planner:
         self._subjects[id(subject)] = subject
         return id(subject)
 
-    def _machine(self, key: Hashable, make: Callable[[Setting], Schedule], setting: Setting, feed: Feed) -> Machine:
+    def _machine(
+        self, subject: Task | Diagram, key: Hashable, make: Callable[[Setting], Schedule], setting: Setting, feed: Feed
+    ) -> Machine:
         self._refresh()
         place = self._placement(feed)
         modes = [inner.training for inner in self._layers], [weight.requires_grad for weight in self.parameters]
         rows = 1 << (max(feed.sizes) - 1).bit_length()
         team = (feed.share, tuple(feed.wholes)) if feed.share.ranks > 1 else None
-        key = key, place, team, rows, tuple(feed.batches.items()), *map(tuple, modes)
+        key = self._identity(subject), key, place, team, rows, tuple(feed.batches.items()), *map(tuple, modes)
         if key not in self._machines:
             if place.device.type == "cpu":
                 keep_freed_memory()
             names, tensors = weight_sets(self.modules)
             untracked, tracked = _CPU_ROOM if place.device.type == "cpu" else _GPU_ROOM
             setting = replace(setting, room=(untracked // rows, tracked // rows), passes=setting.passes & self.passes)
+            setting = replace(setting, empty_lengths=_empty_lengths(subject))
             schedule = make(replace(setting, weights=names, traits=self._traits, batches=feed.batches))
             self._machines[key] = machine = Machine(
                 schedule, partial(self._call, place, setting.precision), tensors, place, team and Team(*team)
@@ -143,3 +148,8 @@ class Planner:
         found = self.trace(op.name, op.evaluating)
         call = Call(op, self.modules[op.name], found, passes, place if precision == "bf16" else None)
         return call if found or op.tracked else partial(as_one_operation, call, partial(call.blanks, place))
+
+
+def _empty_lengths(subject: Task | Diagram) -> dict[str, int]:
+    wires = (wire for box in subject.mentions.values() if reads_table(box) for wire in box.cod)
+    return {wire.tokenizer: tokenizer_named(wire.tokenizer).special_count for wire in wires if wire.tokenizer}

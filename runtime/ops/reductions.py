@@ -36,8 +36,8 @@ def agreement(*pairs: Tensor) -> Tensor:
     return torch.stack(same, 1).all(1, keepdim=True).to(pairs[0].dtype)
 
 
-def tally(*pairs: Tensor) -> Tensor:
-    """How many rows agree, and how many there are, leaving out those with a missing label."""
-    missing = [~wire.any(1) if wire.shape[1] > 1 else (wire[:, 0] == 0) & wire[:, 0].signbit() for wire in pairs]
-    counted = ~torch.stack(missing).any(0)
-    return torch.stack([(agreement(*pairs)[:, 0] * counted).sum(), counted.sum()])
+def sample_figures(loss: Tensor, counted: Tensor, labelled: Tensor, *pairs: Tensor) -> Tensor:
+    """Four numbers for each row: its loss, whether that counts, whether its labels agree, and whether it has them."""
+    if not pairs:
+        return torch.cat([loss, counted, torch.zeros_like(loss), torch.zeros_like(loss)], 1)
+    return torch.cat([loss, counted, agreement(*pairs) * labelled, labelled], 1)

@@ -104,6 +104,7 @@ def _laws(run: Run, records: Sequence[Mapping[str, Any]]) -> Iterator[dict[str, 
             "name": name,
             "weight": law.weight,
             "loss": loss,
+            "rows": held_out.get("rows", {}).get(name),
             "accuracy": held_out["accuracy"].get(name),
             "curve": points and charts.curve([step for step, _ in points], [value for _, value in points], loss),
         }
@@ -149,7 +150,7 @@ def _in_units(value: float, units: Units) -> float:
 
 def _codes(run: Run, subject: subjects.Subject) -> Iterator[dict[str, Any]]:
     code, *classes = (units.labelled for units in units_of(run, subject.diagram)[1])
-    values, *labels = _sample(run, subject.diagram, _POINTS)
+    values, *labels = (wire.nan_to_num() for wire in _sample(run, subject.diagram, _POINTS))
     points, variance = charts.principal_plane(values.chunk(2, 1)[0] if code.kind == "gaussian" else values)
     for wire, label in list(zip(classes, labels, strict=True)) or [(None, None)]:  # type: ignore[list-item]
         yield {

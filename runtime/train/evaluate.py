@@ -1,13 +1,23 @@
-"""Measures every law on the held-out split."""
+"""Measures every law on the held-out split, as it is trained."""
 
 import math
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, replace
 
 import torch
+from torch import Tensor, nn
 
+from lossloom.compiler.diagnostics import Diagnostic, excusing, listed
+from lossloom.compiler.graph.diagram import Kind
 from lossloom.compiler.graph.program import Stage
-from lossloom.compiler.schedule.setting import Goal, Setting
-from lossloom.runtime.data.catalog import Catalog
+from lossloom.compiler.schedule.ir import Draw, Op, Role
+from lossloom.compiler.schedule.setting import PASSES, Goal, Setting
+from lossloom.compiler.vocabulary.boxes import BUILTINS
+from lossloom.runtime.data.catalog import Catalog, rows_of
 from lossloom.runtime.execute.chance import seeded
+from lossloom.runtime.execute.known import Effect
 from lossloom.runtime.execute.machine import Feed, Values
 from lossloom.runtime.execute.planner import Planner
 
@@ -19,28 +29,139 @@ _GENERATED_ROWS = 2048
 Figures = dict[str, dict[str, float]]
 
 
+@dataclass(frozen=True)
+class _Pass:
+    """One pass over `total` rows in batches of `size`. Draws that have another size are in `other_sizes`.
+
+    If `fills_last_batch`, the last batch is filled up with earlier rows, which don't count twice.
+    """
+
+    total: int
+    size: int
+    fills_last_batch: bool = False
+    other_sizes: tuple[tuple[Draw, int], ...] = ()
+
+
 def evaluate(stage: Stage, planner: Planner, held_out: Catalog, most_rows: int | None = None) -> Figures:
-    """Each law's `loss`, and its `accuracy` if it compares classes or bits, over one pass of the largest source."""
+    """Each law's `loss` over its `rows`, its `accuracy` if it compares labels, and its `batch` if samples interact."""
     setting = Setting(Goal.MEASURE, frozenset(stage.freeze))
-    machine = planner.for_task(stage.task, setting, Feed({}, KEY))
-    total = most_rows or held_out.largest(machine.draws) or _GENERATED_ROWS
-    # Even batches, so that the last is not left with a row too few for a module that needs several.
-    size = math.ceil(total / math.ceil(total / _BATCH))
-    laws, accuracies = machine.schedule.laws, machine.schedule.accuracies
-    sums, tallies = (
-        torch.zeros(shape, dtype=torch.float64, device="cpu") for shape in (len(laws), (len(accuracies), 2))
-    )
-    with torch.no_grad(), seeded(KEY, machine.place.device), planner.kernels(machine, size):
-        for step, start in enumerate(range(0, total, size)):
-            rows = min(size, total - start)
-            batch = held_out.batch(machine.draws, KEY, step, size)
-            values: Values = {}
-            feed = Feed({draw: tuple(wire[:rows] for wire in wires) for draw, wires in batch.items()}, KEY, step, rows)
-            machine.run(0, values, feed)
-            sums += rows * torch.stack([values[slot] for slot in laws.values()]).cpu().double()
-            if accuracies:
-                tallies += torch.stack([values[slot] for slot in accuracies.values()]).cpu().double()
-    figures: Figures = {name: {"loss": loss} for name, loss in zip(laws, (sums / total).tolist(), strict=True)}
-    for name, (right, counted) in zip(accuracies, tallies, strict=True):
-        figures[name]["accuracy"] = float(right / counted)
+    figures: Figures = {name: {"loss": math.nan, "rows": 0} for name in stage.task.laws}
+    with _staying_random(stage, planner), torch.no_grad():
+        # Stacked calls would join the laws, and hide which draws each of them reads.
+        schedule = planner.for_task(stage.task, replace(setting, passes=PASSES - {"stack"}), Feed({}, KEY)).schedule
+        makers = {slot: op for op in schedule.ops for slot in op.outputs}
+        passes: dict[_Pass, list[str]] = {}
+        batches = {}
+        for name, slot in schedule.figures.items():
+            ops = _ancestors(makers, slot)
+            with _unless_empty([name], most_rows):
+                own = _pass_for(stage, ops, planner, held_out, most_rows)
+                passes.setdefault(own, []).append(name)
+                if any(map(_compares_samples, ops)):
+                    batches[name] = own.size
+        for own, names in passes.items():
+            sums = {}
+            with _unless_empty(names, most_rows):
+                sums = _sums(stage, planner, held_out, replace(setting, measured=frozenset(names)), own)
+            for name, (loss, rows, right, labelled) in sums.items():
+                figures[name] = {"loss": loss / rows if rows else math.nan, "rows": round(rows)}
+                if makers[schedule.figures[name]].inputs[3:]:
+                    figures[name]["accuracy"] = right / labelled if labelled else math.nan
+                if name in batches:
+                    figures[name]["batch"] = batches[name]
     return figures
+
+
+def _unless_empty(laws: Sequence[str], most_rows: int | None) -> AbstractContextManager[None]:
+    """A rare `where` may match no held-out row, which is no reason to stop. A trial on a few rows says nothing."""
+
+    def tell(problem: Diagnostic) -> None:
+        if most_rows is None:
+            print(f"no held-out figures for {listed(laws)}: {problem.message}", file=sys.stderr)
+
+    return excusing("no-rows", tell)
+
+
+def _ancestors(makers: Mapping[int, Op], slot: int) -> list[Op]:
+    ops, waiting = {}, [slot]
+    while waiting:
+        op = makers[waiting.pop()]
+        if op.outputs not in ops:
+            ops[op.outputs] = op
+            waiting += op.inputs
+    return [ops[outputs] for outputs in sorted(ops)]
+
+
+def _compares_samples(op: Op) -> bool:
+    return op.role is Role.APPLY and op.name in BUILTINS and BUILTINS[op.name].across_rows
+
+
+def _may_mix_samples(op: Op, planner: Planner) -> bool:
+    """A module of the user's own may, unless its trace shows that it doesn't."""
+    if op.role is not Role.CALL or not op.box or op.box.provider not in ("python", "ema"):
+        return False
+    trace = planner.trace(op.name, op.evaluating)
+    return trace is None or trace.effect is not Effect.ROWWISE
+
+
+def _pass_for(stage: Stage, ops: Sequence[Op], planner: Planner, held_out: Catalog, most_rows: int | None) -> _Pass:
+    """A law reads each row of its largest finite source once."""
+    draws = [op for op in ops if op.role is Role.DRAW]
+    available = {op.draw: held_out.source(op.box).size for op in draws if op.box}
+    largest = max(draws, key=lambda op: available[op.draw] or 0, default=None)
+    finite_total = available[largest.draw] if largest else None
+    total = finite_total or _GENERATED_ROWS
+    total = min(total, most_rows or total)
+    if not any(_compares_samples(op) or _may_mix_samples(op, planner) for op in ops):
+        # Even batches, so that the last is not left with a row too few for a module that needs several.
+        return _Pass(total, math.ceil(total / math.ceil(total / _BATCH)))
+    trained = {op.draw: max(1, rows_of(op, stage.batch) // stage.accumulate) for op in draws}
+    # A row that stood twice in a batch would be its own negative. Draws that were of one size stay so.
+    sizes = {
+        draw: min(size, *(available[other] or size for other in trained if trained[other] == size))
+        for draw, size in trained.items()
+    }
+    size = sizes[largest.draw] if largest else max(1, stage.batch // stage.accumulate)
+    others = tuple((draw, own) for draw, own in sizes.items() if own != size)
+    return _Pass(total if finite_total else max(total, size), size, True, others)
+
+
+def _sums(stage: Stage, planner: Planner, held_out: Catalog, setting: Setting, own: _Pass) -> dict[str, list[float]]:
+    """For each law, the sums over a pass of the four numbers that `sample_figures` gives."""
+    machine = planner.for_task(stage.task, setting, Feed({}, KEY))
+    draws = machine.draws
+    sizes, sums = dict(own.other_sizes), dict[str, Tensor]()
+    with seeded(KEY, machine.place.device):
+        for step, start in enumerate(range(0, own.total, own.size)):
+            new_rows = min(own.size, own.total - start)
+            batch = {}
+            for op in draws:
+                (wires,) = held_out.batch([op], KEY, step, sizes.get(op.draw, own.size)).values()
+                batch[op.draw] = wires if own.fills_last_batch else tuple(wire[:new_rows] for wire in wires)
+            feed, values = Feed(batch, KEY, step, own.size if own.fills_last_batch else new_rows), Values()
+            machine = planner.for_task(stage.task, setting, feed)
+            with planner.kernels(machine, own.size):
+                machine.run(0, values, feed)
+            for name, slot in machine.schedule.figures.items():
+                rows = values[slot].cpu().double()
+                is_leading = len(rows) in (own.size, new_rows)
+                sums[name] = sums.get(name, 0) + (rows[:new_rows].sum(0) if is_leading else new_rows * rows.mean(0))
+    return {name: total.tolist() for name, total in sums.items()}
+
+
+@contextmanager
+def _staying_random(stage: Stage, planner: Planner) -> Iterator[None]:
+    """Puts the random processes in training mode, and afterwards puts back their modes and buffers."""
+    names = [name for name, box in stage.task.boxes(Kind.PROCESS).items() if box.random]
+    processes = nn.ModuleList(planner.modules[name] for name in names if name in planner.modules)
+    modes = {layer: layer.training for layer in processes.modules()}
+    buffers = {name: buffer.clone() for name, buffer in processes.named_buffers() if not nn.parameter.is_lazy(buffer)}
+    processes.train()
+    try:
+        yield
+    finally:
+        for layer, mode in modes.items():
+            layer.training = mode
+        with torch.no_grad():
+            for name, saved in buffers.items():
+                processes.get_buffer(name).copy_(saved)

@@ -74,10 +74,11 @@ def test_eval_measures_the_whole_held_out_split(cli, stages, idx_files):
         {
             "loss": F.nll_loss(guesses.log(), labels).item(),
             "accuracy": (guesses.argmax(1) == labels).float().mean().item(),
+            "rows": 50,
         },
         rel=1e-4,
     )
-    assert laws["Size"] == pytest.approx({"loss": run["enc"](pictures).square().mean().item()}, rel=1e-4)
+    assert laws["Size"] == pytest.approx({"loss": run["enc"](pictures).square().mean().item(), "rows": 50}, rel=1e-4)
 
 
 def test_a_run_opens_after_it_moves_and_its_source_and_data_are_gone(cli, stages, tmp_path):

@@ -1,0 +1,155 @@
+"""Follows missing values from the data to the laws, as a mask beside each wire that may have them.
+
+A missing value computes as zero, which is a table's training mean. What is computed from it is missing too, unless a
+learner has read it, and a divergence leaves it out.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from lossloom.compiler.graph.diagram import Box, Kind, Selection
+from lossloom.compiler.graph.types import Type, Types
+from lossloom.compiler.schedule.emit import Emitter
+from lossloom.compiler.schedule.ir import Slots
+from lossloom.compiler.vocabulary.boxes import DIVERGENCES
+
+Lower = Callable[[Slots], Slots]
+# These treat a mask as they treat a value.
+_REARRANGING = ("field", "record", "concat", "mix")
+_OF_WHOLE_ROWS = ("sum", "norm", "greatest", "dot", "entropy", "sample", "gradient")
+# At the zero that stands for a missing value, these or their gradients are not finite.
+_UNSAFE_AT_ZERO = ("log", "sqrt", "divide", "power")
+
+
+@dataclass(frozen=True)
+class Mask:
+    """A loss is zero where it is missing, so a sum of losses is known wherever any of them is."""
+
+    slot: int
+    is_loss: bool = False
+
+
+def reads_table(source: Box) -> bool:
+    if isinstance(source.recipe, Selection):
+        return any(map(reads_table, source.recipe.candidates.mentions.values()))
+    return source.provider == "table"
+
+
+def class_columns(wire: Type) -> tuple[tuple[int, int], ...]:
+    parts = zip(wire.starts, wire.parts, strict=True) if wire.fields else [(0, wire)]
+    return tuple((start, start + part.size) for start, part in parts if part.kind == "class")
+
+
+class Masks:
+    """The mask of each slot that has one. `empty_lengths` has the tokens in each tokenizer's empty sentence."""
+
+    def __init__(self, out: Emitter, asks_known: bool, empty_lengths: Mapping[str, int]) -> None:
+        self._out, self.asks_known, self._empty_lengths = out, asks_known, empty_lengths
+        self._masks: dict[int, Mask] = {}
+
+    def of(self, slot: int) -> Mask | None:
+        return self._masks.get(slot)
+
+    def slots(self, wires: Iterable[int]) -> list[int]:
+        """The masks of those that have one."""
+        return [self._masks[wire].slot for wire in wires if wire in self._masks]
+
+    def or_full(self, slot: int) -> int:
+        return self._masks[slot].slot if slot in self._masks else self._out.apply("full_mask", slot)
+
+    def mark_loss(self, loss: int, mask: int) -> None:
+        self._masks[loss] = Mask(mask, is_loss=True)
+
+    def from_data(self, wire: Type, slot: int) -> int:
+        """The wire's value, from data that marks what is missing."""
+        out = self._out
+        if wire.kind == "text":
+            empty_length = self._empty_lengths.get(wire.tokenizer, 1)
+            self._masks[slot] = Mask(out.apply("mask_of_text", slot, empty_length=empty_length))
+            return slot
+        value = slot if wire.kind == "class" else out.apply("fill_missing", slot)
+        self._masks[value] = Mask(out.apply("mask_of_data", slot, classes=class_columns(wire)))
+        return value
+
+    def as_data(self, wire: Type, slot: int) -> int:
+        if slot not in self._masks or wire.kind == "text":
+            return slot
+        return self._out.apply("as_data", slot, self._masks[slot].slot, classes=class_columns(wire))
+
+    def common(self, wire: Type, slots: Iterable[int]) -> int | None:
+        """Where all of these wires of one type are known."""
+        masks = self.slots(slots)
+        if len(masks) < 2:
+            return masks[0] if masks else None
+        return self._out.apply("common_mask", *masks, shape=_mask_shape(wire))
+
+    def compared(self, types: Types, slots: Slots) -> int | None:
+        """The rows in which two sides have any value to compare. None if all do."""
+        masks = [self.common(wire, slots[at :: len(types)]) for at, wire in enumerate(types)]
+        if None in masks:
+            return None
+        return self._out.apply("any_known", *(mask for mask in masks if mask is not None))
+
+    def rows_with_values(self, slots: Sequence[int]) -> int:
+        """The rows in which none of these wires is wholly missing."""
+        out = self._out
+        return out.apply("all_known", *(out.apply("any_known", self.or_full(slot)) for slot in slots))
+
+    def through_call(self, box: Box, inputs: Slots, outputs: Slots) -> None:
+        """A learner predicts from whatever it is given. A fixed process of nothing but missing values is missing."""
+        if box.kind is Kind.PROCESS and inputs and len(masks := self.slots(inputs)) == len(inputs):
+            rows = self._out.apply("any_known", *masks)
+            for wire, slot in zip(box.cod, outputs, strict=True):
+                self._masks[slot] = Mask(self._out.apply("common_mask", rows, shape=_mask_shape(wire)))
+
+    def through_builtin(self, box: Box, inputs: Slots, lower: Lower) -> Slots:
+        """Lowers a built-in box, and gives its results their masks. Divergences and `known` read masks themselves."""
+        out = self._out
+        if not self.slots(inputs) or box.name in DIVERGENCES or box.name in ("known", "convert"):
+            return lower(inputs)
+        if box.name in _REARRANGING:
+            return self._rearranged(box, inputs, lower)
+        if box.name == "batch_mean":
+            known = self.or_full(inputs[0])
+            (total,), (share,) = lower((out.apply("zero_missing", inputs[0], known),)), lower((known,))
+            return (out.apply("mean_of_known", total, share),)
+        mask = self._result_mask(box, inputs)
+        if mask and box.name in _UNSAFE_AT_ZERO and not box.dom[0].discrete:
+            (result,) = lower(tuple(out.apply("detach_missing", slot, mask.slot) for slot in inputs))
+            result = out.apply("finite_missing", result, mask.slot)
+        else:
+            (result,) = lower(inputs)
+        if mask:
+            self._masks[result] = mask
+        return (result,)
+
+    def _rearranged(self, box: Box, inputs: Slots, lower: Lower) -> Slots:
+        out, first_new = self._out, len(self._out.makers)
+        results = lower(inputs)
+        if results[0] < first_new:  # A field of a record that was just joined keeps the mask that it had.
+            return results
+        if box.name != "mix":
+            masks = lower(tuple(map(self.or_full, inputs)))
+            self._masks[results[0]] = Mask(masks[0])
+            return results
+        for result in results:
+            choice, *parts = (mixing := out.makers[result]).inputs
+            if self.slots(parts):
+                self._masks[result] = Mask(out.apply("mix", choice, *map(self.or_full, parts), **dict(mixing.params)))
+        return results
+
+    def _result_mask(self, box: Box, inputs: Slots) -> Mask | None:
+        out, wire = self._out, box.cod[0]
+        masks = [mask for slot in inputs if (mask := self._masks.get(slot))]
+        slots, is_loss = [mask.slot for mask in masks], all(mask.is_loss for mask in masks)
+        if is_loss and box.name in ("add", "subtract"):
+            return Mask(out.apply("any_known", *slots), True) if len(masks) == 2 and wire.scalar else None
+        if box.name == "multiply" and self.asks_known and not is_loss:
+            return Mask(out.apply("product_mask", *inputs, *map(self.or_full, inputs), shape=wire.shape))
+        if box.name in _OF_WHOLE_ROWS:
+            slots = [out.apply("all_known", *slots)]
+        return Mask(out.apply("common_mask", *slots, shape=_mask_shape(wire)), is_loss and wire.scalar)
+
+
+def _mask_shape(wire: Type) -> tuple[int, ...]:
+    return (1,) if wire.kind == "text" else wire.shape
