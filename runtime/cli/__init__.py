@@ -1,5 +1,6 @@
 """The `lossloom` command. Each subcommand imports what it needs, so that `check` starts without torch."""
 
+import io
 import sys
 from pathlib import Path
 from typing import Any
@@ -13,12 +14,19 @@ from lossloom.runtime.cli.analogies import analogy
 from lossloom.runtime.cli.launching import start_torch
 from lossloom.runtime.cli.options import DEVICE, JSON, RESUME, RUN, SEED, SET, STAGE, STEPS, TASK, TRAINING_SEED, TRUST
 from lossloom.runtime.cli.starting import init, list_examples
-from lossloom.runtime.cli.writing import write_text
+from lossloom.runtime.cli.writing import program_inputs, require_replaceable, stamped, write_text
 
 _SECONDS = click.FloatRange(0, 1e6, min_open=True)
 
 
 class _Commands(click.Group):
+    def main(self, *args: Any, **kwargs: Any) -> Any:
+        # A pipe gets the same bytes as a file would, whatever the locale.
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper):
+                stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+        return super().main(*args, **kwargs)
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -101,6 +109,9 @@ def prove(**options: Any) -> None:
     """Prove or refute each claim of FILE. The exit status is 1 unless all are proved."""
     from lossloom.runtime.cli.proving import prove_file
 
+    if options["out"]:
+        program = load_program(options["file"], settings_of(options["settings"]))
+        require_replaceable(options["out"], program_inputs(program))
     prove_file(**options)
 
 
@@ -129,7 +140,7 @@ def export(file: str, out: Path | None, task: str | None, settings: dict[str, st
     if out and out.suffix != ".py":
         raise click.BadParameter("end its name in .py", param_hint="-o")
     program = load_program(file, settings_of(settings))
-    write_text(out, export_task(program, program.task(task), out))
+    write_text(out, stamped(export_task(program, program.task(task), out)), program_inputs(program))
 
 
 @main.command()
@@ -188,13 +199,15 @@ def report(run: Path, out: Path | None, settings: dict[str, str], device: str | 
     """Write one self-contained HTML page about RUN."""
     start_torch()
     from lossloom.runtime.report.page import report_page
+    from lossloom.runtime.store.folder import RunFolder
 
     if out and out.suffix.lower() not in (".html", ".htm"):
         raise click.BadParameter("end its name in .html", param_hint="-o")
     page, problems = report_page(run, settings, device or "auto", trust)
     for problem in problems:
         click.echo(f"the parts that need the data are missing: {problem}", err=True)
-    write_text(out or run / "report.html", page)
+    program = RunFolder.open(run).program(settings_of(settings))
+    write_text(out or run / "report.html", page, [run, *program_inputs(program)])
 
 
 # Unknown options pass through, so that a negative number can be an input.

@@ -12,7 +12,7 @@ import click
 from lossloom.compiler.diagnostics import counted, fault
 from lossloom.runtime.cli.launching import start_torch
 from lossloom.runtime.cli.options import DEVICE, JSON, RESUME, RUN, SEED, SET, STEPS, TRAINING_SEED, TRUST
-from lossloom.runtime.cli.writing import write_text
+from lossloom.runtime.cli.writing import program_inputs, replacing_output, require_replaceable, write_text
 
 if TYPE_CHECKING:
     from lossloom.runtime.analogy.solver import Solver
@@ -105,13 +105,16 @@ def solve(
     """Find a shortest program that fits the examples in the folder PUZZLE, and answer its query."""
     from lossloom.runtime.analogy.puzzles import pictures_in
     from lossloom.runtime.files.pictures import is_picture_file
+    from lossloom.runtime.store.folder import RunFolder
 
     if out and not is_picture_file(Path(out.name)):
         raise click.BadParameter("end its name in .png", param_hint="-o")
     if diagram and diagram.suffix.lower() != ".svg":
         raise click.BadParameter("end its name in .svg", param_hint="--diagram")
-    if out and any(path.resolve() == out.resolve() for name, path in pictures_in(puzzle).items() if name != "answer"):
-        raise fault("bad-input", f"{out} is part of the puzzle, and would be overwritten", hint="choose another `-o`")
+    inputs = [path for name, path in pictures_in(puzzle).items() if name != "answer"]
+    inputs += [run, *program_inputs(RunFolder.open(run).program())]
+    for path in filter(None, (out, diagram)):
+        require_replaceable(path, inputs)
     with redirect_stdout(sys.stderr):  # The user's own code may print.
         solver = _solver(run, trust)
         found = solver.solve(read := solver.read(puzzle), most_words)
@@ -129,8 +132,8 @@ def solve(
         message = "the examples allow different answers to the query. This program fits them too"
         click.echo(f"{message}: {' '.join(found.alternative)}", err=True)
     if out:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        read.look.image(found.answer).save(out)
+        with replacing_output(out) as partial:
+            read.look.image(found.answer).save(partial)
         click.echo(f"wrote {out}", err=True)
     if diagram:
         write_text(diagram, solver.as_svg(found.program, read))

@@ -16,7 +16,7 @@ from lossloom.compiler.elaborate.overrides import settings_of
 from lossloom.compiler.elaborate.program import load_program
 from lossloom.compiler.graph.diagram import Diagram, Kind
 from lossloom.compiler.graph.program import Program
-from lossloom.runtime.cli.writing import write_text
+from lossloom.runtime.cli.writing import program_inputs, write_text
 
 FORMATS: Mapping[str, Callable[[Sheet, Palette], str]] = {
     ".svg": lambda sheet, palette: svg(compose(sheet, palette)),
@@ -45,7 +45,7 @@ def render_file(
         raise click.UsageError("Give --law or --box, not both.")
     program = load_program(file, settings_of(settings))
     sheet = sheet_of(_box(program, task, box), expand) if box else _laws(program, task, law, expand)
-    write_text(out, write(sheet, palette_of(program)))
+    write_text(out, write(sheet, palette_of(program)), program_inputs(program))
 
 
 def _box(program: Program, task: str | None, name: str) -> Diagram:

@@ -16,7 +16,11 @@ def replacing(final: Path) -> Iterator[Path]:
     partial = final.with_suffix(".partial")
     try:
         final.parent.mkdir(exist_ok=True)
+        partial.unlink(missing_ok=True)
+        partial.touch()
+        mode = partial.stat().st_mode
         yield partial
+        partial.chmod(mode)  # safetensors makes its file private, whatever the umask.
         with partial.open("rb+") as file:
             os.fsync(file.fileno())
         partial.replace(final)
