@@ -1,44 +1,76 @@
 """Looks at a folder of pictures, and describes it in `.diag` declarations."""
 
 from collections import Counter
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
-import numpy as np
+import click
 
-from lossloom.compiler.diagnostics import fault, unknown
+from lossloom.compiler.diagnostics import fault, listed, unknown
 from lossloom.runtime.cli.survey import TAKEN, Survey, quoted, type_name
+from lossloom.runtime.data.images import chosen_splits
+from lossloom.runtime.data.picture_labels import Labels, class_numbers
+from lossloom.runtime.data.pixel_ranges import learned_columns, ranges_in
 from lossloom.runtime.data.schema import label_key
+from lossloom.runtime.files import celeba
 from lossloom.runtime.files.albums import Album
+from lossloom.runtime.files.picture_layouts import find_layout
+from lossloom.runtime.files.pictures import as_fractions, pixels_of, read_picture, size_of
 
 _PICTURES_SEEN = 40
+_LONGEST_SIDE = 64
+# Compression leaves this much colour in a grey picture.
+_FAINT_COLOUR = 3.5 / 255
 
 
 def survey_pictures(path: Path, attribute: str | None, needs_attribute: bool) -> Survey:
     album = Album(path)
-    seen = [album.picture(name, 3) for name in album.train[:: max(1, len(album.train) // _PICTURES_SEEN)]]
-    is_grey = all(np.ptp(np.asarray(picture.resize((16, 16))), axis=2).max() < 4 for picture in seen)
-    width, height = Counter(picture.size for picture in seen).most_common(1)[0][0]
-    scale = min(1, 64 / max(width, height))
-    shape = f"image[{1 if is_grey else 3}, {max(1, round(height * scale))}, {max(1, round(width * scale))}]"
+    layout = find_layout(album)
+    is_listed = needs_attribute and attribute and celeba.listing(album, celeba.ATTRIBUTE_LIST)
+    has_classes = needs_attribute and not is_listed
+    labels = sorted({label_key(name): name for name in layout.train.classes.values() if name}.values())
+    if has_classes and len(labels) < 2:
+        hint = "put each class in a folder of its own, or use `--pattern autoencoder`"
+        raise fault("bad-data", f"{path} has no labels", hint=hint)
+    subsets = chosen_splits(album, layout, lambda subset: subset.is_labelled or not has_classes)
+
+    pictures = list(layout.train.classes)
+    shape = _image_type(album, pictures[:: max(1, len(pictures) // _PICTURES_SEEN)])
     survey = Survey(
-        "Picture", len(album.train), [f"type Picture = {shape}  # Each picture is cropped and resized to this."]
+        "Picture", len(pictures), [f"type Picture = {shape}  # Each picture is cropped and resized to this."]
     )
-    source = "source data : Picture = images(path)"
-    if needs_attribute and attribute and album.listing("list_attr_celeba"):
-        if label_key(attribute) not in map(label_key, known := album.attributes()[0]):
+    click.echo(f"the pictures are read as {shape}", err=True)
+    if not needs_attribute:
+        survey.declarations.append("\nsource data : Picture = images(path)")
+        return survey
+
+    options = ""
+    if attribute and is_listed:
+        known = celeba.attributes(album)[0]
+        if label_key(attribute) not in map(label_key, known):
             raise unknown("attribute", attribute, known)
-        survey.attribute, survey.labels = type_name(attribute, set(TAKEN)), ["no", "yes"]
-        source = f"source data : (Picture, {survey.attribute}) = images(path, attributes = [{quoted(attribute)}])"
-    elif needs_attribute:
-        survey.labels = sorted({label_key(name): name for name in map(album.folder_of, album.train) if name}.values())
-        if len(survey.labels) < 2:
-            raise fault(
-                "bad-data",
-                f"{path} has no labels",
-                hint="put each class in a folder of its own, or use `--pattern autoencoder`",
-            )
-        survey.attribute = type_name(attribute or "label", set(TAKEN))
-        source = f"source data : (Picture, {survey.attribute}) = images(path)"
-    labels = [f"type {survey.attribute} = class[{', '.join(map(quoted, survey.labels))}]"] * needs_attribute
-    survey.declarations += [*labels, f"\n{source}"]
+        labels, options = ["no", "yes"], f", attributes = [{quoted(attribute)}]"
+    else:
+        for subset in subsets:
+            class_numbers(album, subset, Labels(labels))  # A stray picture is named now, and not at training.
+        click.echo(f"the classes are {listed(labels)}", err=True)
+    survey.attribute, survey.labels = type_name(attribute or "label", set(TAKEN)), labels
+    survey.declarations += [
+        f"type {survey.attribute} = class[{', '.join(map(quoted, labels))}]",
+        f"\nsource data : (Picture, {survey.attribute}) = images(path{options})",
+    ]
     return survey
+
+
+def _image_type(album: Album, names: list[PurePosixPath]) -> str:
+    """Of the commonest size, scaled down, and grey if all these pictures are."""
+    sizes: Counter[tuple[int, ...]] = Counter()
+    channels = 1
+    for name in names:
+        picture = read_picture(album.file(name), album.where(name))
+        sizes[size_of(picture)] += 1
+        small = as_fractions(pixels_of(picture, (3, 16, 16), ranges_in(learned_columns([picture]))))
+        if (small.amax(0) - small.amin(0)).max() > _FAINT_COLOUR:
+            channels = 3
+    height, width = sizes.most_common(1)[0][0]
+    scale = min(1, _LONGEST_SIDE / max(width, height))
+    return f"image[{channels}, {max(1, round(height * scale))}, {max(1, round(width * scale))}]"

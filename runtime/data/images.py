@@ -1,128 +1,219 @@
-"""Pictures from a folder or a zip file, labelled by their folders or by CelebA's attribute list."""
+"""A source that reads the pictures in a folder or a zip file."""
 
 import os
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import cache
 from pathlib import Path, PurePosixPath
 
 import torch
 from torch import Tensor
 
-from lossloom.compiler.diagnostics import counted, fault, listed, noting, unknown
+from lossloom.compiler.diagnostics import counted, fault, listed, noting
 from lossloom.compiler.graph.diagram import Box, Recipe
 from lossloom.compiler.graph.types import Type
-from lossloom.runtime.data.schema import Column, Schemas, label_key
-from lossloom.runtime.data.splits import Context, Splits, rows_in
-from lossloom.runtime.data.streams import Prefetched, Rows, Source, Split, Table
+from lossloom.runtime.data.digests import digest_texts
+from lossloom.runtime.data.picture_labels import Attributes, Labels, class_names, class_numbers, every_labelled
+from lossloom.runtime.data.pixel_ranges import learned_columns, ranges_in
+from lossloom.runtime.data.schema import Column
+from lossloom.runtime.data.splits import Context, RowKeys, Splits, rows_in
+from lossloom.runtime.data.streams import Prefetched, Rows, Split, Table, block_rows
 from lossloom.runtime.files.albums import Album
-from lossloom.runtime.files.pictures import fitted, is_picture_file
+from lossloom.runtime.files.layouts import say_layout
+from lossloom.runtime.files.picture_layouts import Layout, Subset, find_layout, format_1_layout
+from lossloom.runtime.files.pictures import (
+    File,
+    Picture,
+    as_fractions,
+    can_be_deep,
+    is_deep,
+    open_picture,
+    pixels_of,
+    read_picture,
+    size_of,
+)
 
 # Past either, pictures are decoded as they are drawn, a step ahead.
 MOST_KEPT_BYTES, MOST_KEPT_PICTURES = 2**30, 20_000
+# Threads pay only on large files, which Pillow decodes outside Python's lock.
+_LARGE_FILE = 2**14
 Pictures = Sequence[PurePosixPath]
 
 
 def images(box: Box, recipe: Recipe, context: Context) -> Splits:
-    return Splits(*(_split(box, recipe, split, context.device, context.schemas) for split in Split))
-
-
-def _split(box: Box, recipe: Recipe, split: Split, device: torch.device, schemas: Schemas) -> Source:
     with noting(recipe.span, "the data is named here"):
-        album, picture = Album(recipe.options["path"]), box.cod[0]
-        train, held_out = _splits(album)
-        names = train if split is Split.TRAIN else held_out
-        if attributes := recipe.options["attributes"]:
-            labels = _attributes(album, names, attributes, box.cod[1:])
-        elif box.cod[1:]:
-            if box.name not in schemas:
-                schemas[box.name] = [[], [Column("label", labels=_class_names(album, train, box.cod[1]))]]
-            labels = [_folder_labels(album, names, schemas[box.name][1][0].labels)]
+        source = _Opening(box, recipe, context)
+        return source.whole() if context.whole else source.splits()
+
+
+class _Opening:
+    def __init__(self, box: Box, recipe: Recipe, context: Context) -> None:
+        self._box, self._context = box, context
+        self._album = Album(recipe.options["path"])
+        wanted = recipe.options["attributes"]
+        self._attributes = Attributes(self._album, wanted, box.cod[1:]) if wanted else None
+        self._has_classes = len(box.cod) > 1 and not wanted
+
+    def splits(self) -> Splits:
+        album, schemas = self._album, self._context.schemas
+        is_format_1 = self._context.rule == 1
+        layout = format_1_layout(album) if is_format_1 else find_layout(album, self._labels().names)
+        train, held_out = chosen_splits(album, layout, self._is_labelled)
+        if self._box.name not in schemas:
+            schema = [
+                [] if is_format_1 else pixel_columns(album, list(train.classes)),
+                *([] for _ in self._box.cod[1:]),
+            ]
+            if self._has_classes:
+                # The held-out tenth may have every picture of a rare class.
+                classes = layout.train.classes.values()
+                schema[1] = [Column("label", labels=class_names(album, classes, self._box.cod[1]))]
+            schemas[self._box.name] = schema
+        subsets = {Split.TRAIN: train, Split.HELD_OUT: held_out}
+
+        @cache
+        def row_keys(split: Split) -> RowKeys:
+            return {"picture": digest_texts(map(album.read, subsets[split].classes))}
+
+        return Splits(self._table(train), self._table(held_out, is_checked=True), row_keys=row_keys)
+
+    def whole(self) -> Splits:
+        album = self._album
+        if self._has_classes:
+            subset = every_labelled(album, self._labels())
         else:
-            labels = []
-        decode = decoder(album, names, picture)
-        if len(names) > MOST_KEPT_PICTURES or len(names) * picture.size > MOST_KEPT_BYTES:
+            pictures = filter(self._attributes.lists, album.pictures) if self._attributes else album.pictures
+            subset = Subset("", dict.fromkeys(pictures, ""))
+        if not subset.classes:
+            hint = f"put each in a folder with its label's name: {listed(self._labels().names)}"
+            raise fault("bad-data", f"no picture in {album.path} has a label", hint=hint if self._has_classes else "")
+        if skipped := [str(name) for name in album.pictures if name not in subset.classes]:
+            say_layout(album.path, [f"{counted(len(skipped), 'picture')} with no label can't be scored"], skipped)
+        table = self._table(subset)
+        return Splits(table, table, row_keys=lambda split: {"picture": digest_texts(map(album.read, subset.classes))})
 
-            def take(indices: Tensor) -> Rows:
-                return decode(indices), *(label[indices] for label in labels)
+    def _labels(self) -> Labels:
+        """Those that the run has stored, or else that the wire declares."""
+        if not self._has_classes:
+            return Labels(())
+        schema = self._context.schemas.get(self._box.name)
+        return Labels(schema[1][0].labels if schema else self._box.cod[1].labels)
 
-            return Prefetched(len(names), take)
-        return Table.of(tuple(column.to(device) for column in (decode(torch.arange(len(names))), *labels)))
+    def _is_labelled(self, subset: Subset) -> bool:
+        if self._attributes:
+            return any(map(self._attributes.lists, subset.classes))
+        return subset.is_labelled or not self._has_classes
+
+    def _table(self, subset: Subset, is_checked: bool = False) -> Table:
+        """If it `is_checked`, a damaged picture is found now even where the pictures are decoded as they are drawn."""
+        names, wire = list(subset.classes), self._box.cod[0]
+        labels = self._attributes.of(names) if self._attributes else []
+        if self._has_classes:
+            labels = [class_numbers(self._album, subset, self._labels())]
+        columns = self._context.schemas.get(self._box.name, [[]])[0]
+        decode, everything = decoder(self._album, names, wire, columns), torch.arange(len(names), device="cpu")
+        row_bytes = wire.size * _kept_type(columns).itemsize
+        if len(names) <= MOST_KEPT_PICTURES and len(names) * row_bytes <= MOST_KEPT_BYTES:
+            return Table.of(tuple(column.to(self._context.device) for column in (decode(everything), *labels)))
+        if is_checked:
+            for indices in everything.split(16 * block_rows(wire.size)):
+                decode(indices)
+
+        def take(indices: Tensor) -> Rows:
+            return decode(indices), *(label[indices] for label in labels)
+
+        return Prefetched(len(names), take)
 
 
-def _splits(album: Album) -> tuple[Pictures, Pictures]:
-    if album.held_out:
-        return album.train, album.held_out
-    if rows := album.listing("list_eval_partition"):
-        parts = {PurePosixPath(name).stem: part for name, part, *_ in rows}
-        train, held_out = ([name for name in album.train if parts.get(name.stem, "0") == part] for part in "01")
-        if train and held_out:
-            return train, held_out
-    train, held_out = ([album.train[at] for at in rows_in(split, len(album.train)).tolist()] for split in Split)
+def chosen_splits(album: Album, layout: Layout, is_labelled: Callable[[Subset], bool]) -> tuple[Subset, Subset]:
+    """The training pictures, and the first labelled candidate or else a tenth of them. It says which they are."""
+    train, facts, unused = layout.train, [], list(layout.left_out)
+    labelled = [subset for subset in layout.held_out if is_labelled(subset)]
+    for subset in layout.held_out:
+        if not is_labelled(subset):
+            facts.append(f"{subset.name} has no labels, and is skipped")
+        elif subset is not labelled[0]:
+            unused.append(subset.name.replace("`", ""))
+    if labelled:
+        held_out = labelled[0]
+        holding = f"{len(held_out.classes):,} of {held_out.name}"
+    else:
+        items = list(train.classes.items())
+        train, held_out = (
+            replace(train, classes=dict(items[at] for at in rows_in(split, len(items)).tolist())) for split in Split
+        )
+        holding = f"a tenth, {len(held_out.classes):,}"
+    place = f" of {train.name}" if train.name else ""
+    facts.insert(0, f"training on {counted(len(train.classes), 'picture')}{place}, and holding out {holding}")
+    if train.is_named_by_files:
+        facts.append("the file names give the classes")
+    say_layout(album.path, facts, unused)
     return train, held_out
 
 
-def picture_batches(path: Path, wire: Type, rows: int) -> Iterator[tuple[Tensor, Pictures]]:
-    """Every picture of a folder or a zip file, up to `rows` at a time, as floats in [0, 1], with their names."""
+def pixel_columns(album: Album, names: Pictures) -> list[Column]:
+    """The range of values in these pictures, or in an even sample of very many."""
+
+    def if_deep(name: PurePosixPath) -> Picture | None:
+        if can_be_deep(name) and is_deep(file := album.file(name), album.where(name)):
+            return read_picture(file, album.where(name))
+        return None
+
+    return learned_columns(map(if_deep, names[:: 1 + len(names) // MOST_KEPT_PICTURES]))
+
+
+def picture_batches(
+    path: Path, wire: Type, rows: int, columns: Sequence[Column] = ()
+) -> Iterator[tuple[Tensor, Pictures]]:
+    """Every picture of a folder or a zip file, up to `rows` at a time, as floats in [0, 1], with their names.
+
+    `columns` are those that the run stored for the wire. A picture file gives one row, and no name.
+    """
+    if not path.is_dir() and path.suffix.lower() != ".zip":
+        picture = _read(path, path, wire, columns)
+        if size_of(picture) != wire.shape[1:]:
+            (height, width), (_, new_height, new_width) = size_of(picture), wire.shape
+            print(f"resized {path} from {width}x{height} to {new_width}x{new_height}", file=sys.stderr)
+        yield as_fractions(pixels_of(picture, wire.shape, ranges_in(columns)))[None], []
+        return
     album = Album(path)
-    names = list(filter(is_picture_file, album.files))
-    decode = decoder(album, names, wire)
-    for indices in torch.arange(len(names)).split(rows):
-        yield decode(indices) / 255, [names[index] for index in indices.tolist()]
+    decode = decoder(album, album.pictures, wire, columns)
+    for indices in torch.arange(len(album.pictures), device="cpu").split(rows):
+        yield as_fractions(decode(indices)), [album.pictures[index] for index in indices.tolist()]
 
 
-def decoder(album: Album, names: Pictures, wire: Type) -> Callable[[Tensor], Tensor]:
+def _read(file: File, name: Path, wire: Type, columns: Sequence[Column]) -> Picture:
+    """With no `columns` no range was settled, and a picture is read in 8 bits."""
+    return read_picture(file, name) if columns else open_picture(file, name, wire.shape[0])
+
+
+def _kept_type(columns: Sequence[Column]) -> torch.dtype:
+    return torch.float32 if ranges_in(columns) else torch.uint8
+
+
+def decoder(album: Album, names: Pictures, wire: Type, columns: Sequence[Column] = ()) -> Callable[[Tensor], Tensor]:
+    """It gives the pictures at some indices: as floats in [0, 1] if `columns` hold a range, and otherwise as bytes."""
+    ranges, dtype = ranges_in(columns), _kept_type(columns)
+    uses_threads = bool(names) and album.size(names[0]) >= _LARGE_FILE
+
     def decode(indices: Tensor) -> Tensor:
-        pixels = torch.empty(len(indices), *wire.shape, dtype=torch.uint8, device="cpu")
+        batch = torch.empty(len(indices), *wire.shape, dtype=dtype, device="cpu")
 
-        def one(row: int, index: int) -> None:
-            pixels[row] = fitted(album.picture(names[index], wire.shape[0]), *wire.shape[1:])
+        def fill(row: int, index: int) -> None:
+            picture = _read(album.file(names[index]), album.where(names[index]), wire, columns)
+            pixels = pixels_of(picture, wire.shape, ranges)
+            if pixels.dtype != dtype:
+                pixels = as_fractions(pixels) if dtype.is_floating_point else (pixels * 255).round()
+            batch[row] = pixels
 
-        # Threads pay only on large files, which Pillow decodes outside Python's lock.
-        if len(album.read(names[0])) < 2**14:
-            list(map(one, range(len(indices)), indices.tolist()))
-        else:
+        if uses_threads:
             with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
-                list(pool.map(one, range(len(indices)), indices.tolist()))
-        return pixels
+                list(pool.map(fill, range(len(indices)), indices.tolist()))
+        else:
+            for row, index in enumerate(indices.tolist()):
+                fill(row, index)
+        return batch
 
     return decode
-
-
-def _class_names(album: Album, train: Pictures, wire: Type) -> list[str]:
-    if wire.labels:
-        return list(wire.labels)
-    folders = {label_key(name): name for name in map(album.folder_of, train) if name}
-    names = sorted(folders.values(), key=lambda name: (int(name) if name.isdecimal() else -1, label_key(name)))
-    if not names or len(names) > max(2, wire.size):
-        message = f"{album.path} has {counted(len(names), 'class folder')} for `{wire}`: {listed(names)}".rstrip(": ")
-        raise fault("bad-data", message, hint="put each class in a folder of its own, and give `class[n]` their number")
-    is_numbered = all(name.isdecimal() and int(name) < max(2, wire.size) for name in names)
-    return list(map(str, range(max(2, wire.size)))) if is_numbered else names
-
-
-def _folder_labels(album: Album, names: Pictures, labels: Sequence[str]) -> Tensor:
-    numbers = {label_key(label): number for number, label in enumerate(labels)}
-    by_folder: dict[str, int] = {}
-    for name in names:
-        if (folder := album.folder_of(name)) not in by_folder:
-            key = str(int(folder)) if folder.isdecimal() and label_key(folder) not in numbers else label_key(folder)
-            if key not in numbers:
-                place = f"the folder `{folder}`, which is no label" if folder else "no class folder"
-                raise fault("bad-data", f"{album.path / name} is in {place}", hint=f"the labels are {listed(labels)}")
-            by_folder[folder] = numbers[key]
-    return torch.tensor([by_folder[album.folder_of(name)] for name in names])
-
-
-def _attributes(album: Album, names: Pictures, wanted: Sequence[str], wires: Sequence[Type]) -> list[Tensor]:
-    header, values = album.attributes()
-    if unlisted := [name for name in names if name.stem not in values]:
-        raise fault("bad-data", f"{album.path / unlisted[0]} is not in the attribute list")
-    keys, columns = list(map(label_key, header)), []
-    for attribute, wire in zip(wanted, wires, strict=True):
-        if label_key(attribute) not in keys:
-            raise unknown("attribute", attribute, header)
-        cells = [values[name.stem][keys.index(label_key(attribute))] for name in names]
-        if wire.size > 2 or not {"1", "0", "-1"}.issuperset(cells):
-            raise fault("bad-data", f"`{attribute}` must hold 1 and -1, and be a bit or a class of two, absent first")
-        columns.append(torch.tensor([cell == "1" for cell in cells]).long())
-    return columns

@@ -1,89 +1,128 @@
-"""Lists the pictures in a folder or a zip file, with their splits and labels."""
+"""Lists and reads the files of a folder of pictures, or of a zip file, and of any zip files inside."""
 
 import io
 import os
+import shutil
+import tempfile
+import weakref
 import zipfile
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
+from typing import IO
 
-from PIL import Image
+from lossloom.compiler.diagnostics import fault
+from lossloom.runtime.files.pictures import is_hidden, is_picture_file
 
-from lossloom.compiler.diagnostics import fault, listed
-from lossloom.runtime.files.layouts import HELD_OUT_NAMES
-from lossloom.runtime.files.pictures import is_picture_file, open_picture
-
-_TRAINING_NAMES = ("train", "training")
 _LARGEST_FILE = 2**28
+# A zip file inside another is unpacked to a temporary file, since reading it in place goes back to its start.
+_MOST_UNPACKED_BYTES, _DEEPEST_ZIP = 2**35, 2
+# The picture of a README, say, doesn't make the zip files beside it spare copies.
+_FEWEST_UNPACKED_PICTURES = 3
+
+Entry = Path | tuple[zipfile.ZipFile, zipfile.ZipInfo]
 
 
 class Album:
-    """`train` and `held_out` are its pictures, in order of name. With no such folders, all are in `train`."""
+    """`files` and `pictures` are in order of name. A picture file is an album of one.
+
+    Where the pictures are still packed, each zip file stands for a folder of its name, or for the album if alone.
+    """
 
     def __init__(self, path: Path) -> None:
-        # A folder with one zip file and no pictures of its own stands for that zip file.
-        inside = [
-            found
-            for found in path.glob("*")
-            if found.is_dir() or found.suffix.lower() == ".zip" or is_picture_file(PurePosixPath(found.name))
-        ]
-        path = inside[0] if len(inside) == 1 and inside[0].suffix.lower() == ".zip" else path
-        self.path, self._zip = path, None
+        self.path = path
+        self._entries: dict[PurePosixPath, Entry] = {}
         if path.is_dir():
-            walked = os.walk(path, followlinks=True)
-            names = [Path(top, name).relative_to(path).as_posix() for top, _, files in walked for name in files]
+            self._entries = _folder_entries(path)
+        elif path.is_file() and is_picture_file(PurePosixPath(path.name)):
+            self._entries = {PurePosixPath(path.name): path}
         elif zipfile.is_zipfile(path):
-            self._zip = zipfile.ZipFile(path)
-            names = [name for name in self._zip.namelist() if not name.endswith("/")]
+            with _reading(path):
+                self._entries = _zip_entries(zipfile.ZipFile(path))
+        elif path.exists():
+            raise fault("missing-file", f"{path} is not a folder or a zip file")
         else:
-            raise fault(
-                "missing-file", f"{path} is not a folder or a zip file" if path.exists() else f"there is no {path}"
-            )
-        self.files = sorted(map(PurePosixPath, names))
-        pictures = list(filter(is_picture_file, self.files))
-        if not pictures:
-            raise fault("bad-data", f"there are no pictures in {path}")
-        # A zip often wraps everything in one folder.
-        depth = len(PurePosixPath(os.path.commonpath([picture.parent for picture in pictures])).parts)
-        by_top: dict[str, list[PurePosixPath]] = {}
-        for picture in pictures:
-            by_top.setdefault("".join(picture.parent.parts[depth : depth + 1]).casefold(), []).append(picture)
-        training = next((by_top[name] for name in _TRAINING_NAMES if name in by_top), None)
-        self.train = training or pictures
-        self.held_out = next((by_top[name] for name in HELD_OUT_NAMES if name in by_top and training), [])
-        self._depth = depth + bool(training)
+            raise fault("missing-file", f"there is no {path}")
 
-    def folder_of(self, picture: PurePosixPath) -> str:
-        """The class folder that it is in, or "" if it is in none."""
-        return "".join(picture.parent.parts[self._depth : self._depth + 1])
+        for _ in range(_DEEPEST_ZIP):
+            if self.packed() and sum(map(is_picture_file, self._entries)) < _FEWEST_UNPACKED_PICTURES:
+                self._open_zips()
+        self.files = sorted(self._entries)
+        self.pictures = list(filter(is_picture_file, self.files))
+        if not self.pictures:
+            raise fault("bad-data", f"there are no pictures in {path}")
+
+    def packed(self) -> list[PurePosixPath]:
+        """The zip files in it that were not opened."""
+        return sorted(name for name in self._entries if name.suffix.lower() == ".zip" and not is_hidden(name))
+
+    def _open_zips(self) -> None:
+        packed = self.packed()
+        inner = [entry[1] for name in packed if isinstance(entry := self._entries[name], tuple)]
+        if sum(info.file_size for info in inner) > _MOST_UNPACKED_BYTES:
+            message = f"the zip files inside {self.path} are larger than {_MOST_UNPACKED_BYTES // 2**30} GiB"
+            raise fault("limit", message, hint="unpack it")
+        for name in packed:
+            with _reading(self.where(name)):
+                entries = _zip_entries(zipfile.ZipFile(self._seekable(name)))
+            folder = PurePosixPath() if len(packed) == 1 and len(name.parts) == 1 else name.with_suffix("")
+            del self._entries[name]
+            self._entries |= {folder / inside: entry for inside, entry in entries.items()}
+
+    def _seekable(self, name: PurePosixPath) -> Path | IO[bytes]:
+        if isinstance(entry := self._entries[name], Path):
+            return entry
+        copy = tempfile.TemporaryFile()  # noqa: SIM115
+        weakref.finalize(self, copy.close)
+        with entry[0].open(entry[1]) as packed:
+            shutil.copyfileobj(packed, copy)
+        return copy
+
+    def where(self, name: PurePosixPath) -> Path:
+        """A file's path, for a message."""
+        entry = self._entries[name]
+        return entry if isinstance(entry, Path) else self.path / name
+
+    def size(self, name: PurePosixPath) -> int:
+        entry = self._entries[name]
+        with _reading(self.where(name)):
+            return entry.stat().st_size if isinstance(entry, Path) else entry[1].file_size
 
     def read(self, name: PurePosixPath) -> bytes:
-        try:
-            size = self._zip.getinfo(str(name)).file_size if self._zip else (self.path / name).stat().st_size
-            if size > _LARGEST_FILE:
-                raise fault("limit", f"{self.path / name} is larger than {_LARGEST_FILE // 2**20} MiB")
-            return self._zip.read(str(name)) if self._zip else (self.path / name).read_bytes()
-        except (zipfile.BadZipFile, zlib.error, RuntimeError, OSError) as error:
-            raise fault("bad-data", f"{self.path / name} can't be read: {error}") from None
+        if self.size(name) > _LARGEST_FILE:
+            raise fault("limit", f"{self.where(name)} is larger than {_LARGEST_FILE // 2**20} MiB")
+        entry = self._entries[name]
+        with _reading(self.where(name)):
+            return entry.read_bytes() if isinstance(entry, Path) else entry[0].read(entry[1])
 
-    def picture(self, name: PurePosixPath, channels: int) -> Image.Image:
-        return open_picture(io.BytesIO(self.read(name)), self.path / name, channels)
+    def file(self, name: PurePosixPath) -> Path | IO[bytes]:
+        """For Pillow to open, which then reads no more of a file on disk than it needs."""
+        entry = self._entries[name]
+        return entry if isinstance(entry, Path) else io.BytesIO(self.read(name))
 
-    def listing(self, stem: str) -> list[list[str]] | None:
-        """The rows of one of CelebA's lists, as text or CSV, from inside the album or beside it."""
-        inside = [name for name in self.files if name.stem.casefold() == stem and not name.name.startswith(".")]
-        beside = sorted(self.path.parent.glob(f"{stem}.*"))
-        if not inside and not beside:
-            return None
-        text = (self.read(inside[0]) if inside else beside[0].read_bytes()).decode("utf-8-sig", "replace")
-        return [
-            cells for line in text.splitlines() if len(cells := line.replace(",", " ").replace(";", " ").split()) > 1
-        ]
 
-    def attributes(self) -> tuple[list[str], dict[str, list[str]]]:
-        """The names in CelebA's attribute list, and each picture's values by its stem."""
-        if not (rows := self.listing("list_attr_celeba")) or len(rows) < 2:
-            raise fault("missing-file", f"there is no list_attr_celeba.txt or .csv in or beside {self.path}")
-        names = rows[0][len(rows[0]) - len(rows[1]) + 1 :]
-        if ragged := [row[0] for row in rows[1:] if len(row) != len(names) + 1]:
-            raise fault("bad-data", f"the attribute list has the wrong number of values for {listed(ragged, 3)}")
-        return names, {PurePosixPath(row[0]).stem: row[1:] for row in rows[1:]}
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (zipfile.BadZipFile, zlib.error, RuntimeError, OSError, EOFError) as error:
+        raise fault("bad-data", f"{path} can't be read: {error}") from None
+
+
+def _folder_entries(folder: Path) -> dict[PurePosixPath, Entry]:
+    entries: dict[PurePosixPath, Entry] = {}
+    for top, subfolders, files in os.walk(folder, followlinks=True):
+        here = Path(top)
+        inside = PurePosixPath(here.relative_to(folder).as_posix())
+        # A link back to a folder above would give every picture many times, and in both splits.
+        real = here.resolve()
+        subfolders[:] = [name for name in subfolders if not real.is_relative_to((here / name).resolve())]
+        entries |= {inside / name: here / name for name in files}
+    return entries
+
+
+def _zip_entries(archive: zipfile.ZipFile) -> dict[PurePosixPath, Entry]:
+    """Some tools start a name with `./` or `/`, and some on Windows write backslashes."""
+    names = {info.filename.replace("\\", "/").lstrip("/"): info for info in archive.infolist()}
+    return {PurePosixPath(name): (archive, info) for name, info in names.items() if name and not name.endswith("/")}
