@@ -11,6 +11,8 @@ from lossloom.compiler.vocabulary.options import Word
 SPRITE_SHAPES = ("ellipse", "rectangle", "triangle")
 SPRITE_COLOURS = ("red", "green", "blue")
 GRID_PICTURE = (1, 64, 64)
+# A date's time, with a sine and a cosine for its season, and then for its weekday and its time of day.
+DATE_SHAPES = ((3,), (5,), (7,))
 
 
 def mnist(dom: Types, cod: Types, given: Mapping[str, Any]) -> str | None:
@@ -55,14 +57,16 @@ def table(dom: Types, cod: Types, given: Mapping[str, Any]) -> str | None:
         for part in (wire.parts if wire.fields else [wire])
     ):
         return "gives real, class, bit and text wires, and records of them"
-    if any(part.kind == "real" and part.size > 1 for wire in cod for part in wire.parts):
-        return "reads one column for each field, so a real field is one number"
+    date_shapes = DATE_SHAPES if given["dates"] else ()
+    if any(part.kind == "real" and part.size > 1 and part.shape not in date_shapes for w in cod for part in w.parts):
+        return "reads one column for each field, so a real field is one number, or 3, 5 or 7 for one of its `dates`"
     entries = given["columns"] or [wire.name for wire in cod]
     if len(entries) != len(cod):
         return f"needs one entry of `columns` for each wire of {show(cod)}"
     for wire, entry in zip(cod, entries, strict=True):
         needed = wire.size if wire.kind == "real" else 1
-        if wire.kind != "record" and needed != (len(entry) if isinstance(entry, tuple) else 1):
+        named = len(entry) if isinstance(entry, tuple) else 1
+        if wire.kind != "record" and named != needed and not (named == 1 and wire.shape in date_shapes):
             return f"needs {counted(needed, 'column')} for `{wire}`"
     return None
 

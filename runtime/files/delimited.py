@@ -1,139 +1,244 @@
-"""Reads CSV and its relatives."""
+"""Reads CSV and its relatives, with pyarrow."""
 
-import csv
-import io
 import re
-from collections.abc import Collection, Iterator, Sequence
-from itertools import islice, pairwise
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import chain, islice, pairwise
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 from pyarrow import compute as pc
-from pyarrow import csv as arrow_csv
+from pyarrow import csv
 
 from lossloom.compiler.diagnostics import fault
-from lossloom.runtime.files.headers import FIRST_ROWS, header_row, matches, position_of
+from lossloom.runtime.files.decoding import encoding_of, is_gzipped, open_text
+from lossloom.runtime.files.formats import format_of
+from lossloom.runtime.files.headers import Header
+from lossloom.runtime.files.preamble import FIRST_ROWS, matches, table_start
+from lossloom.runtime.files.sheets import Reading, Sheet
 
-_DELIMITERS = ",;\t|"
-_HEAD_BYTES = 2**18
-_WESTERN = ["utf_8", "utf_16", "utf_32", "cp1252"]
+# In a tie the earlier one wins, since a comma may be a decimal mark.
+_DELIMITERS = "\t;|,"
+# Stands for no delimiter: a table of one column.
+_NONE = "\x1f"
+_BLOCK_BYTES = 2**20
+_HEAD_CHARACTERS = 2**18
 # A cell that starts with a quote, and isn't one quoted string.
-_LITERAL_QUOTE = re.compile(rb'(?:^|\t)"(?!(?:[^"]|"")*"(?:\t|\r?$))', re.MULTILINE)
+_LITERAL_QUOTE = re.compile(r'(?:^|\t)"(?!(?:[^"]|"")*+"(?:\t|$))', re.MULTILINE)
 
 
-def as_utf8(data: bytes, path: Path, encoding: str) -> bytes:
-    if not encoding and data.isascii() and b"\0" not in data[:1024]:
-        return data
-    import charset_normalizer
+class _Record(NamedTuple):
+    """One row as it is written, with its number of cells. Quotes may take it over several lines."""
 
-    found = charset_normalizer.from_bytes(data, cp_isolation=[encoding] if encoding else _WESTERN, threshold=1).best()
-    if found is None:
-        raise fault(
-            "encoding", f"{path} is not text in {encoding or 'a usual encoding'}", hint='give one: `encoding = "gbk"`'
-        )
-    return str(found).removeprefix("\ufeff").encode()
+    width: int
+    text: str
 
 
-class Delimited:
-    """`wanted` are names that its header must have."""
+def read_delimited(path: Path, reading: Reading, wanted: Sequence[str]) -> Iterator[Sheet]:
+    return _File(path, reading, wanted).sheets()
 
-    def __init__(self, data: bytes, path: Path, wanted: Sequence[str]) -> None:
-        self._data, self._path = data, path
-        self.delimiter = self._delimiter(wanted)
-        # Files of sentences are often tab-separated with no quoting at all.
-        self._is_quoted = not (self.delimiter == "\t" and b'"' in data and _LITERAL_QUOTE.search(data))
-        first = list(islice(self._rows(data[:_HEAD_BYTES]), FIRST_ROWS))
-        if not any(cell.strip() for _, row in first for cell in row):
+
+class _File:
+    def __init__(self, path: Path, reading: Reading, wanted: Sequence[str]) -> None:
+        self._path, self._reading, self._wanted = path, reading, wanted
+        self._encoding = encoding_of(path, reading.encoding)
+        head = self._head()
+        if not head.strip(f' \n"{_DELIMITERS}'):
             raise fault("bad-data", f"{path} is empty")
-        self._header_line, self.header = first[header_row([row for _, row in first], wanted)]
-        self._start = sum(map(len, data[:_HEAD_BYTES].splitlines(keepends=True)[: self._header_line]))
+        self._block_bytes = max(_BLOCK_BYTES, 256 * len(head) // head.count("\n"))
+        self._block_bytes = min(self._block_bytes, 2**26)
+        self._delimiter = self._likeliest_delimiter(head)
+        # Files of sentences are often tab-separated with no quoting at all.
+        self._is_quoted = self._delimiter != "\t" or not self._has_literal_quotes()
+        self._records = self._head_records(head, self._delimiter, self._is_quoted)
+        # Columns that are lined up with runs of spaces are read as one, and split afterwards.
+        self._is_aligned = self._delimiter == _NONE and self._has_aligned_columns()
 
-    def _delimiter(self, wanted: Sequence[str]) -> str:
-        lines = [line for line in self._data[:_HEAD_BYTES].decode(errors="ignore").splitlines() if line.strip()][
-            :FIRST_ROWS
-        ]
-        if not wanted:
-            import clevercsv
+    def _head(self) -> str:
+        lines: list[str] = []
+        with open_text(self._path, self._encoding) as file:
+            size = 0
+            for line in islice(iter(lambda: file.readline(2**26), ""), 10 * FIRST_ROWS):
+                lines.append(line.removesuffix("\n") + "\n")
+                size += len(line)
+                if size > _HEAD_CHARACTERS and len(lines) >= 10:
+                    break
+        return "".join(lines)
 
-            dialect = clevercsv.Sniffer().sniff("\n".join(lines[:30]), delimiters=_DELIMITERS)
-            return str(dialect and dialect.delimiter) if dialect and dialect.delimiter else "\x1f"
+    def _blocks(self) -> Iterator[str]:
+        with open_text(self._path, self._encoding) as file:
+            yield from iter(lambda: file.read(_BLOCK_BYTES) + file.readline(_BLOCK_BYTES), "")
 
-        def fit(delimiter: str) -> tuple[int, int]:
-            return max(
-                ((matches(cells := line.split(delimiter), wanted), len(cells)) for line in lines), default=(0, 0)
-            )
+    def _has_literal_quotes(self) -> bool:
+        for block, following in pairwise(chain(self._blocks(), [""])):
+            if '"' in block and (quote := _LITERAL_QUOTE.search(block + following)) and quote.start() < len(block):
+                return True
+        return False
 
-        best = max(_DELIMITERS, key=fit)
-        return best if fit(best)[1] > 1 else "\x1f"
+    def _may_have_spaces(self) -> bool:
+        return format_of(self._path) not in (".csv", ".tsv")
 
-    def _rows(self, data: bytes) -> Iterator[tuple[int, list[str]]]:
-        """Each with the line on which it ends."""
-        quoting: Any = csv.QUOTE_MINIMAL if self._is_quoted else csv.QUOTE_NONE
-        text = io.StringIO(data.decode(errors="ignore"), newline="")
-        reader = csv.reader(text, delimiter=self.delimiter, quoting=quoting, skipinitialspace=True)
-        try:
-            yield from ((reader.line_num, row) for row in reader)
-        except csv.Error as error:
-            raise fault(
-                "bad-data", f"{self._path}, row {reader.line_num}: {error}", hint="is a quote unclosed?"
-            ) from None
+    def _likeliest_delimiter(self, head: str) -> str:
+        """The one that finds most of the wanted names, and then gives most rows one width."""
 
-    def _body(self) -> Iterator[tuple[int, list[str]]]:
-        """Each row that isn't empty, with the line on which it starts."""
-        for (before, _), (_, row) in pairwise(self._rows(self._data)):
-            if before >= self._header_line and "".join(row).strip():
-                yield before + 1, row
+        def fit(delimiter: str) -> tuple[int, float]:
+            records = [record for record in self._head_records(head, delimiter, delimiter != "\t") if record.text]
+            [(width, count)] = Counter(record.width for record in records[::-1]).most_common(1) or [(1, 0)]
+            if delimiter == " " and (count < 0.9 * len(records) or re.search(r"^ |  ", head, re.MULTILINE)):
+                return -1, 0
+            rows = (record.text.split(delimiter) for record in records if record.width > 1 or delimiter == _NONE)
+            names = max((matches(row, self._wanted) for row in rows), default=0)
+            return names, (count / len(records) if width > 1 else 0)
 
-    def line_of(self, index: int) -> int:
-        return next(islice(self._body(), index, None), (0,))[0]
+        delimiters = [delimiter for delimiter in _DELIMITERS if delimiter in head]
+        best = max([_NONE, *delimiters], key=fit)
+        return max([_NONE, " "], key=fit) if best == _NONE and self._may_have_spaces() else best
 
-    def read(self, labels: Collection[str], texts: Collection[str], missing: Sequence[str]) -> pa.Table:
-        """Its columns by position. Those that are not named here are numbers, if pyarrow can be sure of that."""
-        names = list(map(str, range(len(self.header))))
-        may_have_commas = self.delimiter == ";" or (
-            self.delimiter != "," and re.search(rb"\d,\d", self._data[:_HEAD_BYTES])
-        )
-        types = dict.fromkeys(names if may_have_commas else (), pa.string())
-        for wanted, kind in ((labels, pa.dictionary(pa.int32(), pa.string())), (texts, pa.string())):
-            types |= {str(position_of(name, self.header, self._path)): kind for name in wanted}
-        options = arrow_csv.ConvertOptions(
-            column_types=types, null_values=missing, check_utf8=False, timestamp_parsers=["-"]
-        )
-        body = pa.py_buffer(self._data)[self._start :]
-        table = self._parsed(body, names, options)
-        if _has_blanks(table.column(0)):
-            blank = rb"(?m)^(?:[ \t" + re.escape(self.delimiter.encode()) + rb']|"")+\r?$'
-            table = self._parsed(pa.py_buffer(re.sub(blank, b"", body.to_pybytes())), names, options)
-        return table
+    def _has_aligned_columns(self) -> bool:
+        rows = [record.text.split() for record in self._records if record.text.strip()]
+        [(width, count)] = Counter(map(len, rows)).most_common(1)
+        is_one_column = any(matches([record.text], self._wanted) for record in self._records)
+        return self._may_have_spaces() and width > 1 and count >= 0.9 * len(rows) and not is_one_column
 
-    def _parsed(self, body: pa.Buffer, names: list[str], options: arrow_csv.ConvertOptions) -> pa.Table:
-        has_quotes = self._is_quoted and b'"' in self._data
-        parsing = arrow_csv.ParseOptions(
-            delimiter=self.delimiter,
-            quote_char='"' if has_quotes else False,
-            newlines_in_values=has_quotes,
-            invalid_row_handler=lambda row: "error" if row.text.strip(f' \t"{self.delimiter}') else "skip",
-        )
-        try:
-            table = arrow_csv.read_csv(body, arrow_csv.ReadOptions(column_names=names), parsing, options)
-        except pa.ArrowInvalid as error:
-            line, row = next(((line, row) for line, row in self._body() if len(row) != len(names)), (0, []))
-            problem = f", row {line}: it has {len(row)} cells, but the header has {len(names)}" if row else f": {error}"
-            raise fault(
-                "bad-data", f"{self._path}{problem}", hint="put a cell that holds the separator in quotes"
-            ) from None
-        # A quote that never closes takes every later row into the last cell.
-        last = table.column(len(names) - 1)[-1:].to_pylist()
-        if has_quotes and "\n" in "".join(map(str, last)) and self._data.count(b'"', self._start) % 2:
-            line, row = next(((line, row) for line, row in self._body() if any("\n" in cell for cell in row)), (0, []))
-            if row:
-                raise fault("bad-data", f"{self._path}, row {line}: a quote is opened and never closed")
-        return table
+    def _head_records(self, head: str, delimiter: str, is_quoted: bool) -> list[_Record]:
+        source = pa.BufferReader(head.encode())
+        options = csv.ReadOptions(block_size=source.size() + 1)
+        return list(islice(_records(source, options, delimiter, is_quoted), FIRST_ROWS))
+
+    def _cells(self) -> list[list[str]]:
+        """Those of each of the first records."""
+        if self._is_aligned:
+            return [record.text.split() for record in self._records]
+        rows = [[record.text] for record in self._records]
+        for width in {record.width for record in self._records} - {1}:
+            indices = [index for index, record in enumerate(self._records) if record.width == width]
+            text = "".join(self._records[index].text + "\n" for index in indices).encode()
+            options = csv.ReadOptions(block_size=len(text) + 1)
+            for batch, _ in _parsed(pa.BufferReader(text), options, width, _syntax(self._delimiter, self._is_quoted)):
+                columns = [column.to_pylist() for column in batch.columns]
+                for index, row in zip(indices, zip(*columns, strict=True), strict=False):
+                    rows[index] = list(row)
+        return rows
+
+    def _open(self, skipped_rows: int) -> tuple[pa.NativeFile, csv.ReadOptions]:
+        options = csv.ReadOptions(block_size=self._block_bytes, skip_rows_after_names=skipped_rows)
+        options.encoding = "utf8" if self._encoding == "utf_8" else self._encoding
+        return pa.input_stream(self._path, "gzip" if is_gzipped(self._path) else None), options
+
+    def _header(self) -> tuple[Header, int]:
+        """With the number of records before the data."""
+        rows = self._cells()
+        index, start = table_start(rows, self._wanted, self._reading, self._path)
+        if index is None:
+            return Header([""] * len(rows[start]), is_written=False), start
+        names, body = rows[index], [row for row in rows[start:] if len(row) > 1][:20]
+        if body and all(len(row) == len(names) + 1 for row in body):
+            if not any(row[-1].strip() for row in body):
+                names = [*names, ""]
+            elif self._records[index].text.startswith('"') and self._records[start].text.startswith('"'):
+                names = ["", *names]  # R writes no name above its row names.
+        return Header(names), start
+
+    def sheets(self) -> Iterator[Sheet]:
+        header, start = self._header()
+        width = len(header.names)
+        syntax = _syntax(self._delimiter, self._is_quoted)
+        # In a table of one column, an empty line is how an empty cell is written.
+        syntax.ignore_empty_lines = width > 1
+
+        def row_of(place: int) -> int:
+            records = enumerate(_records(*self._open(0), self._delimiter, self._is_quoted), 1)
+            numbers = (number for number, record in records if number > start and (record.text or width == 1))
+            return next(islice(numbers, place, None), 0)
+
+        ragged: dict[int, int] = {}
+        empty = pa.table({str(position): pa.array([], pa.string()) for position in range(width)})
+        last = Sheet(self._path, self._reading, header, empty, np.arange(0), row_of, self._delimiter, ragged)
+        yield last
+        if not any(record.text.strip() for record in self._records[start:]) and len(self._records) < FIRST_ROWS:
+            return
+        place = 0
+        for table, misfits in _parsed(*self._open(start), 1 if self._is_aligned else width, syntax):
+            count = table.num_rows + len(misfits)
+            if self._is_aligned:
+                table, misfits = _split_at_spaces(table.column(0), width)
+            table, offsets = self._with_misfits(table, misfits)
+            ragged |= {place + offset: misfits[offset].width for offset in np.intersect1d(offsets, [*misfits]).tolist()}
+            sheet = replace(last, table=table, places=place + offsets)
+            place += count
+            last = sheet if len(sheet) else last
+            yield sheet
+        self._require_closed_quotes(last)
+
+    def _with_misfits(self, table: pa.Table, misfits: dict[int, _Record]) -> tuple[pa.Table, np.ndarray]:
+        """Puts the rows of another width back among the others, unless they are blank. Gives each row's offset too."""
+        offsets = np.delete(np.arange(table.num_rows + len(misfits)), list(misfits))
+        texts = {offset: row.text for offset, row in misfits.items() if row.text.strip(f' \t"{self._delimiter}')}
+        if not texts:
+            return table, offsets
+        columns = [list(texts.values()), *[[""] * len(texts)] * (table.num_columns - 1)]
+        table = pa.concat_tables([table, pa.table(columns, schema=table.schema)])
+        offsets = np.concatenate([offsets, list(texts)])
+        return table.take(np.argsort(offsets)), np.sort(offsets)
+
+    def _require_closed_quotes(self, last: Sheet) -> None:
+        """A quote that never closes takes every later row into the last cell."""
+        is_suspect = len(last) and self._is_quoted and re.search("[\r\n]", last.table.columns[-1][-1].as_py())
+        if is_suspect and sum(block.count('"') for block in self._blocks()) % 2:
+            row = last.row_of(int(last.places[-1]))
+            raise fault("bad-data", f"{self._path}, row {row}: a quote is opened and never closed")
 
 
-def _has_blanks(column: pa.ChunkedArray) -> bool:
-    if pa.types.is_dictionary(column.type):
-        column = pa.chunked_array([chunk.dictionary for chunk in column.chunks], pa.string())
-    is_blank = pa.types.is_string(column.type) and pc.any(pc.equal(pc.utf8_trim_whitespace(column), "")).as_py()
-    return bool(column.null_count or is_blank)
+def _syntax(delimiter: str, is_quoted: bool) -> csv.ParseOptions:
+    quote = '"' if is_quoted else False
+    return csv.ParseOptions(
+        delimiter=delimiter, quote_char=quote, newlines_in_values=is_quoted, ignore_empty_lines=False
+    )
+
+
+def _parsed(
+    source: pa.NativeFile, options: csv.ReadOptions, width: int, syntax: csv.ParseOptions
+) -> Iterator[tuple[pa.Table, dict[int, _Record]]]:
+    """Block by block, the rows of this width as text, and the others by their offsets among the block's rows."""
+    misfits: list[tuple[int, _Record]] = []
+
+    def set_aside(row: csv.InvalidRow) -> str:
+        misfits.append((row.number - options.skip_rows_after_names - 1, _Record(row.actual_columns, row.text)))
+        return "skip"
+
+    syntax.invalid_row_handler = set_aside
+    options.column_names = list(map(str, range(width)))
+    options.use_threads = False  # Only then are rows numbered.
+    as_text = csv.ConvertOptions(column_types=dict.fromkeys(options.column_names, pa.string()))
+    first = 0
+    with source, csv.open_csv(source, options, syntax, as_text) as reader:
+        for batch in chain(reader, [pa.RecordBatch.from_pylist([], reader.schema)]):
+            end, own = first + batch.num_rows, {}
+            for number, record in misfits:
+                if number > end:
+                    break
+                own[number - first] = record
+                end += 1
+            del misfits[: len(own)]
+            first = end
+            yield pa.Table.from_batches([batch]), own
+
+
+def _records(source: pa.NativeFile, options: csv.ReadOptions, delimiter: str, is_quoted: bool) -> Iterator[_Record]:
+    """Every row, of any width."""
+    for table, misfits in _parsed(source, options, 1, _syntax(delimiter, is_quoted)):
+        cells = iter(table.column(0).to_pylist())
+        for offset in range(table.num_rows + len(misfits)):
+            yield misfits[offset] if offset in misfits else _Record(1, next(cells))
+
+
+def _split_at_spaces(lines: pa.ChunkedArray, width: int) -> tuple[pa.Table, dict[int, _Record]]:
+    rows = pc.utf8_split_whitespace(pc.utf8_trim_whitespace(lines))
+    widths = pc.list_value_length(rows).to_numpy()
+    offsets = np.flatnonzero(widths != width).tolist()
+    misfits = {offset: _Record(int(widths[offset]), lines[offset].as_py()) for offset in offsets}
+    rows = rows.filter(widths == width)
+    return pa.table({str(position): pc.list_element(rows, position) for position in range(width)}), misfits

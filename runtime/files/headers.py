@@ -1,41 +1,69 @@
-"""Finds a table's header among its first rows, and its columns by name."""
+"""A table's column names, and how a written name finds its column."""
 
 import re
 import unicodedata
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cached_property
 
 from lossloom.compiler.diagnostics import fault, unknown
 
-# How far down a header may stand.
-FIRST_ROWS = 100
+
+def tidy_name(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", name).replace("\ufeff", "").split())
 
 
-@lru_cache(4096)
 def column_key(name: str) -> str:
     """Letter case doesn't count, and `_` matches any run of spaces, hyphens and punctuation."""
-    return re.sub(r"[\W_]+", "_", unicodedata.normalize("NFC", name).casefold()).strip("_")
+    folded = tidy_name(name).casefold()
+    if folded.isascii():
+        return re.sub(r"[\W_]+", "_", folded).strip("_") or folded
+    # In many scripts the vowels are marks, which `\w` leaves out.
+    kept = "".join(character if unicodedata.category(character)[0] in "LMN" else " " for character in folded)
+    return "_".join(kept.split()) or folded
 
 
-def matches(row: Sequence[str], wanted: Sequence[str]) -> int:
-    return len({*map(column_key, row)} & {*map(column_key, wanted)})
+def placeholder_name(position: int) -> str:
+    """The name of a column that has none."""
+    return f"column_{position + 1}"
 
 
-def header_row(rows: Sequence[Sequence[str]], wanted: Sequence[str]) -> int:
-    """Of the rows as wide as the table, the first with most of the `wanted` names. A title has too few cells."""
-    filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
-    widths = Counter(count for count in filled if count)
-    usual = max(widths, key=lambda count: (widths[count], count), default=0)
-    wide = [at for at, count in enumerate(filled) if count and count >= min(usual, max(2, usual - 1))] or [0]
-    return max(wide, key=lambda at: matches(rows[at], wanted) if rows else 0)
+class Header:
+    """`names` are all different: a column with no name is `column_3`, and two called `x` are `x (1)` and `x (2)`.
 
+    `is_written` says whether the file has a header row at all.
+    """
 
-def position_of(name: str, header: Sequence[str], owner: object) -> int:
-    exact = [at for at, found in enumerate(header) if found.strip() == name]
-    places = exact or [at for at, found in enumerate(header) if column_key(found) == column_key(name)]
-    if not places:
-        raise unknown(f"column in {owner} called", name, [found.strip() for found in header if found.strip()])
-    if places[1:]:
-        raise fault("bad-data", f"columns {places[0] + 1} and {places[1] + 1} of {owner} are both called `{name}`")
-    return places[0]
+    def __init__(self, cells: Sequence[str], is_written: bool = True) -> None:
+        self.is_written = is_written
+        self._written = [tidy_name(cell) or placeholder_name(position) for position, cell in enumerate(cells)]
+        counts, seen = Counter(self._written), Counter[str]()
+        self.names: list[str] = []
+        for name in self._written:
+            seen[name] += 1
+            self.names.append(name if counts[name] == 1 else f"{name} ({seen[name]})")
+
+    @cached_property
+    def _positions(self) -> list[dict[str, list[int]]]:
+        indexes: list[dict[str, list[int]]] = [defaultdict(list) for _ in range(3)]
+        for position, (name, written) in enumerate(zip(self.names, self._written, strict=True)):
+            for index, key in zip(indexes, (name, written.casefold(), column_key(written)), strict=True):
+                index[key].append(position)
+        return indexes
+
+    def candidates(self, name: str) -> list[int]:
+        """The columns that match a name most closely: exactly, in another letter case, or by `column_key`."""
+        exact, folded, keyed = self._positions
+        name = tidy_name(name)
+        return exact.get(name) or folded.get(name.casefold()) or keyed.get(column_key(name), [])
+
+    def position(self, name: str, owner: object) -> int:
+        positions = self.candidates(name)
+        if not positions:
+            raise unknown(f"column in {owner} called", name, self.names)
+        if len(positions) > 1:
+            first, second = positions[:2]
+            hint = f"write `{self.names[first]}` or `{self.names[second]}`"
+            message = f"columns {first + 1} and {second + 1} of {owner} are both called `{name}`"
+            raise fault("bad-data", message, hint=hint)
+        return positions[0]

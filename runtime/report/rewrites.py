@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 
 from lossloom.runtime.store.units import Units
@@ -21,7 +22,11 @@ def rewrites(originals: Tensor, edits: Sequence[Tensor], targets: Sequence[str],
 
     def differs(old: Any, new: Any, at: int) -> bool:
         is_number = isinstance(old, int | float) and isinstance(new, int | float) and not columns[at].labels
-        return bool(abs(old - new) > 0.1 * columns[at].scale if is_number else old != new and old is not None)
+        if is_number:
+            return bool(np.ptp(columns[at].standardised(np.array([old, new], float))) > 0.1)
+        if columns[at].is_date and old and new:
+            return bool(abs(np.datetime64(old) - np.datetime64(new)) / np.timedelta64(1, "D") > 0.1 * columns[at].scale)
+        return old != new and old is not None
 
     def cells(row: Sequence[Any], original: Sequence[Any]) -> list[tuple[str, bool]]:
         shown = ("" if cell is None else f"{cell:.4g}" if isinstance(cell, float) else str(cell) for cell in row)

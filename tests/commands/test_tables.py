@@ -156,10 +156,10 @@ def test_apply_reads_and_writes_original_units_without_the_training_data(cli, wr
     data.unlink()
     write("home;Bill length\n=île;35,5\n;\nNA;\n", "new.csv")
     cli("apply", "run", "same", "new.csv", "-o", "same.csv")
-    assert (tmp_path / "same.csv").read_text() == "bill-length,home\n35.5,'=Île\n,\n"
+    assert (tmp_path / "same.csv").read_text() == "bill-length,home\n35.5,'=Île\n,\n,\n"
     assert float(cli("apply", "run", "weigh", "same.csv").stdout.split()[0]) == pytest.approx(4000, abs=10)
     write("home,bill_length\nMars,3", "new.csv")
-    assert "row 2, column `home`: 'Mars' is not a label" in cli("apply", "run", "weigh", "new.csv", status=1).stderr
+    assert "no training row has `Mars` in `home`" in cli("apply", "run", "weigh", "new.csv").stderr
 
 
 def test_a_field_keeps_its_units_and_names(cli, write):
