@@ -1,143 +1,225 @@
-"""Writes the result of `apply`: pictures, a table, arrays, JSON or text."""
+"""Writes the results of `apply` as they come, a block at a time: pictures, a table, arrays, JSON or text."""
 
-import csv
-import io
-from collections import Counter
-from collections.abc import Callable, Sequence
+import zipfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from itertools import chain
 from pathlib import Path, PurePosixPath
+from tempfile import TemporaryDirectory, TemporaryFile
 from typing import Any
 
 import click
 import numpy as np
+import torch
 from PIL import Image
-from torch import Tensor
 
+from lossloom.compiler import limits
 from lossloom.compiler.diagnostics import fault
 from lossloom.compiler.graph.types import show
+from lossloom.runtime.cli import cells
+from lossloom.runtime.cli.inputs import Block
+from lossloom.runtime.cli.writing import replacing_output
 from lossloom.runtime.report.pictures import grid_of, is_picture, rows_of_grid
 from lossloom.runtime.store.folder import to_json
 from lossloom.runtime.store.units import Units
 
-Pairs = Sequence[tuple[Tensor, Units]]
-_TABLES = (".csv", ".tsv", ".jsonl", ".parquet")
+Blocks = Iterator[Block]
+Writer = Callable[[Blocks, Sequence[Units], Path], None]
 
 
-def write_outputs(
-    wires: Sequence[Tensor], units: Sequence[Units], out: Path | None, zoom: int, files: Sequence[PurePosixPath]
-) -> None:
-    """`files` name the rows, if they came from a folder."""
-    pairs = list(zip(wires, units, strict=True))
-    pictures = [wire for wire, found in pairs if is_picture(found.type)]
-    others = [pair for pair in pairs if not is_picture(pair[1].type)]
+def write_outputs(blocks: Blocks, units: Sequence[Units], out: Path | None, zoom: int) -> None:
+    """A file appears only when it is whole, so a bad row late in the input leaves any old one as it was."""
+    blocks = chain([next(blocks)], blocks)  # A fault in the inputs is told before one in the output's name.
+    has_pictures = any(is_picture(own.type) for own in units)
     if out is None:
-        if pictures:
+        if has_pictures:
             raise fault("bad-input", "the result is a picture, so it needs a file", hint="add `-o result.png`")
-        has_header = any(found.type.fields for found in units)
-        click.echo(_delimited(_columns(pairs, files), ",") if has_header else _text(pairs, files), nl=False)
+        has_header = any(own.type.fields for own in units)
+        for text in _delimited(blocks, units, ",") if has_header else _lines(blocks, units):
+            click.echo(text, nl=False)
         return
-    suffix = out.suffix.lower()
-    as_picture = not suffix or Image.registered_extensions().get(suffix) in Image.SAVE
-    fits = {".npy": len(wires) == 1, ".npz": True, ".json": True, ".txt": True, **dict.fromkeys(_TABLES, not pictures)}
-    if not fits.get(suffix, as_picture and bool(pictures)):
-        choices = [".png"] * bool(pictures) + [name for name, fit in fits.items() if fit]
-        message = f"`{show(found.type for found in units)}` can't be written to {out.name}"
-        raise fault("bad-input", message, hint=f"end its name in {' or '.join(choices)}")
-    out.parent.mkdir(parents=True, exist_ok=True)
-    if as_picture:
-        _save_pictures(pictures, out, zoom, files)
-        click.echo(_text(others, files if others else ()), nl=False)
-    elif suffix in (".npy", ".npz"):
-        with out.open("wb") as file:
-            save: Callable[..., None] = np.save if suffix == ".npy" else np.savez
-            save(file, *(wire.numpy() for wire in wires))
-    elif suffix in _TABLES:
-        _save_table(_columns(pairs, files), out)
-    else:
-        document = {"outputs": [_described(*pair) for pair in pairs]} if suffix == ".json" else None
-        out.write_text(to_json(document) + "\n" if document else _text(pairs, files), encoding="utf-8")
+    write = _writer_for(out, units, has_pictures, zoom)
+    with _filling_folder(out) if not out.suffix else replacing_output(out) as path:
+        write(blocks, units, path)
     click.echo(f"wrote {out}", err=True)
 
 
-def _save_pictures(pictures: Sequence[Tensor], out: Path, zoom: int, files: Sequence[PurePosixPath]) -> None:
-    if out.suffix:
-        grid_of(pictures, zoom).save(out)
-        return
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise fault("bad-input", f"{out} already exists, and a folder is never overwritten", hint="choose another `-o`")
-    names = [PurePosixPath(*(part for part in file.parts if part not in ("..", "/"))) for file in files]
-    stems = Counter(name.with_suffix("") for name in names)
-    for row, picture in enumerate(rows_of_grid(pictures, zoom)):
-        stem = row if not names else names[row] if stems[names[row].with_suffix("")] > 1 else names[row].with_suffix("")
-        (path := out / f"{stem}.png").parent.mkdir(parents=True, exist_ok=True)
-        picture.save(path, compress_level=1)
+@contextmanager
+def _filling_folder(out: Path) -> Iterator[Path]:
+    """A failure leaves it empty, so that the command can be run again."""
+    out.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=out, prefix=".") as folder:
+        yield Path(folder)
+        for entry in list(Path(folder).iterdir()):
+            entry.replace(out / entry.name)
 
 
-def _own_columns(wire: Tensor, units: Units) -> list[tuple[str, list[Any]]]:
-    from lossloom.runtime.data.columns import decoded, unknown_columns
-
-    columns = units.columns or unknown_columns(units.type)
-    return list(zip((column.name for column in columns), decoded(wire, units.type, columns), strict=True))
-
-
-def _columns(pairs: Pairs, files: Sequence[PurePosixPath]) -> dict[str, list[Any]]:
-    columns: dict[str, list[Any]] = {"file": list(map(str, files))} if files else {}
-    for name, cells in (found for pair in pairs for found in _own_columns(*pair)):
-        columns[name if name not in columns else f"{name}_{len(columns) + 1}"] = cells
-    return columns
-
-
-def _delimited(columns: dict[str, list[Any]], delimiter: str) -> str:
-    def as_text(cell: Any) -> Any:
-        """A spreadsheet would run a cell that starts like a formula."""
-        is_risky = (
-            isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) and not cell[1:].isdecimal()
-        )
-        return f"'{cell}" if is_risky else cell
-
-    rows = (map(as_text, row) for row in (list(columns), *zip(*columns.values(), strict=True)))
-    csv.writer(text := io.StringIO(), delimiter=delimiter, lineterminator="\n").writerows(rows)
-    return text.getvalue()
+def _writer_for(out: Path, units: Sequence[Units], has_pictures: bool, zoom: int) -> Writer:
+    suffix = out.suffix.lower()
+    if has_pictures and not suffix:
+        if out.exists() and (not out.is_dir() or any(out.iterdir())):
+            message = f"{out} already exists, and a folder is never overwritten"
+            raise fault("bad-input", message, hint="choose another `-o`")
+        return partial(_write_folder, zoom=zoom)
+    if has_pictures and Image.registered_extensions().get(suffix) in Image.SAVE:
+        return partial(_write_grid, zoom=zoom)
+    writers = {".npy": _write_npy} if len(units) == 1 else {}
+    fitting = {**writers, **_ANY_WIRES, **({} if has_pictures else _TABLES)}
+    if suffix not in fitting:
+        choices = [".png", *fitting] if has_pictures else list(fitting)
+        message = f"`{show(own.type for own in units)}` can't be written to {out.name}"
+        raise fault("bad-input", message, hint=f"end its name in {' or '.join(choices)}")
+    return fitting[suffix]
 
 
-def _save_table(columns: dict[str, list[Any]], out: Path) -> None:
-    if (suffix := out.suffix.lower()) == ".parquet":
-        import pyarrow
-        from pyarrow import parquet
-
-        parquet.write_table(pyarrow.table(columns), out)
-    elif suffix == ".jsonl":
-        rows = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
-        out.write_text("".join(to_json(row) + "\n" for row in rows), encoding="utf-8")
-    else:
-        out.write_text(_delimited(columns, "," if suffix == ".csv" else "\t"), encoding="utf-8")
+def _pictures(blocks: Blocks, units: Sequence[Units]) -> Blocks:
+    """The picture wires of each block. The other wires are printed."""
+    others = [own for own in units if not is_picture(own.type)]
+    for block in blocks:
+        marked = [(wire, is_picture(own.type)) for wire, own in zip(block.wires, units, strict=True)]
+        if others:
+            rest = [wire for wire, is_shown in marked if not is_shown]
+            click.echo(cells.lines(block._replace(wires=rest), others), nl=False)
+        yield block._replace(wires=[wire for wire, is_shown in marked if is_shown])
 
 
-def _has_cells(units: Units) -> bool:
-    return bool(units.columns) or units.type.kind in ("record", "text")
+def _write_grid(blocks: Blocks, units: Sequence[Units], path: Path, zoom: int) -> None:
+    parts, pixels = [], 0
+    for block in _pictures(blocks, units):
+        parts.append(block.wires)
+        pixels += sum(wire[:, 0].numel() for wire in block.wires) * zoom**2
+        if pixels > limits.PICTURE_PIXELS:
+            message = f"a grid of these pictures would have more than {limits.PICTURE_PIXELS:,} pixels"
+            raise fault(
+                "limit", message, hint="give `-o` a name with no suffix, for a folder with a picture for each row"
+            )
+    grid_of([torch.cat(pieces) for pieces in zip(*parts, strict=True)], zoom).save(path)
 
 
-def _labels(wire: Tensor, units: Units) -> list[str | int]:
-    names = dict(enumerate(units.labelled.labels))
-    return [names.get(index, index) for index in wire.argmax(1).tolist()]
+def _write_folder(blocks: Blocks, units: Sequence[Units], folder: Path, zoom: int) -> None:
+    done = 0
+    for block in _pictures(blocks, units):
+        for row, picture in enumerate(rows_of_grid(block.wires, zoom)):
+            file = block.files[row] if block.files else PurePosixPath(str(done + row))
+            name = Path(folder, *(part for part in file.parts if part not in ("..", "/")))
+            path = name.with_suffix(".png")
+            while path.exists():  # Inputs may differ only in their suffix.
+                path = name = name.with_name(f"{name.name}.png")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            picture.save(path, compress_level=1)
+        done += block.rows
 
 
-def _described(wire: Tensor, units: Units) -> dict[str, Any]:
-    described: dict[str, Any] = {"type": units.type.name, "values": wire.tolist()}
-    described |= {"labels": _labels(wire, units)} if units.type.kind == "class" else {}
-    return described | {"columns": dict(_own_columns(wire, units))} if _has_cells(units) else described
+def _lines(blocks: Blocks, units: Sequence[Units]) -> Iterator[str]:
+    return (cells.lines(block, units) for block in blocks)
 
 
-def _text(pairs: Pairs, files: Sequence[PurePosixPath]) -> str:
-    """A line for each row, with a tab between wires. A class is its likeliest label."""
-    columns: list[Sequence[Any]] = [files] if files else []
-    for wire, units in pairs:
-        if _has_cells(units):
-            columns += [
-                ["" if cell is None else " ".join(str(cell).split()) for cell in cells]
-                for _, cells in _own_columns(wire, units)
-            ]
-        elif units.type.kind == "class":
-            columns.append(_labels(wire, units))
-        else:
-            columns.append([" ".join(f"{number:.6g}" for number in row) for row in wire.flatten(1).tolist()])
-    return "".join("\t".join(map(str, row)) + "\n" for row in zip(*columns, strict=True))
+def _delimited(blocks: Blocks, units: Sequence[Units], delimiter: str) -> Iterator[str]:
+    for number, block in enumerate(blocks):
+        columns = cells.table_columns(block, units)
+        if number == 0:
+            yield cells.delimited([columns], delimiter)
+        yield cells.delimited(zip(*columns.values(), strict=True), delimiter)
+
+
+def _json_lines(blocks: Blocks, units: Sequence[Units]) -> Iterator[str]:
+    for block in blocks:
+        columns = cells.table_columns(block, units)
+        for row in zip(*columns.values(), strict=True):
+            yield to_json(dict(zip(columns, row, strict=True))) + "\n"
+
+
+def _text_writer(texts: Callable[[Blocks, Sequence[Units]], Iterator[str]]) -> Writer:
+    def write(blocks: Blocks, units: Sequence[Units], path: Path) -> None:
+        with path.open("w", encoding="utf-8") as file:
+            file.writelines(texts(blocks, units))
+
+    return write
+
+
+def _write_parquet(blocks: Blocks, units: Sequence[Units], path: Path) -> None:
+    import pyarrow
+    from pyarrow import parquet
+
+    first = next(blocks)
+    # A column's first cells may all be missing, so its type is taken from a row in which none is.
+    full_row = Block(1, [torch.ones_like(wire[:1]) for wire in first.wires], first.files[:1])
+    schema = pyarrow.table(cells.table_columns(full_row, units)).schema
+    with parquet.ParquetWriter(path, schema) as writer:
+        for block in chain([first], blocks):
+            writer.write_table(pyarrow.table(cells.table_columns(block, units), schema))
+
+
+def _write_arrays(blocks: Blocks, paths: Sequence[Path]) -> None:
+    """A .npy file for each wire. Its header has room for the number of rows to grow."""
+    rows = 0
+    with ExitStack() as stack:
+        files = [stack.enter_context(path.open("wb")) for path in paths]
+        for block in blocks:
+            rows += block.rows
+            for file, wire in zip(files, block.wires, strict=True):
+                array = wire.contiguous().numpy()
+                header = np.lib.format.header_data_from_array_1_0(array) | {"shape": (rows, *array.shape[1:])}
+                file.seek(0)
+                np.lib.format.write_array_header_1_0(file, header)
+                file.seek(0, 2)
+                file.write(array.tobytes())
+
+
+def _write_npy(blocks: Blocks, units: Sequence[Units], path: Path) -> None:
+    _write_arrays(blocks, [path])
+
+
+def _write_npz(blocks: Blocks, units: Sequence[Units], path: Path) -> None:
+    with TemporaryDirectory(dir=path.parent, prefix=".") as folder, zipfile.ZipFile(path, "w") as archive:
+        paths = [Path(folder, f"arr_{number}.npy") for number in range(len(units))]
+        _write_arrays(blocks, paths)
+        for array in paths:
+            archive.write(array, array.name)
+
+
+def _json(blocks: Blocks, units: Sequence[Units]) -> Iterator[str]:
+    """The document goes wire by wire, so each block's part of each list waits in a temporary file."""
+    parts: dict[tuple[int, str, str], list[tuple[int, int]]] = {}
+    with TemporaryFile() as waiting:
+        for block in blocks:
+            for number, (wire, own) in enumerate(zip(block.wires, units, strict=True)):
+                for (kind, name), items in _json_lists(wire, own):
+                    content = to_json(items)[1:-1].encode()
+                    parts.setdefault((number, kind, name), []).append((waiting.tell(), waiting.write(content)))
+
+        def member(key: tuple[int, str, str], name: str) -> Iterator[str]:
+            yield f"{to_json(name)}: ["
+            for place, (start, length) in enumerate(parts[key]):
+                waiting.seek(start)
+                yield (", " if place else "") + waiting.read(length).decode()
+            yield "]"
+
+        yield '{"outputs": ['
+        for number, own in enumerate(units):
+            yield f'{", " if number else ""}{{"type": {to_json(own.type.name)}'
+            for key in (key for key in parts if key[0] == number and key[1] != "columns"):
+                yield from chain([", "], member(key, key[1]))
+            columns = [key for key in parts if key[:2] == (number, "columns")]
+            for place, key in enumerate(columns):
+                yield from chain([", " if place else ', "columns": {'], member(key, key[2]))
+            yield "}}" if columns else "}"
+        yield "]}\n"
+
+
+def _json_lists(wire: torch.Tensor, units: Units) -> Iterator[tuple[tuple[str, str], list[Any]]]:
+    yield ("values", ""), wire.tolist()
+    if units.type.kind == "class":
+        yield ("labels", ""), cells.labels(wire, units)
+    if cells.has_cells(units):
+        yield from ((("columns", name), items) for name, items in dict(cells.wire_columns(wire, units)).items())
+
+
+_ANY_WIRES: Mapping[str, Writer] = {".npz": _write_npz, ".json": _text_writer(_json), ".txt": _text_writer(_lines)}
+_TABLES: Mapping[str, Writer] = {
+    ".csv": _text_writer(partial(_delimited, delimiter=",")),
+    ".tsv": _text_writer(partial(_delimited, delimiter="\t")),
+    ".jsonl": _text_writer(_json_lines),
+    ".parquet": _write_parquet,
+}

@@ -2,6 +2,8 @@
 
 import zipfile
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -16,29 +18,29 @@ from lossloom.runtime.data.samples import checked_wires
 from lossloom.runtime.data.splits import Context, Splits, keyed_by_values, split_table
 from lossloom.runtime.data.streams import Table
 
+_DAMAGE = (OSError, ValueError, TypeError, EOFError, AttributeError, zipfile.BadZipFile, zlib.error, SafetensorError)
+
+
+@contextmanager
+def reading_array(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except _DAMAGE as error:
+        raise fault("bad-input", f"{path} can't be read as an array of numbers: {error}") from None
+
+
+def array_tensor(array: np.ndarray) -> Tensor:
+    return torch.from_numpy(array.astype(array.dtype.newbyteorder("="), copy=False))
+
 
 def read_arrays(path: Path) -> dict[str, Tensor]:
     """By name, and in an npz in written order."""
-    try:
+    with reading_array(path):
         if path.suffix.lower() == ".safetensors":
             return load_file(path)
         loaded = np.load(path, allow_pickle=False)
-        found = {path.stem: loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
-        return {
-            name: torch.from_numpy(array.astype(array.dtype.newbyteorder("="), copy=False))
-            for name, array in found.items()
-        }
-    except (
-        OSError,
-        ValueError,
-        TypeError,
-        EOFError,
-        AttributeError,
-        zipfile.BadZipFile,
-        zlib.error,
-        SafetensorError,
-    ) as error:
-        raise fault("bad-input", f"{path} can't be read as an array of numbers: {error}") from None
+        named = {path.stem: loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
+        return {name: array_tensor(array) for name, array in named.items()}
 
 
 def arrays(box: Box, recipe: Recipe, context: Context) -> Splits:

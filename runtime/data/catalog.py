@@ -1,10 +1,11 @@
 """Draws a step's batches from one split of a program's sources."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from lossloom.compiler.graph.diagram import Box, Selection
 from lossloom.compiler.schedule.ir import Op
-from lossloom.runtime.data.datasets import Datasets
+from lossloom.runtime.data.datasets import Datasets, provided_sources
 from lossloom.runtime.data.selection import selected
 from lossloom.runtime.data.streams import Source, Split, Table
 from lossloom.runtime.execute.batches import Batch
@@ -24,7 +25,10 @@ class Catalog:
         if not isinstance(box.recipe, Selection):
             return self._datasets.splits(box)[self._split]
         if box.name not in self._selections:
-            self._selections[box.name] = selected(box, box.recipe, self._split, self._planner, self.source)
+            selection = box.recipe
+            if any(source.name in self._datasets.replaced for source in provided_sources([selection.candidates])):
+                selection = replace(selection, held_out=None)
+            self._selections[box.name] = selected(box, selection, self._split, self._planner, self.source)
         return self._selections[box.name]
 
     def batch(self, draws: Iterable[Op], key: Key, step: int, rows: int, share: Share | None = None) -> Batch:

@@ -74,6 +74,7 @@ class Datasets:
         self.record = SplitRecord()
         self.fingerprints: Mapping[str, str] = {}
         self.loaded: dict[str, HeldOutRows] = {}
+        self.replaced: set[str] = set()
         self._opened: dict[str, Splits] = {}
         self._made: dict[str, Any] = {}
 
@@ -85,6 +86,7 @@ class Datasets:
     def replace(self, box: Box, open_whole: Callable[[Context], Splits]) -> None:
         """Gives a source other data, all of which is held out."""
         self._opened[box.name] = open_whole(Context(self._device, self._schemas, True, seed_name=box.name))
+        self.replaced.add(box.name)
 
     def prepare(self, stages: Sequence[Stage], is_resuming: bool = False) -> None:
         """Before training: opens the stages' sources, records their held-out rows, and keeps those out of training."""

@@ -13,7 +13,7 @@ from torch import Tensor
 from lossloom.compiler.diagnostics import fault
 from lossloom.runtime.data.digests import combined, digest_wires
 from lossloom.runtime.data.splits import Splits
-from lossloom.runtime.data.streams import Generated, Rows, Table, joined_rows, steps_per_epoch
+from lossloom.runtime.data.streams import Generated, Rows, Table, in_blocks, joined_rows, steps_per_epoch
 from lossloom.runtime.execute.chance import Key, generator
 
 # Begins a pass, with the random numbers of the given one. Each item is a batch, perhaps of one row.
@@ -136,29 +136,18 @@ class _Stream:
         self._recent: dict[int, Rows] = {}
 
     def _read(self) -> Iterator[Rows]:
+        return in_blocks(self._training_rows(), self._size)
+
+    def _training_rows(self) -> Iterator[Rows]:
         for number in count():
             is_empty = True
-            later = islice(self._in_blocks(self._start(number)), 1, None)
-            for block in self._in_blocks(map(self._without_held_out, later)):
-                is_empty = False
-                yield block
+            for block in islice(in_blocks(self._start(number), self._size), 1, None):
+                is_kept = torch.from_numpy(~np.isin(_digests(block), self._skipped))
+                is_empty = is_empty and not is_kept.any()
+                yield block if is_kept.all() else tuple(column[is_kept] for column in block)
             if is_empty:
                 hint = "name the function that makes it, so that it can start again"
                 raise fault("bad-data", "this iterator is used up", hint=hint)
-
-    def _without_held_out(self, block: Rows) -> Rows:
-        is_kept = torch.from_numpy(~np.isin(_digests(block), self._skipped))
-        return block if is_kept.all() else tuple(column[is_kept] for column in block)
-
-    def _in_blocks(self, items: Iterator[Rows]) -> Iterator[Rows]:
-        pieces, rows = [], 0
-        for piece in items:
-            pieces.append(piece)
-            rows += len(piece[0])
-            while rows >= self._size:
-                whole, rows = joined_rows(pieces), rows - self._size
-                pieces = [tuple(column[self._size :] for column in whole)]
-                yield tuple(column[: self._size] for column in whole)
 
     def block(self, key: Key, rows: int) -> Rows:
         number = int(key[-1])

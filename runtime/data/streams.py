@@ -1,6 +1,6 @@
 """The two kinds of source: a finite table of rows, and rows made on demand."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from enum import StrEnum
 from functools import lru_cache
@@ -85,6 +85,20 @@ class Prefetched(Table):
 
 def joined_rows(pieces: Sequence[Rows]) -> Rows:
     return tuple(torch.cat(column) for column in zip(*pieces, strict=True))
+
+
+def in_blocks(batches: Iterable[Rows], size: int) -> Iterator[Rows]:
+    """The same rows, `size` at a time. The last block may be smaller."""
+    pieces, rows = [], 0
+    for piece in batches:
+        pieces.append(piece)
+        rows += len(piece[0])
+        while rows >= size:
+            whole, rows = joined_rows(pieces) if pieces[1:] else pieces[0], rows - size
+            pieces = [tuple(column[size:] for column in whole)]
+            yield tuple(column[:size] for column in whole)
+    if rows:
+        yield joined_rows(pieces)
 
 
 def chained(first: Table, second: Table) -> Table:

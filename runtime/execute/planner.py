@@ -67,7 +67,8 @@ class Planner:
                 if isinstance(collection := getattr(inner, name), dict):
                     self._structure.contents(collection.values())
 
-    def _refresh(self) -> None:
+    def refresh(self) -> None:
+        """Takes in any change to the modules."""
         if self._structure.changed():
             self._survey()
         elif restless := {name for (name, *_), found in self._traces.items() if found and found.watch.changed()}:
@@ -110,7 +111,7 @@ class Planner:
     def _machine(
         self, subject: Task | Diagram, key: Hashable, make: Callable[[Setting], Schedule], setting: Setting, feed: Feed
     ) -> Machine:
-        self._refresh()
+        self.refresh()
         place = self._placement(feed)
         modes = [inner.training for inner in self._layers], [weight.requires_grad for weight in self.parameters]
         rows = 1 << (max(feed.sizes) - 1).bit_length()

@@ -14,6 +14,9 @@ from lossloom.compiler.elaborate.program import load_program
 from lossloom.compiler.graph.diagram import Box, Diagram, Kind
 from lossloom.compiler.graph.program import modules_of
 from lossloom.compiler.graph.types import ANY
+from lossloom.runtime.data.catalog import Catalog
+from lossloom.runtime.data.datasets import Datasets, sources_of
+from lossloom.runtime.data.other_data import use_other_data
 from lossloom.runtime.data.streams import Split
 from lossloom.runtime.execute.batches import as_given, read_wires
 from lossloom.runtime.execute.diagrams import draws_of, run_diagram
@@ -108,9 +111,18 @@ class Run:
         )
         return run_diagram(model.planner, diagram, arguments, draws, key, rows)
 
-    def evaluate(self) -> Figures:
-        """Each law's held-out `loss`, and `accuracy` where it has one."""
-        return evaluate(self.stage, self.model.planner, self.model.data[Split.HELD_OUT])
+    def evaluate(self, data: Any = None) -> Figures:
+        """Each law's held-out `loss` and `rows`, and `accuracy` where it has one.
+
+        With `data`, every row of that is scored. It is a path or a Python data set, or a dict of those by source.
+        """
+        model = self.model
+        if data is None:
+            return evaluate(self.stage, model.planner, model.data[Split.HELD_OUT])
+        datasets = Datasets(self.program, model.device, model.schemas)
+        datasets.record, datasets.fingerprints = model.datasets.record, model.datasets.fingerprints
+        use_other_data(datasets, sources_of([self.stage]), data)
+        return evaluate(self.stage, model.planner, Catalog(Split.HELD_OUT, model.planner, datasets))
 
 
 def load_run(

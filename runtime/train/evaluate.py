@@ -152,8 +152,10 @@ def _sums(stage: Stage, planner: Planner, held_out: Catalog, setting: Setting, o
 @contextmanager
 def _staying_random(stage: Stage, planner: Planner) -> Iterator[None]:
     """Puts the random processes in training mode, and afterwards puts back their modes and buffers."""
-    names = [name for name, box in stage.task.boxes(Kind.PROCESS).items() if box.random]
-    processes = nn.ModuleList(planner.modules[name] for name in names if name in planner.modules)
+    planner.refresh()
+    processes = nn.ModuleList(
+        planner.modules[name] for name, box in stage.task.boxes(Kind.PROCESS).items() if box.random
+    )
     modes = {layer: layer.training for layer in processes.modules()}
     buffers = {name: buffer.clone() for name, buffer in processes.named_buffers() if not nn.parameter.is_lazy(buffer)}
     processes.train()

@@ -1,15 +1,19 @@
 import json
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from PIL import Image
+from pyarrow import parquet
 
 from lossloom.runtime import load_run
 
 TASK = """type P = image[1, 4, 6] type C = class[red, "Dark Green", "3"] type V = real[2]
 source s : (P, C, V) = uniform() learner f : (P, C) -> P learner g : V -> (C, V)
 def same(x : P) = x  def label(c : C) = c  def noisy(v : V) = v + (s ; discard @ discard @ id)
+def twice(v : V) = 2 * v
 task T { draw x, c, v from s law A: f(x, c) ~ x law B: g(v) ~ (c, v) } train main = T with steps = 1"""
 PIXELS = (np.arange(24, dtype=np.uint8) * 10).reshape(4, 6)
 
@@ -97,3 +101,31 @@ def test_bad_input_is_named(apply, write):
         (["g", "0", "-o", "out.png"], "can't be written to out.png"),
     ]:
         assert message in apply(*arguments, status=1).stderr
+
+
+@pytest.mark.parametrize("suffix", [".npy", ".npz", ".json", ".csv", ".jsonl", ".parquet", ".txt"])
+def test_a_result_is_the_same_in_blocks_of_any_size(apply, monkeypatch, suffix):
+    np.save("rows.npy", np.arange(46.0).reshape(23, 2))
+    box = "twice" if suffix == ".npy" else "g"
+    apply(box, "rows.npy", "-o", f"whole{suffix}")
+    monkeypatch.setattr("lossloom.runtime.cli.applying._BLOCK_ELEMENTS", 15)
+    apply(box, "rows.npy", "-o", f"blocks{suffix}")
+
+    def numbers(name):
+        if suffix in (".npy", ".npz"):
+            return np.load(name) if suffix == ".npy" else np.concatenate(list(np.load(name).values()), 1)
+        text = str(parquet.read_table(name).to_pylist()) if suffix == ".parquet" else Path(name).read_text()
+        return np.array(re.findall(r"-?\d+\.?\d*(?:e-\d+)?", text), float)
+
+    assert len(numbers(f"whole{suffix}")) >= 23
+    np.testing.assert_allclose(numbers(f"blocks{suffix}"), numbers(f"whole{suffix}"), rtol=1e-4, atol=1e-6)
+
+
+def test_a_late_fault_leaves_the_old_result(apply, monkeypatch):
+    monkeypatch.setattr("lossloom.runtime.cli.applying._BLOCK_ELEMENTS", 15)
+    np.save("rows.npy", np.vstack([np.zeros((20, 2)), [[0, np.inf]]]))
+    np.save("fewer.npy", np.zeros((19, 2)))
+    Path("out.csv").write_text("old")
+    apply("g", "rows.npy", "-o", "out.csv", status=1)
+    assert "rows: [19, 30]" in apply("g", "fewer.npy", "--rows", 30, "-o", "out.csv", status=1).stderr
+    assert Path("out.csv").read_text() == "old"

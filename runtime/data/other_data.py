@@ -1,0 +1,85 @@
+"""Puts other data in the place of a run's sources, so that all its rows can be scored."""
+
+import re
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from lossloom.compiler.diagnostics import fault, listed, unknown
+from lossloom.compiler.graph.diagram import Box, Recipe
+from lossloom.compiler.vocabulary import providers
+from lossloom.runtime.data.datasets import PATH_OPTIONS, SOURCES, Datasets
+from lossloom.runtime.data.python import python_data
+from lossloom.runtime.files.fingerprints import fingerprint
+
+_ARRAY_SUFFIXES = (".npy", ".npz", ".safetensors")
+
+
+def source_name(box: Box) -> str:
+    """As the user wrote it. A source with a `rows` option is a subset of one that has this prefix."""
+    return box.name.removeprefix("all of ")
+
+
+def use_other_data(datasets: Datasets, sources: Sequence[Box], data: Any) -> None:
+    """`data` is a path or a Python data set, or a dict of those by the names of sources."""
+    by_name = {source_name(box): box for box in sources}
+    if not isinstance(data, Mapping):
+        data = dict.fromkeys(_sources_of_one_dataset(sources), data)
+    for name, given in data.items():
+        if name not in by_name:
+            raise unknown("source with data of its own called", name, by_name)
+        box = by_name[name]
+        assert isinstance(box.recipe, Recipe)
+        if isinstance(given, str | Path):
+            recipe = _recipe_for(box, box.recipe, str(given))
+            datasets.replace(box, partial(SOURCES[recipe.name], replace(box, recipe=recipe), recipe))
+            if recipe.name in PATH_OPTIONS and fingerprint(Path(given).expanduser()) in datasets.fingerprints.values():
+                print(
+                    f"{given} is what the run was trained on, so these figures include training rows", file=sys.stderr
+                )
+        else:
+            make = given if callable(given) else partial(_constant, given)
+            datasets.replace(box, partial(python_data, box, box.recipe, make=make))
+
+
+def _constant(value: Any) -> Any:
+    return value
+
+
+def _sources_of_one_dataset(sources: Sequence[Box]) -> list[str]:
+    """The names of those that read files, or else of those from Python, if they all have the same data."""
+    by_data: dict[str, list[str]] = {}
+    readers = [box for box in sources if box.provider in PATH_OPTIONS]
+    for box in readers or [box for box in sources if box.provider == "python"]:
+        assert isinstance(box.recipe, Recipe)
+        origin = box.recipe.options[PATH_OPTIONS[box.provider]] if readers else box.recipe.options
+        by_data.setdefault(str(origin), []).append(source_name(box))
+    if len(by_data) == 1:
+        return by_data.popitem()[1]
+    if len(sources) == 1:
+        return [source_name(sources[0])]
+    message = f"it isn't clear which of {listed(map(source_name, sources))} the data is for"
+    raise fault("bad-input", message, hint="name the source: `--data SOURCE=PATH`, or a dict in Python")
+
+
+def _recipe_for(box: Box, own: Recipe, written: str) -> Recipe:
+    """The source's own provider, or another if the path is of another kind."""
+    if python_name := re.fullmatch(r"(.+\.py):(\w[\w.]*)", written):
+        target = providers.PythonName(Path(python_name[1]).expanduser().absolute(), python_name[2])
+        return Recipe("python", {"target": target})
+    if not (path := Path(written).expanduser()).exists():
+        raise fault("missing-file", f"there is no {path}")
+    if own.name == "table" or (own.name == "mnist" and any(path.rglob("*ubyte*"))):
+        name = own.name
+    else:
+        name = "arrays" if path.suffix.lower() in _ARRAY_SUFFIXES else "images"
+    word = providers.SOURCES[name]
+    defaults = {key: option.default for key, option in word.options.items()}
+    options = {**(own.options if name == own.name else defaults), PATH_OPTIONS[name]: path}
+    if word.misfit((), box.cod, options) or (name == "images" and path.is_file() and path.suffix.lower() != ".zip"):
+        hint = "give an array file, or `file.py:name` for a data set in Python"
+        raise fault("bad-input", f"{path} can't stand for `{source_name(box)}`, which is no table", hint=hint)
+    return Recipe(name, options)
