@@ -22,6 +22,7 @@ from lossloom.runtime.nets.holder import Function, parameter_sets
 from lossloom.runtime.nets.layers import Port
 from lossloom.runtime.nets.networks import ARCHITECTURES
 from lossloom.runtime.nets.pictures import Augment, Resize, Warp
+from lossloom.runtime.text.format_1 import pretrained_in_format_1
 from lossloom.runtime.text.networks import lexicon, sequence
 from lossloom.runtime.text.pretrained import pretrained
 
@@ -38,8 +39,11 @@ def adopt(name: str, given: object, boxes: Mapping[str, Box]) -> nn.Module:
     raise fault("bad-module", f"`{name}` needs an instance of torch.nn.Module, not {found}", boxes[name].span)
 
 
-def make_module(box: Box, made: Mapping[str, nn.Module]) -> nn.Module:
-    """`made` has the learner that it follows, if it is a moving copy."""
+def make_module(box: Box, made: Mapping[str, nn.Module], is_format_1: bool = False) -> nn.Module:
+    """`made` has the learner that it follows, if it is a moving copy.
+
+    For a run that `is_format_1`, a pretrained model is called as it was when that run trained it.
+    """
     for wire in box.dom + box.cod:
         if not wire.concrete:
             hint = f"give it a shape, as in `type {wire} = real[32]`"
@@ -61,14 +65,20 @@ def make_module(box: Box, made: Mapping[str, nn.Module]) -> nn.Module:
         if recipe.name in PROCESSES:
             return PROCESSES[recipe.name](box.cod[0], **recipe.options)
         if recipe.name in LANGUAGE_AND_PRETRAINED:
+            make = LANGUAGE_AND_PRETRAINED[recipe.name]
+            if make is pretrained:
+                make = pretrained_in_format_1 if is_format_1 else partial(make, is_fixed=box.kind is Kind.PROCESS)
             with user_python.user_code(f"building `{box.name}`", recipe.span):
-                module = LANGUAGE_AND_PRETRAINED[recipe.name](*ports_of(box), **recipe.options)
+                module = make(*ports_of(box), **recipe.options)
             return module.requires_grad_(box.kind is Kind.LEARNER)
     return _built_in(box, recipe)
 
 
 def ports_of(box: Box) -> list[list[Port]]:
-    return [[Port(wire.shape, wire.kind == "image", wire.tokenizer) for wire in side] for side in (box.dom, box.cod)]
+    return [
+        [Port(wire.shape, wire.kind == "image", wire.tokenizer, wire.discrete, wire.labels) for wire in side]
+        for side in (box.dom, box.cod)
+    ]
 
 
 def _grid_word(gives: Type, word: str, dir: Path | None) -> nn.Module:

@@ -21,11 +21,13 @@ ACTIVATIONS = {
 
 
 class Port(NamedTuple):
-    """One row of a wire. An image is kept within [0, 1], and a text has a `tokenizer`."""
+    """One row of a wire. An image is kept within [0, 1], a text has a `tokenizer`, and a class may name `labels`."""
 
     shape: tuple[int, ...]
     is_image: bool = False
     tokenizer: str = ""
+    is_discrete: bool = False
+    labels: tuple[str, ...] = ()
 
     @property
     def size(self) -> int:

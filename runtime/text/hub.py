@@ -2,7 +2,10 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Self
+
+import torch
+from torch import nn
 
 from lossloom.compiler.diagnostics import fault
 
@@ -29,3 +32,31 @@ def loading(name: str) -> Iterator[Any]:
         logging.set_verbosity(verbosity)
         if had_bars:
             logging.enable_progress_bar()
+
+
+def weights_of(kind: Any, name: str) -> Any:
+    """The model of this name, as one of transformers' `AutoModel` classes loads it."""
+    return kind.from_pretrained(name, use_safetensors=True, trust_remote_code=False, dtype=torch.float32)
+
+
+def first_blocks(model: Any, layers: int | None) -> Any:
+    """Keeps the first blocks of a model: a ResNet's stages, or a transformer's layers."""
+    if layers is not None:
+        blocks = next((part for part in model.modules() if isinstance(part, nn.ModuleList)), nn.ModuleList())
+        if len(blocks) < layers:
+            raise ValueError(f"it has only {len(blocks)} blocks to keep")
+        del blocks[layers:]
+    return model
+
+
+class Pretrained(nn.Module):
+    """Its model stays in evaluation mode as it trains: no dropout, and the batch statistics that it came with."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        self.model.eval()
+        return self

@@ -1,6 +1,6 @@
 """A text wire holds tokens. Where a gradient must pass it holds them one-hot, with a row of zeros for padding."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -54,6 +54,14 @@ class Generator(nn.Module):
         raise NotImplementedError
 
 
+class DecodingGenerator(Generator):
+    """A generator that does its own greedy decoding."""
+
+    def decoded(self, wires: Sequence[Tensor], length: int) -> Tensor:
+        """Up to `length` tokens for each row, the last of them the end token, padded with -1."""
+        raise NotImplementedError
+
+
 class Writer:
     """Calls a writer of text. `lengths` has its text outputs. If one is `forced`, its target is the last input."""
 
@@ -92,6 +100,8 @@ class Writer:
         return logits[..., : self._tokenizer.size]
 
     def _decoded(self, module: Generator, inputs: tuple[Tensor, ...]) -> Tensor:
+        if isinstance(module, DecodingGenerator):
+            return module.decoded(inputs, self._lengths[0])
         state, end = module.start(*inputs), self._tokenizer.end
         chosen = [inputs[0].new_full((len(inputs[0]), 1), -1, dtype=torch.long)]
         done = chosen[0] == end

@@ -63,7 +63,8 @@ def test_teacher_forcing_is_the_usual_cross_entropy(tiny_model):
         task T { draw a, b from s law A: f(a) ~ b }"""
     objective = build(text=text, consts={"model": (folder := tiny_model("t5"))})
     a, b = (tokenizer_named(str(folder)).encode([sentence], 12, "").long() for sentence in ("good food", "so bad food"))
-    wanted = objective.learners["f"].model(input_ids=a[a >= 0][None], labels=b[b >= 0][None]).loss
+    # This tokenizer adds no end token, so the model reads none.
+    wanted = objective.learners["f"].model(input_ids=a[a >= 0][None, :-1], labels=b[b >= 0][None]).loss
     torch.testing.assert_close(objective({"s": [(a, b)]}).total, wanted)
 
 
