@@ -1,12 +1,14 @@
 """Located messages about a fault in the user's input."""
 
 import difflib
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 _EXCERPT_WIDTH = 140
+_UNEXPLAINED = "error[internal]: lossloom refused this input without finding the cause, which is a bug in lossloom"
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,10 @@ class Diagnostic:
     notes: tuple[Note, ...] = ()
 
     def __str__(self) -> str:
-        heading = f"error[{self.code}]: {self.message}"
+        return self.rendered("error")
+
+    def rendered(self, severity: str) -> str:
+        heading = f"{severity}[{self.code}]: {self.message}"
         lines = [f"{self.span}: {heading}\n{self.span.excerpt()}" if self.span else heading]
         lines += [f"  {span}: {text}\n{span.excerpt()}" for span, text in self.notes if span and span != self.span]
         return "\n".join([*lines, f"  hint: {self.hint}"] if self.hint else lines)
@@ -72,7 +77,23 @@ class LossloomError(Exception):
         self.diagnostics = diagnostics
 
     def __str__(self) -> str:
-        return "\n\n".join(map(str, self.diagnostics))
+        return "\n\n".join(map(str, self.diagnostics)) or _UNEXPLAINED
+
+
+class LossloomWarning(UserWarning):
+    """Input that is accepted, but probably doesn't do what its author meant."""
+
+    def __init__(self, diagnostic: Diagnostic) -> None:
+        super().__init__(diagnostic)
+        self.diagnostic = diagnostic
+
+    def __str__(self) -> str:
+        return self.diagnostic.rendered("warning")
+
+
+def warn(diagnostics: Iterable[Diagnostic]) -> None:
+    for diagnostic in dict.fromkeys(diagnostics):
+        warnings.warn(LossloomWarning(diagnostic), stacklevel=3)
 
 
 def fault(

@@ -19,6 +19,7 @@ from lossloom.compiler.graph.diagram import Box, Kind
 from lossloom.compiler.graph.types import Type
 from lossloom.compiler.syntax import tree
 from lossloom.compiler.syntax.tree import Expr, Name
+from lossloom.compiler.vocabulary.options import Word
 from lossloom.compiler.vocabulary.providers import ARCHITECTURES, PROCESSES, SOURCES
 from lossloom.compiler.vocabulary.types import TYPES
 
@@ -97,7 +98,9 @@ def _references(found: tree.Declaration) -> Iterator[Name]:
         case tree.Const() | tree.TypeDef():
             yield from _names(found.value)
         case tree.BoxDef():
-            yield from _names(found.dom, found.cod, *_arguments(found.value))
+            yield from _names(found.dom, found.cod)
+            if found.value:
+                yield from _names_in_recipe(found.value, ARCHITECTURES if found.keyword == "learner" else PROCESSES)
         case tree.Def():
             parameters = found.parameters or ()
             yield from _names(found.dom, found.cod, *(parameter.type for parameter in parameters))
@@ -106,15 +109,32 @@ def _references(found: tree.Declaration) -> Iterator[Name]:
             yield from _names(found.cod, *(option.value for option in found.options))
             if isinstance(value, tree.Block):
                 yield from _free_names(value, set())
-            elif (word := called_word(found)) and word.text == "mix":
-                yield from (name for name in _names(*_arguments(value)) if name != found.name)
+            elif isinstance(value, tree.Call) and (word := called_word(found)) and word.text == "mix":
+                yield from (name for name in _names(*value.arguments) if name != found.name)
+                yield from _names(*(option.value for option in value.options))
+            elif value and (word := called_word(found)) and word.text in SOURCES:
+                yield from _names_in_recipe(value, SOURCES)
             else:
-                yield from _names(*_arguments(value)) if word and word.text in SOURCES else _names(value)
+                yield from _names(value)
 
 
-def _arguments(expr: Expr | None) -> tuple[Expr | None, ...]:
-    """What a provider is called with. Its own name is a built-in word, whatever else has that name."""
-    return expr.children[1:] if isinstance(expr, tree.Call) else (expr,)
+def _names_in_recipe(expr: Expr, words: Mapping[str, Word]) -> Iterator[Name]:
+    """Those in a call such as `mlp(activation = relu)`. The provider and its choices refer to no declaration."""
+    call = expr if isinstance(expr, tree.Call) else tree.Call(expr.span, expr, (), ())
+    if isinstance(call.head, Name) and call.head.text in words:
+        providers = [words[call.head.text]]
+    else:
+        providers = list(words.values())  # A const may name any of them.
+        yield from _names(call.head)
+    choices: set[tuple[int | str, str]] = set()
+    for provider in providers:
+        for position, (key, option) in enumerate(provider.options.items()):
+            choices.update((place, choice) for place in (position, key) for choice in option.words)
+    given: list[tuple[int | str, Expr]] = list(enumerate(call.arguments))
+    given += [(option.name.text, option.value) for option in call.options]
+    for place, value in given:
+        if not (isinstance(value, Name) and (place, value.text) in choices):
+            yield from _names(value)
 
 
 def _names(*exprs: Expr | None) -> Iterator[Name]:
@@ -123,9 +143,16 @@ def _names(*exprs: Expr | None) -> Iterator[Name]:
         expr = stack.pop()
         if isinstance(expr, Name):
             yield expr
-        elif isinstance(expr, tree.Index) and expr.head == Name(expr.span, "class") and len(expr.arguments) > 1:
-            continue
-        stack += reversed(expr.children)
+        stack += reversed(_referring_parts(expr))
+
+
+def _referring_parts(expr: Expr) -> Sequence[Expr]:
+    """Its children, without the word of a built-in type or the labels of a class."""
+    if not (isinstance(expr, tree.Index) and isinstance(expr.head, Name) and expr.head.text in TYPES):
+        return expr.children
+    if expr.head.text == "class" and len(expr.arguments) > 1:
+        return [part for part in expr.children if not isinstance(part, Name)]
+    return expr.children[1:]
 
 
 def _free_names(block: tree.Block, bound: set[str]) -> Iterator[Name]:

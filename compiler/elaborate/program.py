@@ -7,12 +7,15 @@ from pathlib import Path
 
 import networkx as nx
 
-from lossloom.compiler.diagnostics import Faults, LossloomError, SourceFile, fault, unknown
+from lossloom.compiler.diagnostics import Faults, LossloomError, SourceFile, fault, unknown, warn
 from lossloom.compiler.elaborate.analogies import read_analogy
 from lossloom.compiler.elaborate.declarations import declare_all
+from lossloom.compiler.elaborate.doubts import law_doubts
 from lossloom.compiler.elaborate.files import LIBRARY, Snapshot, Unit, find, read_all
+from lossloom.compiler.elaborate.labels import shapes_read_as_labels
 from lossloom.compiler.elaborate.order import dependencies_first
 from lossloom.compiler.elaborate.overrides import Overrides, Settings
+from lossloom.compiler.elaborate.pairs import require_few_pairs_in
 from lossloom.compiler.elaborate.scope import Declared, Scope, Template
 from lossloom.compiler.elaborate.stages import read_stage
 from lossloom.compiler.elaborate.tasks import TaskChecker
@@ -29,7 +32,10 @@ TaskId = tuple[SourceFile, str]
 
 
 def load_program(file: str | Path | SourceFile | Snapshot, settings: Settings | None = None) -> Program:
-    """Parses and type-checks a path, a shipped example or stored files. It raises every fault that it finds at once."""
+    """Parses and type-checks a path, a shipped example or stored files. It raises every fault that it finds at once.
+
+    What is probably a mistake gets a `LossloomWarning`, except in stored files, which can no longer be mended.
+    """
     snapshot, units = read_all(file if isinstance(file, SourceFile | Snapshot) else find(file))
     faults, overrides = Faults(), Overrides(settings or {})
     main = units[-1]
@@ -50,7 +56,13 @@ def load_program(file: str | Path | SourceFile | Snapshot, settings: Settings | 
         overrides.report_unused(faults)
     faults.raise_any()
     visible = {name: tasks.check(found, {}) for name, found in tasks.visible[main.file].items()}
-    return Program(snapshot.files, snapshot.imports, boxes | made, visible, stages, analogy)
+    program = Program(snapshot.files, snapshot.imports, boxes | made, visible, stages, analogy)
+    if not isinstance(file, Snapshot):
+        for stage in stages:
+            require_few_pairs_in(stage)
+        warn(shapes_read_as_labels(units, scopes, program))
+        warn(law_doubts(program))
+    return program
 
 
 def _analogy(main: Unit, scope: Scope, faults: Faults) -> Analogy | None:

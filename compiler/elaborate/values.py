@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, TypeGuard
 
 from lossloom.compiler import limits
@@ -91,10 +91,16 @@ def _calculate(expr: tree.Arithmetic, scope: Scope) -> Value:
     raise fault("bad-value", f"`{expr.span.text}` has no finite value", expr.span)
 
 
+def _is_bare_word(expr: Expr, words: Collection[str], scope: Scope) -> TypeGuard[Name]:
+    """Whether it is a name that stands for itself. No declaration hides one of the `words`."""
+    if not (words and isinstance(expr, Name)):
+        return False
+    return expr.text in words or not is_constant(expr, scope)
+
+
 def option_value(name: str, option: Option, expr: Expr, scope: Scope) -> Any:
     read = _with_type_names if option.names_types else evaluate
-    is_bare = option.words and isinstance(expr, Name) and not is_constant(expr, scope)
-    value = expr.text if is_bare and isinstance(expr, Name) else read(expr, scope)
+    value = expr.text if _is_bare_word(expr, option.words, scope) else read(expr, scope)
     if option.words and isinstance(value, str) and value not in option.words:
         raise unknown(f"`{name}` called", value, option.words, expr.span)
     if isinstance(value, Open):
@@ -133,9 +139,7 @@ def recipe(expr: Expr, words: Mapping[str, Word], what: str, scope: Scope, dom: 
     if not isinstance(call.head, Name):
         hint = f"choose from {', '.join(words)}; name a diagram with `def`"
         raise fault("bad-value", f"`{expr.span.text}` is no {what}", expr.span, hint)
-    name = (
-        evaluate(call.head, scope) if is_constant(call.head, scope) and call.head.text not in words else call.head.text
-    )
+    name = call.head.text if _is_bare_word(call.head, words, scope) else evaluate(call.head, scope)
     if name not in words:
         raise unknown(what, str(name), words, call.head.span)
     name = str(name)

@@ -9,6 +9,8 @@ from lossloom.compiler.diagnostics import fault
 from lossloom.compiler.graph.types import BIT, REAL, Type, TypeKind, Types, gaussian, shaped
 from lossloom.compiler.vocabulary.options import is_whole, model_name
 
+LABELS_NOT_SIZES = "a class lists its labels and has no shape: use an `image` or a `real` for a value at each place"
+
 
 @dataclass(frozen=True)
 class TypeWord:
@@ -34,7 +36,8 @@ def _class(labels: tuple[Any, ...]) -> Types | None:
         return _sized("class", labels) if is_whole(labels[0], 2) else None
     names = tuple(map(str, labels))
     if len(set(names)) < len(names):
-        raise fault("duplicate", "this class has the same label twice")
+        hint = LABELS_NOT_SIZES if all(map(is_whole, labels)) else ""
+        raise fault("duplicate", "this class has the same label twice", hint=hint)
     return (Type(f"class[{', '.join(names)}]", "class", (len(names),), names),) if names else None
 
 

@@ -4,13 +4,16 @@ from collections.abc import Mapping
 
 import click
 
-from lossloom.compiler.diagnostics import Faults, counted
+from lossloom.compiler.diagnostics import Faults, counted, warn
+from lossloom.compiler.elaborate.doubts import network_doubts
 from lossloom.compiler.elaborate.overrides import settings_of
 from lossloom.compiler.elaborate.program import load_program
 from lossloom.compiler.graph.diagram import Kind, Recipe
 from lossloom.compiler.vocabulary.providers import require_python_file
+from lossloom.runtime.cli.warning import printing_warnings
 
 
+@printing_warnings()
 def check_file(file: str, task: str | None, settings: Mapping[str, str]) -> None:
     program, faults = load_program(file, settings_of(settings)), Faults()
     for box in program.boxes.values():
@@ -18,6 +21,7 @@ def check_file(file: str, task: str | None, settings: Mapping[str, str]) -> None
             if isinstance(box.recipe, Recipe):
                 require_python_file(box.recipe)
     faults.raise_any()
+    warn(network_doubts(program))
     summary = f"{program.files[0].path.name} is well typed"
     if task or program.tasks:
         found = program.task(task)

@@ -1,20 +1,22 @@
 """Fuzzes the parser, the checker and the scheduler with atheris. Usage: python -m tests.bench.fuzz [SECONDS]
 
-Any exception but a LossloomError is printed once, with the text that raised it.
+A find is any exception but a LossloomError that has a message. The first is printed with the text that raised it,
+and ends the run with a status that isn't zero.
 """
 
 import random
 import re
 import sys
 import tempfile
-import traceback
+import warnings
 from pathlib import Path
 
 import atheris
 
 with atheris.instrument_imports(include=["lossloom.compiler"]):
     from lossloom.compiler import LossloomError, load_program
-    from lossloom.compiler.diagnostics import SourceFile
+    from lossloom.compiler.diagnostics import LossloomWarning, SourceFile, warn
+    from lossloom.compiler.elaborate.doubts import network_doubts
     from lossloom.compiler.elaborate.files import LIBRARY
     from lossloom.compiler.explain.document import explain
     from lossloom.compiler.vocabulary.boxes import WIRING, WORDS
@@ -41,7 +43,6 @@ ODD = [
     "_",
 ]
 EVERY = sorted({token for seed in SEEDS for token in seed.split()})
-FOUND = set()
 
 
 def mutated(data, most, seed):
@@ -66,24 +67,32 @@ def mutated(data, most, seed):
 def check(data):
     text = data.decode(errors="replace")
     try:
-        try:
-            program = load_program(SourceFile(LIBRARY / "examples/fuzzed.diag", text))
-            explain(task := program.task(), program.stage_of(task))
-        except LossloomError as error:
-            str(error)
-    except Exception as error:
-        if (place := (type(error), *traceback.extract_tb(error.__traceback__)[-1][:2])) not in FOUND:
-            FOUND.add(place)
-            print("FOUND", "".join(traceback.format_exception(error, limit=-3)), text, sep="\n", flush=True)
+        compile_or_refuse(text)
+    except Exception:
+        print("FOUND", text, sep="\n", flush=True)
+        raise
+
+
+def compile_or_refuse(text):
+    try:
+        program = load_program(SourceFile(LIBRARY / "examples/fuzzed.diag", text))
+        explain(task := program.task(), program.stage_of(task))
+        warn(network_doubts(program))
+    except LossloomError as error:
+        if not error.diagnostics:
+            raise
+        str(error)
 
 
 if __name__ == "__main__":
+    warnings.simplefilter("ignore", LossloomWarning)
     with tempfile.TemporaryDirectory() as corpus:
         for number, seed in enumerate(SEEDS):
             Path(corpus, str(number)).write_text(seed, encoding="utf-8")
         options = [
             corpus,
             f"-max_total_time={(sys.argv[1:] or [600])[0]}",
+            f"-artifact_prefix={tempfile.gettempdir()}/lossloom-",
             "-max_len=4000",
             "-timeout=60",
             "-verbosity=0",

@@ -1,0 +1,114 @@
+"""Looks through a checked program for laws that can't do what they seem to say."""
+
+from collections.abc import Iterator, Mapping
+from functools import partial
+
+from lossloom.compiler.diagnostics import Diagnostic, excusing
+from lossloom.compiler.elaborate.computed import OpenLaw, open_laws, word_of
+from lossloom.compiler.elaborate.curvature import flat_derivatives
+from lossloom.compiler.elaborate.sameness import laws_with_one_value
+from lossloom.compiler.graph.diagram import Box, Diagram, Kind, Recipe, Wires
+from lossloom.compiler.graph.program import Program, Stage
+from lossloom.compiler.graph.reach import Reach, reach
+from lossloom.compiler.graph.task import Task
+from lossloom.compiler.vocabulary.boxes import passes_gradient
+from lossloom.compiler.vocabulary.providers import default_architecture
+
+_LAYERED = ("linear", "mlp", "cnn", "deconv")
+_HARD = ("argmax", "above")
+
+
+def law_doubts(program: Program) -> Iterator[Diagnostic]:
+    """Those that hold whichever modules the learners are given."""
+    for task in _own_tasks(program):
+        yield from laws_with_one_value(task)
+
+
+def network_doubts(program: Program) -> Iterator[Diagnostic]:
+    """Those that hold for the networks that the file declares, which a caller in Python may replace."""
+    for task in _own_tasks(program):
+        networks = _layered_networks(task, with_defaults=program.stage_of(task) is not None)
+        yield from flat_derivatives(task, partial(_is_piecewise_linear, networks))
+        if "bce" in task.builtins:
+            for opened in open_laws(task):
+                yield from _unbounded_probabilities(opened, networks)
+    yield from _hardened_learners(program)
+
+
+def _own_tasks(program: Program) -> list[Task]:
+    """Those that can run, and that the main file writes or trains."""
+    tasks = (task for task in program.tasks.values() if not task.is_pattern)
+    return [task for task in tasks if task.span.file == program.files[0] or program.stage_of(task)]
+
+
+def _layered_networks(task: Task, with_defaults: bool) -> dict[str, Recipe]:
+    """The built-in networks that end in a linear layer. With no stage, a learner with no `=` may come from Python."""
+    networks = {}
+    for name, box in task.boxes(Kind.LEARNER).items():
+        recipe = box.recipe
+        if recipe is None and with_defaults:
+            with excusing("misfit"):
+                recipe = default_architecture(box.dom, box.cod)
+        if isinstance(recipe, Recipe) and recipe.name in _LAYERED and all(wire.kind == "real" for wire in box.cod):
+            networks[name] = recipe
+    return networks
+
+
+def _is_piecewise_linear(networks: Mapping[str, Recipe], box: Box) -> bool:
+    if box.name not in networks:
+        return False
+    options = networks[box.name].options
+    activation, norm = options.get("activation", "relu"), options.get("norm", "none")
+    return activation in ("relu", "leaky_relu") and norm in ("auto", "none")
+
+
+def _unbounded_probabilities(opened: OpenLaw, networks: Mapping[str, Recipe]) -> Iterator[Diagnostic]:
+    law = opened.law
+    compared = [wire for node in opened.nodes if word_of(node) == "bce" for wire in node.inputs]
+    if law.divergence:
+        sides = opened.left + opened.right
+        read = (wire for node in law.divergence.nodes if word_of(node) == "bce" for wire in node.inputs)
+        compared += [sides[wire] for wire in read if wire < len(sides)]
+    for box in _unsquashed(opened.body, tuple(compared)):
+        if box.kind is Kind.LEARNER and box.name in networks:
+            message = f"`bce` in `{law.name}` needs probabilities, but `{box.name}` gives any real number"
+            hint = f"let `{box.name}` give a `bit`, a `class` or an `image`, which stay within [0, 1]"
+            yield Diagnostic("out-of-range", message, law.span, hint, ((box.span, f"`{box.name}` is declared here"),))
+
+
+def _unsquashed(flat: Diagram, wires: Wires) -> Iterator[Box]:
+    """The boxes whose results reach these wires with at most a constant added."""
+    for wire in wires:
+        node = flat.makers[wire]
+        while word_of(node) in ("add", "subtract", "convert"):
+            makers = [flat.makers[operand] for operand in node.inputs]
+            varying = [maker for maker in makers if word_of(maker) != "constant"]
+            if len(varying) != 1:
+                break
+            (node,) = varying
+        yield node.box
+
+
+def _hardened_learners(program: Program) -> Iterator[Diagnostic]:
+    """The learners that keep their random weights, because every law reads them through `argmax` or `above`."""
+    stages = program.stages
+    hardens = any(word in stage.task.builtins for stage in stages for word in _HARD)
+    if not hardens or any(stage.load for stage in stages):
+        return
+    trained = {name for stage in stages for name in _trained(stage, reach(stage.task, passes_gradient))}
+    for stage in stages:
+        softened = reach(stage.task, lambda box: passes_gradient(box) or box.name in _HARD)
+        for name in sorted(_trained(stage, softened) - trained):
+            box = stage.task.mentions[Kind.LEARNER, name]
+            if box.provider not in ("python", "pretrained"):  # These may come with trained weights.
+                message = f"`{name}` gets no gradient in any stage, since `argmax` and `above` pass none"
+                hint = f"use its result as it is, give it a law of its own, or write `freeze = [{name}]` on the stage"
+                yield Diagnostic("no-gradient", message, box.span, hint)
+
+
+def _trained(stage: Stage, reached: Mapping[str, Reach]) -> set[str]:
+    names = set[str]()
+    for law in stage.task.minimised:
+        keys = reached[law.name].all if law.trains is None else reached[law.name].all & law.trains
+        names.update(name for kind, name in keys if kind is Kind.LEARNER)
+    return names - set(stage.freeze)

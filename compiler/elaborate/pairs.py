@@ -1,0 +1,47 @@
+"""Limits the batches of the divergences that compare every pair of rows."""
+
+import math
+from collections.abc import Iterator, Mapping
+
+from lossloom.compiler import limits
+from lossloom.compiler.diagnostics import fault
+from lossloom.compiler.elaborate.computed import OpenLaw, open_laws, word_of
+from lossloom.compiler.graph.diagram import Kind, Selection, Wires
+from lossloom.compiler.graph.program import Stage
+from lossloom.compiler.graph.substitute import expand
+from lossloom.compiler.graph.task import Task
+from lossloom.compiler.vocabulary.boxes import DIVERGENCES
+
+_PAIRWISE = frozenset(name for name, word in DIVERGENCES.items() if word.across_rows)
+
+
+def require_few_pairs_in(stage: Stage) -> None:
+    sources = stage.task.boxes(Kind.SOURCE).values()
+    rows = {box.name: box.recipe.batch for box in sources if isinstance(box.recipe, Selection) and box.recipe.batch}
+    require_few_pairs(stage.task, rows, stage.batch, stage.accumulate)
+
+
+def require_few_pairs(task: Task, rows: Mapping[str, int], usual: int, parts: int = 1) -> None:
+    """`rows` has the sources' batch sizes, and `usual` is that of any other wire. A batch runs in `parts`."""
+    if max([usual, *rows.values()]) <= limits.PAIRWISE_ROWS * parts:
+        return
+    for opened in open_laws(task):
+        for name, wires in _pairwise_calls(opened):
+            sources = (node.box.name for node in opened.body.ancestors(wires) if node.box.kind is Kind.SOURCE)
+            batch = max((rows.get(source, usual) for source in sources), default=usual)
+            if (size := math.ceil(batch / parts)) > limits.PAIRWISE_ROWS:
+                message = (
+                    f"`{name}` in `{opened.law.name}` compares every pair of rows, so it takes at most "
+                    f"{limits.PAIRWISE_ROWS:,} at a time, not {size:,}"
+                )
+                raise fault("limit", message, opened.law.span, "use a smaller batch, or split it with `accumulate`")
+
+
+def _pairwise_calls(opened: OpenLaw) -> Iterator[tuple[str, Wires]]:
+    """Each such divergence in a law, with the wires that it compares."""
+    law, sides = opened.law, opened.left + opened.right
+    if law.divergence:
+        yield from ((node.box.name, sides) for node in expand(law.divergence).nodes if word_of(node) in _PAIRWISE)
+    elif law.sign == "~~":
+        yield "mmd", sides
+    yield from ((node.box.name, node.inputs) for node in opened.nodes if word_of(node) in _PAIRWISE)

@@ -1,0 +1,68 @@
+"""Finds the laws that compare a value with itself."""
+
+from collections.abc import Hashable, Iterator
+
+from lossloom.compiler.diagnostics import Diagnostic
+from lossloom.compiler.elaborate.computed import OpenLaw, open_laws, word_of
+from lossloom.compiler.graph.diagram import Diagram, Kind, Wires
+from lossloom.compiler.graph.task import Task
+
+_KEEP_THE_VALUE = ("convert", "stop_gradient")
+_COMMUTATIVE = ("add", "multiply", "min", "max", "dot")
+_DISTANCES = ("mse", "l1", "huber", "cosine", "kl", "ssim", "mmd")
+
+
+def laws_with_one_value(task: Task) -> Iterator[Diagnostic]:
+    values: dict[str, list[int]] = {}
+    for opened in open_laws(task):
+        law = opened.law
+        if law.path and not law.weight:  # The user has switched this law of a pattern off.
+            continue
+        if law.path not in values:
+            values[law.path] = _value_numbers(opened.body)
+        left, right = ([values[law.path][wire] for wire in side] for side in _compared(opened))
+        if left and left == right:
+            yield _same_sides(task, opened)
+
+
+def _value_numbers(flat: Diagram) -> list[int]:
+    """For each wire, the first wire that has the same value."""
+    numbers = list(range(len(flat.dom)))
+    calls: dict[Hashable, Wires] = {}
+    for node in flat.nodes:
+        box, inputs = node.box, [numbers[wire] for wire in node.inputs]
+        if box.random:
+            numbers += node.outputs
+        elif word_of(node) in _KEEP_THE_VALUE:
+            numbers += inputs
+        else:
+            if word_of(node) in _COMMUTATIVE and len(inputs) == 2:
+                inputs.sort()
+            gives = tuple((wire.kind, wire.shape, wire.labels) for wire in box.cod)
+            numbers += calls.setdefault((box.key, box.params, gives, *inputs), node.outputs)
+    return numbers
+
+
+def _compared(opened: OpenLaw) -> tuple[Wires, Wires]:
+    """The law's sides, or those of the distance that it minimises."""
+    maker = opened.body.makers.get(opened.left[0]) if opened.law.sign == "minimize" and opened.left else None
+    if maker and word_of(maker) in _DISTANCES:
+        half = len(maker.inputs) // 2
+        return maker.inputs[:half], maker.inputs[half:]
+    return opened.left, opened.right
+
+
+def _same_sides(task: Task, opened: OpenLaw) -> Diagnostic:
+    law = opened.law
+    message = f"both sides of `{law.name}` are the same value, so it compares that value with itself"
+    modules = [node.box for node in opened.nodes if node.box.kind in (Kind.LEARNER, Kind.PROCESS)]
+    shared = next((box for box in modules if not box.random), None)
+    hint = "a named wire is one sample: call a `random learner` or draw once for each side"
+    if shared:
+        hint = (
+            f"identical calls of `{shared.name}` are one call, with one dropout mask. "
+            f"For two samples, write `random {shared.kind} {shared.name}` and call it on each side"
+        )
+    if law.path:
+        return Diagnostic("same-sides", message, task.span, hint, ((law.span, f"`{law.name}` is written here"),))
+    return Diagnostic("same-sides", message, law.span, hint)
