@@ -1,10 +1,17 @@
 """The terms of each divergence, before they are added or averaged. `t` is the target and `p` the model."""
 
 import math
+from collections.abc import Iterator
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+
+from lossloom.runtime.ops.logarithms import outside_unit_range
+
+# How many pairs of rows `mmd` and `infonce` hold in memory at a time.
+_PAIRS_AT_ONCE = 2**22
 
 
 def mse(p: Tensor, t: Tensor) -> Tensor:
@@ -32,7 +39,9 @@ def kl(t: Tensor, log_p: Tensor, log_t: Tensor) -> Tensor:
 
 
 def binary_cross_entropy(t: Tensor, log_p: Tensor, log1m_p: Tensor) -> Tensor:
-    return (t - 1) * log1m_p - t * log_p
+    terms = (t - 1) * log1m_p - t * log_p
+    # A NaN in `t` itself would spoil the gradient even of a term that is then left out as missing.
+    return terms.masked_fill(outside_unit_range(t), torch.nan)
 
 
 def binary_kl(t: Tensor, log_p: Tensor, log1m_p: Tensor, log_t: Tensor, log1m_t: Tensor) -> Tensor:
@@ -65,21 +74,96 @@ def mmd(p: Tensor, t: Tensor, *counted: Tensor, scales: tuple[float, ...]) -> Te
     """
     points = torch.cat([p.flatten(1), t.flatten(1)])
     points = points - points.detach().mean(0)  # Distances stay the same, and lose less to cancellation.
-    norms = points.square().sum(1, keepdim=True)
-    distances = (norms + norms.T - 2 * points @ points.T).clamp(min=0) / points.shape[1]
-    kernel = torch.stack([scale / (scale + distances) for scale in scales]).mean(0)
-    rows = p.shape[0]
     if counted:
         left, right = (side[:, 0] / side.sum().clamp(min=1) for side in counted)
         weights = torch.cat([left, -right]) * left.sum() * right.sum()
-        return (weights @ kernel @ weights).expand(rows, 1)
-    within = kernel[:rows, :rows].mean() + kernel[rows:, rows:].mean()
-    return (within - 2 * kernel[:rows, rows:].mean()).expand(rows, 1)
+    else:
+        weights = torch.cat([p.new_full((len(p),), 1 / len(p)), t.new_full((len(t),), -1 / len(t))])
+    total: Tensor = _KernelSum.apply(points, weights, scales)
+    return total.expand(len(p), 1)
+
+
+class _KernelSum(torch.autograd.Function):
+    """The weighted sum of `mmd`'s kernel over all pairs. Its gradient is worked out with it, so no pair is kept."""
+
+    @staticmethod
+    def forward(ctx: Any, points: Tensor, weights: Tensor, scales: tuple[float, ...]) -> Tensor:
+        # Scaling these instead of the distances turns a sum of squares into a mean.
+        ctx.scales = [scale * points.shape[1] for scale in scales]
+        norms = points.square().sum(1)
+        sums, gradients = [], []
+        for rows, (distances, inverse, kernel, slope) in _pair_blocks(points, points, 4):
+            distances.copy_(norms).add_(norms[rows, None]).addmm_(points[rows], points.T, alpha=-2).clamp_(min=0)
+            kernel.zero_()
+            slope.zero_()
+            for scale in ctx.scales:
+                inverse.copy_(distances).add_(scale).reciprocal_()
+                kernel.add_(inverse, alpha=scale)
+                slope.addcmul_(inverse, inverse, value=-scale)
+            sums.append(kernel.mul_(weights).sum(1))
+            slope.mul_(weights)
+            gradients.append(slope.sum(1, keepdim=True) * points[rows] - slope @ points)
+        # Each pair counts twice, and the derivative of a square gives another factor of two.
+        ctx.save_for_backward(points, weights, torch.cat(gradients) * weights[:, None] * (4 / len(scales)))
+        return (torch.cat(sums) * weights).sum() / len(scales)
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, None]:
+        points, weights, by_points = ctx.saved_tensors
+        if torch.is_grad_enabled():  # The gradient will itself be differentiated, which takes every pair at once.
+            norms = points.square().sum(1, keepdim=True)
+            distances = (norms + norms.T - 2 * points @ points.T).clamp(min=0)
+            sums = [weights @ (scale / (scale + distances)) @ weights for scale in ctx.scales]
+            (by_points,) = torch.autograd.grad(torch.stack(sums).mean(), points, create_graph=True)
+        return upstream * by_points, None, None
+
+
+def _pair_blocks(batch: Tensor, others: Tensor, count: int) -> Iterator[tuple[slice, list[Tensor]]]:
+    """Blocks of the batch's rows, each with `count` matrices that have a cell for its pairs with the `others`.
+
+    The blocks share those matrices. New ones would fragment the heap, and let a script's lanes hold many at once.
+    """
+    height = min(len(batch), max(1, _PAIRS_AT_ONCE // len(others)))
+    matrices = [batch.new_empty(height, len(others)) for _ in range(count)]
+    for start in range(0, len(batch), height):
+        yield slice(start, start + height), [matrix[: len(batch) - start] for matrix in matrices]
 
 
 def infonce(p: Tensor, t: Tensor, temperature: float) -> Tensor:
-    scores = F.normalize(p.flatten(1)) @ F.normalize(t.flatten(1)).T / temperature
-    return ((scores.logsumexp(1) + scores.logsumexp(0)) / 2 - scores.diagonal()).unsqueeze(1)
+    p, t = F.normalize(p.flatten(1)) / temperature, F.normalize(t.flatten(1))
+    if len(p) * len(t) <= _PAIRS_AT_ONCE:
+        scores = p @ t.T
+        return ((scores.logsumexp(1) + scores.logsumexp(0)) / 2 - scores.diagonal()).unsqueeze(1)
+    normalisers: Tensor = _ScoreNormaliser.apply(p, t) + _ScoreNormaliser.apply(t, p)
+    return (normalisers / 2 - (p * t).sum(1)).unsqueeze(1)
+
+
+class _ScoreNormaliser(torch.autograd.Function):
+    """`(queries @ keys.T).logsumexp(1)`, a block of rows at a time. The way back computes the scores again."""
+
+    @staticmethod
+    def forward(ctx: Any, queries: Tensor, keys: Tensor) -> Tensor:
+        blocks = []
+        for rows, (scores,) in _pair_blocks(queries, keys, 1):
+            peaks = scores.addmm_(queries[rows], keys.T, beta=0).amax(1)
+            blocks.append(peaks + scores.sub_(peaks[:, None]).exp_().sum(1).log())
+        normalisers = torch.cat(blocks)
+        ctx.save_for_backward(queries, keys, normalisers)
+        return normalisers
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, Tensor]:
+        queries, keys, normalisers = ctx.saved_tensors
+        if torch.is_grad_enabled():  # The gradient will itself be differentiated, which takes every pair at once.
+            by_scores = (queries @ keys.T).softmax(1) * upstream[:, None]
+            return by_scores @ keys, by_scores.T @ queries
+        by_queries, by_keys = [], torch.zeros_like(keys)
+        for rows, (by_scores,) in _pair_blocks(queries, keys, 1):
+            by_scores.addmm_(queries[rows], keys.T, beta=0)
+            by_scores.sub_(normalisers[rows, None]).exp_().mul_(upstream[rows, None])
+            by_queries.append(by_scores @ keys)
+            by_keys.addmm_(by_scores.T, queries[rows])
+        return torch.cat(by_queries), by_keys
 
 
 def token_cross_entropy(p: Tensor, t: Tensor, reduce: str) -> Tensor:

@@ -5,12 +5,23 @@ from torch import Tensor
 from torch.nn import functional as F
 
 
+def in_unit_range(p: Tensor) -> Tensor:
+    """NaN where it is no probability. Unlike an exception, that also stops a replayed step."""
+    return p.masked_fill(outside_unit_range(p), torch.nan)
+
+
+def outside_unit_range(p: Tensor) -> Tensor:
+    """Where it lies outside [0, 1] by more than rounding."""
+    slack = max(1e-5, 2 * torch.finfo(p.dtype).eps)
+    return p.detach().clamp(-slack, 1 + slack) != p
+
+
 def log(p: Tensor) -> Tensor:
     return p.clamp(min=max(1e-12, torch.finfo(p.dtype).tiny)).log()
 
 
 def log1m(p: Tensor) -> Tensor:
-    return log(1 - p)
+    return log(1 - in_unit_range(p))
 
 
 def log_softmax(logits: Tensor) -> Tensor:

@@ -1,9 +1,13 @@
+import copy
 import math
 
 import pytest
 import torch
 from torch import distributions, nn
 from torch.nn import functional as F
+
+from lossloom.runtime import Trainer
+from lossloom.runtime.ops import divergences
 
 
 class Given(nn.Module):
@@ -161,3 +165,41 @@ def test_a_divergence_vanishes_on_equal_values(law, name):
     found, p, _ = law("image[1, 4, 6]", f"f(x) ~ g(x) with divergence = {name}", pictures, pictures)
     assert found.item() == pytest.approx(0, abs=1e-5)
     assert torch.autograd.grad(found, p)[0].isfinite().all()
+
+
+def infonce(p, t):
+    scores, partners = F.normalize(p) @ F.normalize(t).T / 0.1, torch.arange(len(p))
+    return (F.cross_entropy(scores, partners) + F.cross_entropy(scores.T, partners)) / 2
+
+
+@pytest.mark.parametrize("pairs", [1, 30, 1000])
+@pytest.mark.parametrize("formula", [mmd, infonce])
+def test_a_pairwise_loss_is_the_same_in_blocks_of_any_size(law, monkeypatch, formula, pairs):
+    monkeypatch.setattr(divergences, "_PAIRS_AT_ONCE", pairs)
+    found, p, t = law("real[4]", f"f(x) ~ g(x) with divergence = {formula.__name__}", *torch.randn(2, 7, 4).double())
+    losses = found, formula(p, t)
+    slopes = [torch.autograd.grad(loss, p, create_graph=True)[0].square().sum() for loss in losses]
+    torch.testing.assert_close(*(torch.autograd.grad(slope, (p, t), retain_graph=True) for slope in slopes))
+    assert_same(*losses, (p, t))
+
+
+def test_mmd_leaves_out_the_rows_that_do_not_count():
+    p, t = torch.randn(5, 3, requires_grad=True), torch.randn(4, 3)
+    counted = torch.tensor([[1.0], [1], [1], [0], [0]]), torch.tensor([[0.0], [1], [1], [1]])
+    assert_same(divergences.mmd(p, t, *counted, scales=(0.01, 0.1, 1, 10)).mean(), mmd(p[:3], t[1:]), (p,))
+
+
+@pytest.mark.parametrize("formula", [mmd, infonce])
+def test_a_replayed_step_trains_a_pairwise_loss_in_blocks_as_by_hand(objective, device, monkeypatch, formula):
+    monkeypatch.setattr(divergences, "_PAIRS_AT_ONCE", 60)
+    theirs = copy.deepcopy(ours := nn.Linear(4, 4))
+    text = f"""type X = real[4] source s : X learner f : X -> X
+        task T {{ law A on s: f ~ id with divergence = {formula.__name__} }}"""
+    trainer = Trainer(objective(text, learners={"f": ours}), 0.1, "sgd")
+    optimizer = torch.optim.SGD(theirs.parameters(), 0.1)
+    for x in torch.randn(5, 11, 4):
+        optimizer.zero_grad()
+        (loss := formula(theirs(x), x)).backward()
+        optimizer.step()
+        torch.testing.assert_close(trainer.step({"s": [x]}).total, loss)
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
