@@ -1,8 +1,10 @@
 """What `train` checks before it writes anything."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 
-from lossloom.compiler.diagnostics import excusing, fault, noting, unknown
+from lossloom.compiler.diagnostics import excusing, fault, noting, unknown, warn
+from lossloom.compiler.elaborate.doubts import network_doubts
 from lossloom.compiler.graph.diagram import Box, Diagram, Kind
 from lossloom.compiler.graph.program import Program, Stage, modules_of
 from lossloom.runtime.execute.user_python import user_code
@@ -24,6 +26,7 @@ def chosen_stages(program: Program, names: str | None, task: str | None) -> Sequ
     for name in wanted:
         if name not in known:
             raise unknown("stage", name, known)
+    warn(network_doubts(program))
     return [stage for stage in stages if stage.name in wanted]
 
 
@@ -77,9 +80,11 @@ def try_stages(model: Model, stages: Sequence[Stage]) -> None:
         return
     for stage in stages:
         load_weights_for(twin, stage)
-        # Whether a later stage is finite depends on the training before it.
-        with excusing("not-finite"):
-            StageRun(twin, stage, without=("tape", "kernels")).try_batch()
+        run = StageRun(twin, stage, without=("tape", "kernels"))
+        run.trainer.examines_every_law = True
+        # A later stage's values depend on the training before it.
+        with excusing("not-finite"), nullcontext() if stage is stages[0] else excusing("out-of-range"):
+            run.try_batch()
     require_storable(twin)
 
 

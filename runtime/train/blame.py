@@ -1,43 +1,77 @@
-"""Names the law behind a loss or a gradient that is not finite."""
+"""Names the law and the operation behind a loss or a gradient that is not finite."""
 
-from dataclasses import replace
+from collections.abc import Sequence
+from typing import NamedTuple
 
-import torch
+from torch import Tensor
 
-from lossloom.compiler.diagnostics import LossloomError, fault, listed
-from lossloom.compiler.schedule.setting import Goal, Setting
-from lossloom.runtime.execute.machine import Feed, Values
+from lossloom.compiler.diagnostics import Diagnostic, LossloomError, fault, listed
+from lossloom.compiler.schedule.ir import Role
+from lossloom.compiler.schedule.setting import Setting
+from lossloom.runtime.execute.machine import Feed
 from lossloom.runtime.execute.objective import Objective
+from lossloom.runtime.train.backward import gradient_norm
+from lossloom.runtime.train.causes import SLOW_DOWN, cause_of_gradient, cause_of_value
+from lossloom.runtime.train.origins import GradientTracer, is_finite, origin_of_value
+from lossloom.runtime.train.rerun import Rerun, rerunning
 
 
-def blame(objective: Objective, setting: Setting, feed: Feed) -> LossloomError:
-    """Runs the step's laws again, unstacked so that one's NaN can't reach another, and tries each alone."""
-    feed, task = replace(feed, check_labels=True), objective.task
-    alone = replace(setting, goal=Goal.LOSS, passes=setting.passes - {"stack"}, phases=None)
-    machine = objective.planner.for_task(task, alone, feed)
-    values: Values = {}
-    machine.run(0, values, feed)
-    trains = machine.schedule.trains
-    losses = {name: values[machine.schedule.laws[name]] for name in trains}
+class _Finding(NamedTuple):
+    """`law` is None if the fault lies in the objective that combines the laws."""
 
-    def has_bad_gradient(name: str) -> bool:
-        tensors = machine.tensors(trains[name])
-        if not (tensors and losses[name].requires_grad):
-            return False
-        found = torch.autograd.grad(losses[name], tensors, retain_graph=True, allow_unused=True)
-        return any(gradient is not None and not gradient.norm().isfinite() for gradient in found)
+    problem: str
+    law: str | None
+    cause: Diagnostic | None
 
-    if guilty := [name for name, loss in losses.items() if not loss.isfinite()]:
-        problem = f"the loss of {listed(guilty)} is {float(losses[guilty[0]].detach())}"
-    elif guilty := list(filter(has_bad_gradient, losses)):
-        problem = f"the gradient of {listed(guilty)} is not finite"
-    else:
-        guilty = list(losses)
-        problem = f"the objective over {listed(guilty)}, or its gradient, is not finite"
-    bad_draws = dict.fromkeys(
-        name for (name, _), wires in feed.batch.items() if not all(w.isfinite().all() for w in wires)
-    )
-    hint = "lower the learning rate, add `clip`, or look for a division by zero or a root of zero"
-    hint = f"the batch of {listed(bad_draws)} holds values that are not finite" if bad_draws else hint
-    message = f"at step {feed.step}, {problem}, so training stopped before that update"
-    return fault("not-finite", message, task.laws[guilty[0]].span, hint)
+
+def blame(objective: Objective, setting: Setting, feeds: Sequence[Feed]) -> LossloomError:
+    """Runs each part of the step's batch again."""
+    task, findings = objective.task, []
+    for feed in feeds:  # Every rank must run them all, since they wait for one another.
+        with rerunning(objective, setting, feed) as rerun:
+            findings.append(_bad_value(objective, rerun) or _bad_gradient(rerun))
+    vague = _Finding(f"the objective over {listed(rerun.losses)}, or its gradient, is not finite", None, None)
+    problem, law, cause = next(filter(None, findings), vague)
+    message = f"at step {feeds[0].step}, {problem}, so training stopped before that update"
+    place = task.laws[law].span if law else task.span
+    if cause is None:
+        return fault("not-finite", message, place, SLOW_DOWN)
+    notes = [(place, f"`{law or task.name}` is written here")]
+    return fault(cause.code, f"{message}: {cause.message}", cause.span or place, cause.hint, notes)
+
+
+def _bad_value(objective: Objective, rerun: Rerun) -> _Finding | None:
+    schedule, values = rerun.machine.schedule, rerun.values
+
+    def cause(slot: int) -> Diagnostic:
+        op, made = origin_of_value(rerun, slot)
+        inputs = [values[source] for source in op.inputs if isinstance(values[source], Tensor)]
+        module = objective.planner.modules[op.name] if op.role is Role.CALL else None
+        return cause_of_value(op, inputs, values[made], module)
+
+    if guilty := [name for name, loss in rerun.losses.items() if not is_finite(loss)]:
+        slot = schedule.laws[guilty[0]]
+        return _Finding(f"the loss of {listed(guilty)} is {values[slot].item()}", guilty[0], cause(slot))
+    if schedule.total is not None and not is_finite(values[schedule.total]):
+        return _Finding(f"the objective is {values[schedule.total].item()}", None, cause(schedule.total))
+    return None
+
+
+def _bad_gradient(rerun: Rerun) -> _Finding | None:
+    machine, tracer = rerun.machine, GradientTracer(rerun)
+    schedule = machine.schedule
+    routes: list[tuple[str | None, Tensor, list[Tensor]]] = [
+        (name, loss, machine.tensors(schedule.trains[name])) for name, loss in rerun.losses.items()
+    ]
+    for phase in schedule.phases:
+        routes += [(None, rerun.values[back.loss], machine.tensors(back.weights)) for back in phase.backwards]
+    causes: dict[str | None, Diagnostic | None] = {}
+    for name, loss, weights in routes:
+        if not is_finite(gradient_norm(tracer.gradients(loss, weights))):
+            origin = tracer.origin()
+            causes[name] = cause_of_gradient(*origin) if origin else None
+    if not causes:
+        return None
+    guilty = listed(filter(None, causes)) or "the objective"
+    law, cause = next(iter(causes.items()))
+    return _Finding(f"the gradient of {guilty} is not finite", law, cause)

@@ -9,16 +9,20 @@ import torch
 from torch import nn
 from torch.optim import Optimizer
 
-from lossloom.compiler.diagnostics import counted, fault, unknown
+from lossloom.compiler.diagnostics import counted, fault, unknown, warn
+from lossloom.compiler.elaborate.curvature import flat_derivatives
+from lossloom.compiler.elaborate.pairs import require_few_pairs
 from lossloom.compiler.graph.diagram import Diagram, Kind, Recipe
 from lossloom.compiler.schedule.ir import Op
 from lossloom.compiler.schedule.setting import Setting
 from lossloom.compiler.vocabulary.training import STAGE
 from lossloom.runtime.execute.batches import Draws, as_given, read_draws
+from lossloom.runtime.execute.linearity import is_piecewise_linear
 from lossloom.runtime.execute.losses import Losses, OnDemand
 from lossloom.runtime.execute.machine import Feed, Machine
 from lossloom.runtime.execute.objective import Objective
 from lossloom.runtime.train.blame import blame
+from lossloom.runtime.train.cuts import cut_gradients, has_idle_learner, switched_off
 from lossloom.runtime.train.optimizers import OPTIMIZERS, can_fuse
 from lossloom.runtime.train.stepper import Stepper
 
@@ -33,6 +37,9 @@ class Trainer:
     A list of those has one for each phase.
     `phases` are groups of learners that a step updates in turn. `freeze` and `phases` take learners or `def`s.
     """
+
+    # The first step is run again, to see what cuts the gradient, only if a learner got none or this is set.
+    examines_every_law = False
 
     def __init__(
         self,
@@ -51,8 +58,12 @@ class Trainer:
         self.setting = Setting(frozen=frozenset(self._learners(freeze)), phases=groups, precision=precision)
         machine = self._machine(Feed({}, ()))
         if not any(machine.tensors(found.weights) for phase in machine.schedule.phases for found in phase.backwards):
-            hint = "it needs a law on a learner that has parameters and isn't frozen"
+            hint = "it needs a law on a learner that isn't frozen, and has parameters with `requires_grad` on"
             raise fault("trains-nothing", f"`{objective.task.name}` has nothing to train", objective.task.span, hint)
+        warn(
+            flat_derivatives(objective.task, lambda box: is_piecewise_linear(objective.planner.modules[box.name], box))
+        )
+        warn(switched_off(objective, self.setting))
         self._groups = groups or [tuple(objective.learners)]
         choices: Any = optimizer if isinstance(optimizer, list | tuple) else [optimizer or "adam"] * len(self._groups)
         if len(choices) != len(self._groups):
@@ -63,6 +74,7 @@ class Trainer:
         self._known = set(objective.parameters())
         self.optimizers = list(dict.fromkeys(found for found in self.by_phase if found))
         self._steppers: dict[Machine, Stepper] = {}
+        self._examined: set[int | None] = set()
 
     def _learners(self, names: Iterable[str]) -> tuple[str, ...]:
         found: list[str] = []
@@ -102,6 +114,12 @@ class Trainer:
                     group["fused"] = can_fuse(modules)
         self._known = set(self.objective.parameters())
 
+    def _require_few_pairs(self, feed: Feed) -> None:
+        rows: dict[str, int] = {}
+        for (source, number), wires in feed.batch.items():
+            rows[source] = max(rows.get(source, 0), feed.totals.get((source, number), len(wires[0])))
+        require_few_pairs(self.objective.task, rows, feed.wholes[0], feed.share.parts)
+
     def _machine(self, feed: Feed) -> Machine:
         return self.objective.planner.for_task(self.objective.task, self.setting, feed)
 
@@ -136,6 +154,7 @@ class Trainer:
         objective = self.objective
         if not objective.training:
             objective.train()
+        self._require_few_pairs(feeds[0])
         setting = self.setting if phase is None else replace(self.setting, only=phase, measures_all=measures_all)
         machine = objective.planner.for_task(objective.task, setting, feeds[0])
         schedule, types = machine.schedule, objective.task.wire_types
@@ -148,11 +167,12 @@ class Trainer:
         with torch.enable_grad():
             read = stepper(feeds)
             if read is None:
-                try:
-                    stepper.restore_buffers()
-                    raise blame(objective, self.setting, feeds[0])
-                finally:
-                    stepper.restore_buffers()
+                stepper.restore_buffers()
+                raise blame(objective, self.setting, feeds)
+        if phase not in self._examined:
+            self._examined.add(phase)
+            if self.examines_every_law or has_idle_learner(objective, machine):
+                warn(cut_gradients(objective, self.setting, feeds[0]))
         assert schedule.total is not None
         return Losses(
             read(schedule.total),
