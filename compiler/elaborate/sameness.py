@@ -21,7 +21,7 @@ def laws_with_one_value(task: Task) -> Iterator[Diagnostic]:
         if law.path not in values:
             values[law.path] = _value_numbers(opened.body)
         left, right = ([values[law.path][wire] for wire in side] for side in _compared(opened))
-        if left and left == right:
+        if left and left == right and not _divergence_does_the_work(opened):
             yield _same_sides(task, opened)
 
 
@@ -50,6 +50,14 @@ def _compared(opened: OpenLaw) -> tuple[Wires, Wires]:
         half = len(maker.inputs) // 2
         return maker.inputs[:half], maker.inputs[half:]
     return opened.left, opened.right
+
+
+def _divergence_does_the_work(opened: OpenLaw) -> bool:
+    """Whether the law's own divergence makes the samples differ, or holds its only learners."""
+    divergence = opened.law.divergence
+    if divergence is None:
+        return False
+    return divergence.random or not any(node.box.kind is Kind.LEARNER for node in opened.nodes)
 
 
 def _same_sides(task: Task, opened: OpenLaw) -> Diagnostic:

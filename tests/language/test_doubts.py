@@ -48,6 +48,8 @@ task Agree[T](source data : T, learner a : T -> T, learner b : T -> T) { law Sam
         ("law A: r(x) ~ r(x)", None),
         ("law A: f(r(x)) ~ f(r(x))", None),
         ("law A: f(s) ~ f(s)", None),
+        ("law A: f(x) ~ f(x) with divergence = r @ r ; mse", None),
+        ("law A: x ~ x with divergence = f @ id ; mse", None),
         ("law A: f(x + 1) ~ f(x + 2)", None),
         ("law A: f(x) - x ~ x - f(x)", None),
         ("law A: (f(x), f(x)) ~ (f(x), x)", None),
