@@ -115,22 +115,20 @@ class Datasets:
         splits = self._open(box)
         if not isinstance(splits.held_out, Table):
             return splits
-        if recorded := self.record.sources.get(box.name):
-            if recorded.are_in_place(splits.held_out) and splits.train.size == recorded.training_rows:
-                return splits
-            again = recorded.resplit(splits)
-            if is_resuming and (again.held_out.size, again.train.size) != (
-                len(recorded.digests),
-                recorded.training_rows,
-            ):
-                message = f"the data of `{box.name}` has changed, so this run can't be resumed"
-                raise fault("changed", message, box.span, "undo that, or train into a new folder with `load`")
-            return again if again.held_out.size else splits
-        inherited = self._as_loaded(box, splits)
-        splits = inherited or splits
-        assert isinstance(splits.held_out, Table)
-        self.record.sources[box.name] = HeldOutRows.of(splits.train.size, splits.held_out, inherited is not None)
-        return splits
+        recorded = self.record.sources.get(box.name)
+        if recorded is None:
+            inherited = self._as_loaded(box, splits)
+            self.record.sources[box.name] = HeldOutRows.of(box, inherited or splits, inherited is not None)
+            return inherited or splits
+        is_in_place = recorded.are_in_place(splits.held_out)
+        again = splits if is_in_place else recorded.resplit(splits)
+        # Rows that only come in another order are the same data.
+        if is_resuming and not (
+            recorded.has_same_values(box, again) if is_in_place else recorded.has_same_sizes(again)
+        ):
+            message = f"the data of `{box.name}` has changed, so this run can't be resumed"
+            raise fault("changed", message, box.span, "undo that, or train into a new folder with `load`")
+        return again if again.held_out.size else splits
 
     def _as_loaded(self, box: Box, splits: Splits) -> Splits | None:
         """The split of a loaded run, whose weights have seen all its other rows, if this is that run's data."""
@@ -156,13 +154,14 @@ class Datasets:
                 raise _changed(box, "and this run has no record of its held-out rows")
             return splits
         if recorded.are_in_place(splits.held_out):
-            if (path and path.is_file()) or splits.train.size != recorded.training_rows:
+            if (path and path.is_file()) or not recorded.has_same_values(box, splits):
                 print(
-                    f"the data of `{box.name}` has changed since training, but not its held-out rows", file=sys.stderr
+                    f"the data of `{box.name}` has changed since training, but has the same held-out rows",
+                    file=sys.stderr,
                 )
             return splits
         again, count = recorded.resplit(splits), len(recorded.digests)
-        if recorded.inherited and (again.held_out.size, again.train.size) == (count, recorded.training_rows):
+        if recorded.inherited and recorded.has_same_values(box, again):
             return again
         if not again.held_out.size:
             raise _changed(box, f"and has none of the {count:,} rows that were held out")

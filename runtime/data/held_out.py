@@ -1,6 +1,7 @@
 """Which rows a run holds out, kept as digests, so that they can be found again in data that has changed."""
 
 import json
+import math
 from collections import Counter
 from dataclasses import dataclass, field
 
@@ -8,11 +9,15 @@ import numpy as np
 import torch
 from safetensors.numpy import load, save
 
-from lossloom.runtime.data.digests import combined, identifies_rows
-from lossloom.runtime.data.splits import SPLIT_RULE, RowKeys, Splits, table_digests
+from lossloom.compiler.graph.diagram import Box
+from lossloom.runtime.data.digests import combined, digest_wires, identifies_rows
+from lossloom.runtime.data.splits import SPLIT_RULE, RowKeys, Splits, read_in_chunks, table_digests
 from lossloom.runtime.data.streams import Split, Table, chained
+from lossloom.runtime.execute.batches import Placement, as_wires
+from lossloom.runtime.execute.chance import generator
 
 _ROWS_READ_TWICE = 256
+_CHECKED_ROWS, _CHECKED_ELEMENTS = 2**13, 2**21
 # Fewer labels than this could all differ, and all be in their old places, by chance.
 _FEWEST_AS_PROOF = 16
 
@@ -22,20 +27,29 @@ class HeldOutRows:
     """`digests` has a row for each held-out sample, and a column for each wire.
 
     `repeatable` says which wires came out the same when they were read again. An unseeded augmentation doesn't.
-    Rows that are `inherited` from a loaded run are not those that the provider would hold out.
+    `checksums` are of each wire, over a sample of both splits. Rows that are `inherited` from a loaded run are not
+    those that the provider would hold out.
     """
 
     digests: np.ndarray
     repeatable: list[bool]
     training_rows: int | None
+    checksums: list[list[float]]
     inherited: bool
 
     @staticmethod
-    def of(train_size: int | None, held_out: Table, inherited: bool) -> "HeldOutRows":
-        """Reads every held-out row, so a fault in one shows before training."""
+    def of(box: Box, splits: Splits, inherited: bool = False) -> "HeldOutRows":
+        """Reads and checks every held-out row, so that a fault in one shows before training."""
+        held_out = splits.held_out
+        assert isinstance(held_out, Table)
         few = held_out.subset(torch.arange(min(len(held_out), _ROWS_READ_TWICE), device="cpu"))
         repeatable = (table_digests(few) == table_digests(few)).all(0)
-        return HeldOutRows(table_digests(held_out), repeatable.tolist(), train_size, inherited)
+        digests = []
+        for wires in read_in_chunks(held_out):
+            as_wires(wires, box, Placement(wires[0].device, torch.float32))
+            digests.append(digest_wires(wires))
+        checksums = _checksums(box, splits)
+        return HeldOutRows(np.concatenate(digests), repeatable.tolist(), splits.train.size, checksums, inherited)
 
     def are_in_place(self, held_out: Table) -> bool:
         """Whether these are the table's rows, in order. One wire that tells rows apart is proof enough."""
@@ -44,6 +58,16 @@ class HeldOutRows:
         is_same = (table_digests(held_out) == self.digests).all(0)
         is_identified = any(same and identifies_rows(wire) for same, wire in zip(is_same, self.digests.T, strict=True))
         return bool(is_same[self.repeatable].all()) or (is_identified and len(held_out) >= _FEWEST_AS_PROOF)
+
+    def has_same_sizes(self, splits: Splits) -> bool:
+        return (splits.held_out.size, splits.train.size) == (len(self.digests), self.training_rows)
+
+    def has_same_values(self, box: Box, splits: Splits) -> bool:
+        """To within the rounding by which two machines may compute the same data."""
+        if not self.has_same_sizes(splits):
+            return False
+        wires = zip(self.repeatable, self.checksums, _checksums(box, splits), strict=True)
+        return all(abs(old - new) <= 1e-5 * norm for is_fixed, (old, norm), (new, _) in wires if is_fixed)
 
     def resplit(self, splits: Splits) -> Splits:
         """Holds out whichever of these rows are in the data, wherever they are, and trains on all the others."""
@@ -77,6 +101,20 @@ class HeldOutRows:
         return np.array(places, np.int64)
 
 
+def _checksums(box: Box, splits: Splits) -> list[list[float]]:
+    """For each wire, a randomly weighted sum of its values in evenly spaced rows, and their norm."""
+    most = min(_CHECKED_ROWS, max(1, _CHECKED_ELEMENTS // sum(wire.size for wire in box.cod)))
+    sums, squares, weights = np.zeros(len(box.cod)), np.zeros(len(box.cod)), generator(("checksum",))
+    for table in (table for table in (splits.train, splits.held_out) if isinstance(table, Table)):
+        sample = table.subset(torch.arange(0, len(table), math.ceil(len(table) / most), device="cpu"))
+        for wires in read_in_chunks(sample):
+            for at, wire in enumerate(wires):
+                values = wire.detach().cpu().double().nan_to_num(0, 0, 0).flatten().numpy()
+                sums[at] += values @ (1 + weights.random(len(values)))
+                squares[at] += values @ values
+    return [[total, math.sqrt(square)] for total, square in zip(sums.tolist(), squares.tolist(), strict=True)]
+
+
 @dataclass
 class SplitRecord:
     """The held-out rows of each finite source of a run, and the version of the rules that split them."""
@@ -86,7 +124,10 @@ class SplitRecord:
 
     def to_bytes(self) -> bytes:
         """As safetensors."""
-        facts = {name: [rows.repeatable, rows.training_rows, rows.inherited] for name, rows in self.sources.items()}
+        facts = {
+            name: [rows.repeatable, rows.training_rows, rows.checksums, rows.inherited]
+            for name, rows in self.sources.items()
+        }
         arrays = {f"digests/{name}": rows.digests for name, rows in self.sources.items()}
         text = json.dumps({"rule": self.rule, "sources": facts})
         return save(arrays | {"record": np.frombuffer(text.encode(), np.uint8)})

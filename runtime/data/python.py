@@ -1,6 +1,7 @@
 """A source from the user's Python: tensors, a data set, a loader, an iterable, or a function that samples a batch."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
 from itertools import count, islice
@@ -11,19 +12,19 @@ import torch
 from torch import Tensor
 from torch.utils.data import IterableDataset
 
-from lossloom.compiler.diagnostics import fault, noting
+from lossloom.compiler.diagnostics import excusing, fault, noting
 from lossloom.compiler.graph.diagram import Box, Recipe
 from lossloom.runtime.data.digests import digest_wires
 from lossloom.runtime.data.iterables import iterated, most_rows_kept
 from lossloom.runtime.data.loaders import LoaderTable, fetch, is_indexed_loader
 from lossloom.runtime.data.samples import checked_wires, collated, wire_values
 from lossloom.runtime.data.splits import Context, Splits, keyed_by_values, split_table
-from lossloom.runtime.data.streams import Generated, Rows, Table, block_rows, chained, joined_rows
+from lossloom.runtime.data.streams import Generated, Rows, Source, Table, block_rows, chained, joined_rows
 from lossloom.runtime.execute import user_python
 from lossloom.runtime.execute.chance import Key, seeded
 from lossloom.runtime.files.layouts import named_splits
 
-_CHUNK = 256
+_CHUNK, _FEW = 256, 16
 
 
 def python(box: Box, recipe: Recipe, context: Context) -> Splits:
@@ -54,10 +55,10 @@ def python_data(box: Box, recipe: Recipe, context: Context, make: Callable[[], A
         train, others = named_splits(map(str, data)) if isinstance(data, Mapping) else (None, [])
         if train is None:
             return keyed_by_values(reader.split(data, made), box.cod)
-        if not others:
-            return keyed_by_values(reader.split(data[train], lambda: made()[train]), box.cod)
-        training = reader.unsplit(data[train], lambda: made()[train])
-        held_out = reader.unsplit(data[others[0]], lambda: made()[others[0]]).held_out
+        held_out = reader.first_labelled(data, others, made)
+        if held_out is None:
+            return keyed_by_values(reader.split(data[train], partial(_member, made, train)), box.cod)
+        training = reader.unsplit(data[train], partial(_member, made, train))
         if context.whole and isinstance(training.train, Table) and isinstance(held_out, Table):
             return split_table(chained(training.train, held_out), whole=True)
         return keyed_by_values(Splits(training.train, held_out), box.cod)
@@ -80,6 +81,20 @@ class _Reader:
             return self.split(data, again)
         rows = self._rows(data, again)
         return Splits(rows, rows) if isinstance(rows, Table) else rows
+
+    def first_labelled(
+        self, datasets: Mapping[str, Any], names: Sequence[str], again: Callable[[], Any]
+    ) -> Source | None:
+        """The first of the named data sets that has every wire. A test set may lack its labels, or have -1 for all."""
+        for name in names:
+            with excusing("bad-row"):
+                rows = self.unsplit(datasets[name], partial(_member, again, name)).held_out
+                with seeded((name,)):
+                    wires = zip(self._box.cod, rows.batch((), 0, _FEW), strict=True)
+                if not any(wire.discrete and bool((values < 0).all()) for wire, values in wires):
+                    return rows
+            print(f"the `{name}` set of `{self._box.name}` has no labels, so it is not held out", file=sys.stderr)
+        return None
 
     def _rows(self, data: Any, again: Callable[[], Any]) -> Table | Splits:
         if callable(data):
@@ -150,6 +165,10 @@ class _Reader:
                 )
             size = 1 if is_batch else _CHUNK
             yield from (tuple(wire.detach() for wire in batch) for batch in batches)
+
+
+def _member(make: Callable[[], Any], name: str) -> Any:
+    return make()[name]
 
 
 def _is_batch(item: Any, box: Box) -> bool:

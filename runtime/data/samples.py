@@ -29,7 +29,7 @@ def wire_values(item: Any, box: Box) -> list[Any]:
     values = [item] if is_whole else by_wire(item, layouts_of(box.cod))
     if len(values) != len(box.cod):
         message = f"a row of `{box.name}` has {counted(len(values), 'value')}, but its type is {show(box.cod)}"
-        raise fault("bad-data", message, box.span, "keep only the columns that it needs, in that order")
+        raise fault("bad-row", message, box.span, "keep only the columns that it needs, in that order")
     return values
 
 

@@ -1,6 +1,6 @@
 """What a provider is given, and what it gives back: the two splits of one source."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -11,7 +11,7 @@ from torch import Tensor
 from lossloom.compiler.graph.types import Types
 from lossloom.runtime.data.digests import digest_wires
 from lossloom.runtime.data.schema import Schemas
-from lossloom.runtime.data.streams import Source, Split, Table, block_rows
+from lossloom.runtime.data.streams import Rows, Source, Split, Table, block_rows
 from lossloom.runtime.execute.chance import generator, seeded
 
 # For each column, by a name that other sources would give it too, a 64-bit digest of each row's value.
@@ -56,16 +56,19 @@ def rows_in(split: Split, size: int) -> Tensor:
     return order[held:] if split is Split.TRAIN else order[:held]
 
 
-def table_digests(table: Table, seed: int = 0) -> np.ndarray:
-    """Of each wire of each row. Any random augmentation follows the `seed`."""
-    chunks = []
-    with seeded(("digests", seed)):
-        start, size = 0, _FIRST_CHUNK
-        while start < len(table):
+def read_in_chunks(table: Table) -> Iterator[Rows]:
+    """Every row in order. Any random augmentation is the same at each reading."""
+    start, size = 0, _FIRST_CHUNK
+    while start < len(table):
+        with seeded(("reading", start)):
             wires = table.take(torch.arange(start, min(start + size, len(table)), device="cpu"))
-            chunks.append(digest_wires(wires))
-            start, size = start + size, block_rows(sum(wire[0].numel() for wire in wires))
-    return np.concatenate(chunks)
+        yield wires
+        start, size = start + size, block_rows(sum(wire[0].numel() for wire in wires))
+
+
+def table_digests(table: Table) -> np.ndarray:
+    """Of each wire of each row."""
+    return np.concatenate([digest_wires(wires) for wires in read_in_chunks(table)])
 
 
 def keyed_by_values(splits: Splits, wires: Types) -> Splits:

@@ -12,6 +12,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lossloom.compiler import load_program
+from lossloom.compiler.graph.diagram import Box, Kind
+from lossloom.compiler.graph.types import REAL
 from lossloom.runtime import LossloomError, load_run
 from lossloom.runtime.data.held_out import HeldOutRows, SplitRecord
 from lossloom.runtime.data.splits import rows_in, split_table
@@ -20,7 +22,7 @@ from lossloom.runtime.train.model import Model
 
 TASK = """learner f : real -> real = linear()
 task T { draw x, y from d  law Fit: f(x) ~ y }  train main = T with steps = 2, batch = 8"""
-ROWS = [(number, (number * 37) % 101) for number in range(100)]
+ROWS = [(number, (number * 37) % 101 + 0.25) for number in range(100)]
 
 
 def save(rows, name="t.csv"):
@@ -96,7 +98,7 @@ def test_a_run_of_format_1_notices_changed_data(cli):
 @given(st.lists(st.integers(0, 30), min_size=2, max_size=60), st.randoms(use_true_random=False))
 def test_a_row_is_never_held_out_more_often_than_it_was(values, shuffler):
     splits = split_table(Table.of((torch.tensor(values),)))
-    record = SplitRecord(sources={"d": HeldOutRows.of(splits.train.size, splits.held_out, False)})
+    record = SplitRecord(sources={"d": HeldOutRows.of(Box(Kind.SOURCE, "d", (), (REAL,)), splits)})
     shuffler.shuffle(edited := [*values, *values[:3], 99])
     again = (
         SplitRecord.from_bytes(record.to_bytes()).sources["d"].resplit(split_table(Table.of((torch.tensor(edited),))))
@@ -215,7 +217,9 @@ def test_data_that_python_reads_is_made_once_and_followed_through_an_edit(cli, w
     assert scored()[0] == pytest.approx(before)
     assert scored("--data", "data.py:read")[0]["rows"] == 100
     assert load_run("run").evaluate((torch.zeros(7), torch.zeros(7)))["Fit"]["rows"] == 7
-    np.save("rows.npy", np.array(ROWS[:50], "float32"))
+    training_row = int(rows_in(Split.TRAIN, 100)[0])
+    np.save("rows.npy", np.array([(x, y + (x == training_row)) for x, y in ROWS], "float32"))
+    assert "has changed" in scored()[1]
     assert "has changed" in cli("train", "task.diag", "--out", "run", "--resume", status=1).stderr
 
 
@@ -249,3 +253,20 @@ def test_each_law_is_measured_on_its_own_rows_as_it_is_trained(cli, write):
 def test_a_huge_fixed_subset_is_refused(cli, write):
     text = "source all : (real[999], real) = normal() source d = all ; sum @ id with rows = 2000000000 " + TASK
     assert "past the limit" in cli("train", write(text), "--out", "run", status=1).stderr
+
+
+LABELLED = """source d : (real, class[2]) = python("data.py:sets")  learner f : real -> class[2] = linear()
+task T { draw x, y from d  law Fit: f(x) ~ y }  train main = T with steps = 2, batch = 8"""
+
+
+@pytest.mark.parametrize("test", ["[(0.5, -1)] * 7", "[0.5] * 7"])
+def test_an_unlabelled_test_set_is_not_held_out(cli, write, scored, test):
+    write(f"sets = {{'train': [(at / 9, at % 2) for at in range(40)], 'test': {test}}}", "data.py")
+    assert "`test` set of `d` has no labels" in cli("train", write(LABELLED), "--out", "run").stderr
+    assert scored()[0]["rows"] == 4
+
+
+def test_a_held_out_label_out_of_range_fails_before_the_first_step(cli, write):
+    write("sets = {'train': [(0.5, 1)] * 9, 'val': [(0.5, 0)] * 900 + [(0.5, 2)]}", "data.py")
+    assert "has the label 2" in cli("train", write(LABELLED), "--out", "run", status=1).stderr
+    assert not Path("run").exists()
