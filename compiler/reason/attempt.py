@@ -8,6 +8,7 @@ from itertools import combinations
 from lossloom.compiler.reason.checker import check
 from lossloom.compiler.reason.distributions import MOST_FACTS, Distributions, as_fact, covering_sources
 from lossloom.compiler.reason.equational import Equational, Notebook
+from lossloom.compiler.reason.labels import label_count, label_of
 from lossloom.compiler.reason.proofs import Fact, Premises, Proof, Rule
 from lossloom.compiler.reason.statements import Equal, Statement
 from lossloom.compiler.reason.terms import Term, Terms, parts_of
@@ -40,14 +41,18 @@ class Attempt:
 
     def _distinct_pairs(self) -> list[tuple[Term, Term]]:
         """Terms that can't be equal: two constants, or two arbitrary values of a type that has a shape."""
-        signature, value_of = self._signature, self.theory.translator.value_of
+        signature, value_of = self._signature, self._signature.value_of
         parts = list(dict.fromkeys(parts_of(term for found in self.prover.premises for term in terms_of(found))))
         constants = [part for part in parts if value_of(part) is not None and not isinstance(value_of(part), Open)]
         pairs = [
             pair for pair in combinations(constants[:_MOST_CONSTANTS], 2) if len(set(signature.types_of(pair))) == 1
         ]
         shaped = (wire for wire in dict.fromkeys(signature.types_of(parts)) if wire.concrete)
-        return pairs + [(self.prover.constant(wire, 1), self.prover.constant(wire, 0)) for wire in shaped]
+        for wire in shaped:
+            one, other = self.prover.constant(wire, 1), self.prover.constant(wire, 0)
+            has_labels = wire.discrete and label_count(wire) > 1
+            pairs.append((label_of(signature, one), label_of(signature, other)) if has_labels else (one, other))
+        return pairs
 
     @property
     def can_contradict(self) -> bool:

@@ -11,8 +11,10 @@ from lossloom.compiler.graph.diagram import Box, Diagram, Kind, Node
 from lossloom.compiler.graph.substitute import expand, substitute
 from lossloom.compiler.graph.task import Body, Law, Task, trainable
 from lossloom.compiler.reason.attempt import Attempt
-from lossloom.compiler.reason.statements import Statement, Unsupported
-from lossloom.compiler.reason.theory import theory_of
+from lossloom.compiler.reason.objective import Demands, demands_of
+from lossloom.compiler.reason.statements import Unsupported
+from lossloom.compiler.reason.theory import Theory, theory_of
+from lossloom.compiler.reason.translate import Translator
 
 _STEPS = 200
 _MOST_INPUTS = 4
@@ -30,7 +32,7 @@ class Cheat:
 
 @dataclass(frozen=True)
 class Audit:
-    """`implied` has each redundant law with the premises that give it. `skipped` laws are no equations."""
+    """`implied` has each redundant law with the premises that give it. `skipped` laws give no premise."""
 
     implied: dict[str, list[str]]
     conflicts: list[list[str]]
@@ -40,21 +42,26 @@ class Audit:
 
 def audit(task: Task, seconds: float) -> Audit:
     """`seconds` bounds each of its questions."""
-    laws, implied = list(task.minimised), {}
-    for law in laws:
-        if (used := _follows(task, [other for other in laws if other is not law], task, law, seconds)) is not None:
+    demands, implied = demands_of(task), {}
+    for law in demands.laws:
+        others = [other for other in demands.needed if other is not law]
+        if law not in demands.opposed and (used := _follows(task, others, task, law, seconds)) is not None:
             implied[law.name] = used
-    skipped = [
-        law.name for law in laws if law.sign == "minimize" or theory_of(replace(task, assumptions=()), [law]).omitted
-    ]
-    return Audit(implied, _conflicts(task, seconds), list(_cheats(task, seconds)), skipped)
+    translator = Translator.of(task)[0]
+    skipped = [law.name for law in task.minimised if law not in demands.needed or not translator.is_exact(task, law)]
+    return Audit(implied, _conflicts(task, demands.needed, seconds), list(_cheats(task, demands, seconds)), skipped)
+
+
+def _theory(task: Task, needed: Sequence[Law]) -> Theory:
+    """The premises that some of the objective's needed laws give."""
+    return theory_of(task, Demands(laws=tuple(needed), needed=tuple(needed)))
 
 
 def _follows(task: Task, premises: Sequence[Law], goal_task: Task, goal: Law, seconds: float) -> list[str] | None:
     """The premises that a checked proof uses, if there is one and they are not contradictory."""
-    deadline, theory = time.monotonic() + seconds, theory_of(task, premises)
+    deadline, theory = time.monotonic() + seconds, _theory(task, premises)
     try:
-        statements: Sequence[Statement] = theory.translator.read(goal_task, goal)[0]
+        statements = theory.translator.read(goal_task, goal).statements
     except Unsupported:
         return None
     attempt = Attempt(theory, statements, deadline)
@@ -78,25 +85,25 @@ def _follows(task: Task, premises: Sequence[Law], goal_task: Task, goal: Law, se
 
 def _contradiction(task: Task, laws: Sequence[Law], seconds: float) -> list[str]:
     deadline = time.monotonic() + seconds
-    attempt = Attempt(theory_of(task, laws), (), deadline)
+    attempt = Attempt(_theory(task, laws), (), deadline)
     if attempt.can_contradict:
         attempt.search((), _STEPS, deadline)
     return attempt.contradiction()
 
 
-def _conflicts(task: Task, seconds: float) -> list[list[str]]:
+def _conflicts(task: Task, laws: Sequence[Law], seconds: float) -> list[list[str]]:
     """Laws that can't all hold, and that pull on one learner. With separate `trains` they would be a game."""
     found = effects(task)
     learners = dict.fromkeys(name for effect in found.values() for name in effect.trains)
-    groups = dict.fromkeys(tuple(law for law in task.minimised if name in found[law.name].trains) for name in learners)
+    groups = dict.fromkeys(tuple(law for law in laws if name in found[law.name].trains) for name in learners)
     conflicts = list(dict.fromkeys(filter(None, (frozenset(_contradiction(task, group, seconds)) for group in groups))))
     return [sorted(names) for names in conflicts if not any(other < names for other in conflicts)]
 
 
-def _cheats(task: Task, seconds: float) -> Iterator[Cheat]:
+def _cheats(task: Task, demands: Demands, seconds: float) -> Iterator[Cheat]:
     """It tries each learner, `def` and filled hole that a law calls. Two that are the same diagram are one."""
     folded = _with_diagrams(task, lambda body: body.folded or body.diagram)
-    called = (node.box for law in task.minimised for node in folded.cone(law).nodes)
+    called = (node.box for law in demands.laws for node in folded.cone(law).nodes)
     boxes: dict[Diagram, Box] = {}
     for box in called:
         if box.dom and box.role in (Kind.LEARNER, Kind.DEF) and trainable(Diagram.of(box).mentions):
@@ -104,9 +111,10 @@ def _cheats(task: Task, seconds: float) -> Iterator[Cheat]:
     for meaning, box in boxes.items():
         for passes, stand_in in _stand_ins(box):
             cheated = _with_diagrams(folded, partial(_cheated, meaning, stand_in))
-            changed = [law for law in task.minimised if cheated.cone(law) != expand(task.cone(law))]
-            others = [law for law in task.minimised if law not in changed]
-            meets = tuple(law.name for law in changed if _follows(task, others, cheated, law, seconds) is not None)
+            changed = [law for law in demands.laws if cheated.cone(law) != expand(task.cone(law))]
+            others = [law for law in demands.needed if law not in changed]
+            wanted = [law for law in changed if law not in demands.opposed]
+            meets = tuple(law.name for law in wanted if _follows(task, others, cheated, law, seconds) is not None)
             if meets:
                 yield Cheat(box, passes, meets, tuple(law.name for law in changed if law.name not in meets))
 

@@ -6,6 +6,7 @@ from fractions import Fraction
 from itertools import product
 
 from lossloom.compiler.graph.types import Type
+from lossloom.compiler.reason.labels import draws_labels, label_count
 from lossloom.compiler.reason.statements import Equal, Mixture, Statement
 from lossloom.compiler.reason.terms import Term, Terms, variables_of
 from lossloom.compiler.reason.universe import Sizes, Universe
@@ -19,7 +20,6 @@ _BUILTINS: Mapping[str, Callable[..., Value]] = {
     "mse": lambda a, b: (a - b) ** 2,
     "l1": lambda a, b: abs(a - b),
     "convert": lambda a: a,
-    "argmax": lambda a: a,
 }
 
 
@@ -44,11 +44,9 @@ class Countermodel:
         name, arguments = self._signature.builtin_of(term), tuple(self.value(argument, values) for argument in term[1:])
         if name == "constant":
             is_number = self._signature.type_of(term) in self.universe.numeric
-            return (
-                Fraction(str(self.universe.theory.translator.value_of(term)))
-                if is_number
-                else self.universe.element(term)
-            )
+            return Fraction(str(self._signature.value_of(term))) if is_number else self.universe.element(term)
+        if name == "argmax":
+            return arguments[0] if arguments[0] < label_count(self._signature.type_of(term)) else 0
         if name:
             return _BUILTINS[name](*arguments)
         if arguments not in (table := self.tables[term[0]]):
@@ -80,7 +78,7 @@ class Countermodel:
         theory, goal = self.universe.theory, self.goal
         checks = [self._holds(statement) for statement in theory.statements]
         checks += [
-            set(self.outcomes(terms)) == set(self._rows(self._signature.types_of(terms)))
+            set(self.outcomes(terms)).issuperset(self.universe.covered(terms, self.sizes))
             for terms in self.universe.covers
         ]
         for inputs, energy in theory.translator.energies:
@@ -99,6 +97,10 @@ class Countermodel:
             checks.append(self.value(goal.left, self.witness) != self.value(goal.right, self.witness))
         else:
             checks.append(not self._holds(goal))
+        for symbol, table in self.tables.items():
+            box, output = self._signature.symbols[symbol]
+            if draws_labels(box) and box.cod[output].discrete:
+                checks += [value < label_count(box.cod[output]) for value in table.values()]
         pictures = (
             table
             for symbol, table in self.tables.items()

@@ -1,21 +1,24 @@
 """Settles a claim, by turns looking for a proof and for a countermodel."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from lossloom.compiler.diagnostics import listed
-from lossloom.compiler.graph.diagram import Diagram, Key, Kind
+from lossloom.compiler.graph.diagram import Diagram, Key
 from lossloom.compiler.graph.substitute import fill
-from lossloom.compiler.graph.task import Equation, Property, Refinement, Task
+from lossloom.compiler.graph.task import Equation, Refinement, Task
 from lossloom.compiler.reason.adversaries import without_adversaries
 from lossloom.compiler.reason.attempt import Attempt, Checked
 from lossloom.compiler.reason.checker import InvalidProof
 from lossloom.compiler.reason.countermodel import Countermodel
+from lossloom.compiler.reason.hints import Hint, possible_hints
+from lossloom.compiler.reason.objective import demands_of
 from lossloom.compiler.reason.refute import Refuter
 from lossloom.compiler.reason.statements import Statement, Unsupported
 from lossloom.compiler.reason.terms import parts_of
 from lossloom.compiler.reason.theory import Theory, theory_of
+from lossloom.compiler.reason.translate import Translator
 from lossloom.compiler.reason.universe import terms_of
 from lossloom.compiler.reason.witnesses import LARGEST_WITNESS, find_witnesses
 
@@ -28,20 +31,23 @@ _QUICK_STEPS, _QUICK_SECONDS = 150, 0.5
 
 @dataclass(frozen=True)
 class Proved:
+    """`tables` are the sources that it takes to have no missing cells."""
+
     proofs: tuple[Checked, ...]
     witnesses: Mapping[str, Diagram] = field(default_factory=dict)
+    tables: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class Refuted:
     countermodel: Countermodel
-    hint: str = ""
+    hint: Hint | None = None
 
 
 @dataclass(frozen=True)
 class Unknown:
     reason: str
-    hint: str = ""
+    hint: Hint | None = None
 
 
 Verdict = Proved | Refuted | Unknown
@@ -55,6 +61,16 @@ class _Goals:
     exact: list[Statement] = field(default_factory=list)
     blocked: str = ""
 
+    def add(self, translator: Translator, task: Task, equation: Equation, is_needed: bool = True) -> None:
+        try:
+            reading = translator.read(task, equation)
+        except Unsupported as reason:
+            self.blocked = f"`{equation.name}` can't be proved: {reason}"
+            return
+        self.all += reading.statements
+        if is_needed and not reading.doubt:
+            self.exact += reading.statements
+
 
 def decide(task: Task, claim: Claim, seconds: float) -> Verdict:
     start = time.monotonic()
@@ -66,10 +82,10 @@ def decide(task: Task, claim: Claim, seconds: float) -> Verdict:
         return Unknown("the search met its bound on the depth of diagrams")
     if isinstance(verdict, Proved) or getattr(verdict, "reason", "").startswith("the premises contradict"):
         return verdict
-    for assumption in _helpful(task):
+    for hint in possible_hints(task):
         left = min(_QUICK_SECONDS, start + 1.25 * seconds - time.monotonic())
-        if left > 0 and is_provable(replace(task, assumptions=(*task.assumptions, assumption)), claim, left):
-            return replace(verdict, hint=assumption.name)
+        if left > 0 and is_provable(replace(task, assumptions=(*task.assumptions, hint.assumption)), claim, left):
+            return replace(verdict, hint=hint)
     return verdict
 
 
@@ -80,39 +96,26 @@ def is_provable(task: Task, claim: Claim, seconds: float) -> bool:
         return False
 
 
-def _helpful(task: Task) -> Iterator[Property]:
-    """The single assumptions that might be missing. To cover several wires at once would make any label meaningless."""
-    for box in task.mentions.values():
-        half = len(box.dom) // 2
-        if box.role is Kind.SOURCE and len(box.cod) == 1:
-            yield Property(f"covers({box.name})", "covers", Diagram.of(box), task.span)
-        elif half and box.dom[:half] == box.dom[half:] and len(box.cod) == 1 and box.cod[0].scalar and not box.random:
-            yield Property(f"positive({box.name})", "positive", Diagram.of(box), task.span)
-
-
 def _goals(task: Task, claim: Claim, theory: Theory) -> _Goals:
-    goals = _Goals()
-    equations: Sequence[Equation] = [claim] if isinstance(claim, Equation) else []
-    if isinstance(claim, Refinement):
-        task = claim.goal
-        equations, games, unread = without_adversaries(task, task.minimised, claim.excluding, theory.translator)
-        goals.blocked = "; ".join(unread)
-        goals.all += games
-        goals.exact += games
-    for equation in equations:
-        try:
-            statements, is_exact = theory.translator.read(task, equation)
-        except Unsupported as reason:
-            goals.blocked = f"`{equation.name}` can't be proved: {reason}"
+    translator = theory.translator
+    if isinstance(claim, Equation):
+        goals = _Goals()
+        goals.add(translator, task, claim)
+        return goals
+    demands = demands_of(claim.goal)
+    laws, games, unread = without_adversaries(claim.goal, demands, claim.excluding, translator)
+    goals = _Goals(list(games), list(games), "; ".join(unread))
+    for law in laws:
+        if law in demands.opposed:
+            goals.blocked = f"`{law.name}` can't be proved: {demands.doubt(law)}"
         else:
-            goals.all += statements
-            goals.exact += statements if is_exact else []
+            goals.add(translator, claim.goal, law, is_needed=law in demands.needed)
     return goals
 
 
 def _decide(task: Task, claim: Claim, seconds: float, may_refute: bool) -> Verdict:
     start = time.monotonic()
-    theory = theory_of(task, excluding=claim.excluding if isinstance(claim, Refinement) else ())
+    theory = theory_of(task, demands_of(task), claim.excluding if isinstance(claim, Refinement) else ())
     goals, holes = _goals(task, claim, theory), claim.goal.holes if isinstance(claim, Refinement) else ()
     keys = {hole.key for hole in holes}
 
@@ -143,7 +146,7 @@ def _decide(task: Task, claim: Claim, seconds: float, may_refute: bool) -> Verdi
         if names := attempt.contradiction():
             break
         if is_proved and not goals.blocked:
-            return Proved(tuple(map(attempt.checked, goals.all)), found)
+            return Proved(tuple(map(attempt.checked, goals.all)), found, tuple(theory.tables()))
         if model := refuter.search(size, start + refute_until * seconds, attempt.holds):
             return Refuted(model)
     if names:

@@ -17,7 +17,7 @@ from lossloom.compiler.reason.terms import Signature, Term, Terms, parts_of, rep
 from lossloom.compiler.reason.theory import Theory
 
 MOST_FACTS = 400
-_MOST_LABELS, _LARGEST = 16, 300
+_LARGEST = 300
 Masses = frozenset[tuple[Terms, Fraction]]
 
 
@@ -99,13 +99,11 @@ class Distributions:
 
     def _conditionals(self, fact: _Known) -> Iterator[_Known]:
         """The fact for each label, of one of its own wires or of a class that a premise reads from one."""
-        signature, translator = self._signature, self._theory.translator
+        signature = self._signature
         holes = tuple(map(signature.variable, signature.types_of(fact.left[0][1])))
         for reading in dict.fromkeys(found for hole in holes for found in self._readings(hole)):
-            wire = signature.type_of(reading)
             tagged = self._rewritten(self._mapped(fact, holes, (*holes, reading)))
-            for value in (wire.labels or range(max(2, wire.size)))[:_MOST_LABELS]:
-                label = translator.constant(value, wire)
+            for label in self._theory.labels(signature.type_of(reading)):
                 left, right = (self._given(side, label) for side in (tagged.left, tagged.right))
                 if left and right:
                     yield self._rewritten(_Known(left, right, tagged, proofs.Conditioned(signature.diagram([label]))))
@@ -123,7 +121,7 @@ class Distributions:
                         yield found
 
     def _given(self, side: Mixture, label: Term) -> Mixture:
-        lasts, value_of = [case[-1] for _, case in side], self._theory.translator.value_of
+        lasts, value_of = [case[-1] for _, case in side], self._signature.value_of
         boxes = {self._signature.box_of(last) for last in lasts}
         if all(isinstance(value_of(last), int | str) or value_of(last) in (0, 1) for last in lasts):
             kept = [(weight, case[:-1]) for weight, case in side if case[-1] == label]

@@ -8,6 +8,7 @@ from itertools import product
 import z3
 
 from lossloom.compiler.graph.types import Type
+from lossloom.compiler.reason.labels import draws_labels, label_count
 from lossloom.compiler.reason.statements import Alike, Equal, Mixture, Statement
 from lossloom.compiler.reason.terms import Term, Terms, variables_of
 from lossloom.compiler.reason.universe import NUMERIC, Sizes, Universe, terms_of
@@ -17,7 +18,7 @@ Value = int | Fraction
 Lookup = Callable[[int, tuple[Value, ...]], Value]
 MOST_INSTANCES = 40_000
 _FORMULAS = {
-    "add": "(+ {0} {1})", "subtract": "(- {0} {1})", "multiply": "(* {0} {1})", "convert": "{0}", "argmax": "{0}",
+    "add": "(+ {0} {1})", "subtract": "(- {0} {1})", "multiply": "(* {0} {1})", "convert": "{0}",
     "mse": "(* (- {0} {1}) (- {0} {1}))", "l1": "(ite (< {0} {1}) (- {1} {0}) (- {0} {1}))",
 }  # fmt: skip
 
@@ -112,9 +113,11 @@ class _Encoding:
         self._bounded: set[str] = set()
         for symbol in self._open:
             box, output = self._signature.symbols[symbol]
+            wire = box.cod[output]
+            choices = label_count(wire) if wire.discrete and draws_labels(box) else None
             if universe.numeric.isdisjoint(box.dom):
                 for arguments in self._every(box.dom):
-                    self._bound(f"(f{symbol} {' '.join(arguments)})" if arguments else f"f{symbol}", box.cod[output])
+                    self._bound(f"(f{symbol} {' '.join(arguments)})" if arguments else f"f{symbol}", wire, choices)
 
     def _sort(self, wire: Type) -> str:
         return "Real" if wire in self._universe.numeric else self.sorts[wire]
@@ -139,12 +142,15 @@ class _Encoding:
         universe, name, wire = self._universe, self._signature.builtin_of(term), self._signature.type_of(term)
         arguments = [self._template(argument, slots, loose) for argument in term[1:]]
         if name == "constant":
-            value = universe.theory.translator.value_of(term)
+            value = self._signature.value_of(term)
             return (
                 _real(Fraction(str(value))) if wire in universe.numeric else self.elements[wire][universe.element(term)]
             )
+        if name == "argmax":
+            first, soft = self.elements[wire][0], self.elements[wire][label_count(wire) :]
+            return f"(let ((p {arguments[0]})) (ite (= p {soft[0]}) {first} p))" if soft else arguments[0]
         if name:
-            assert name in NUMERIC or name == "argmax"
+            assert name in NUMERIC
             return _FORMULAS[name].format(*arguments)
         text = f"(f{term[0]} {' '.join(arguments)})" if arguments else f"f{term[0]}"
         if not universe.numeric.isdisjoint(self._signature.types_of(term[1:])):
@@ -171,8 +177,10 @@ class _Encoding:
                 self.lines.append(f"(assert {self._alike(found)})")
         for terms in universe.covers:
             drawn = list(self._at(terms))
-            for values in self._every(self._signature.types_of(terms)):
-                self._count(len(drawn))
+            types = self._signature.types_of(terms)
+            for numbers in universe.covered(terms, self._sizes):
+                self._count(1 + len(drawn))
+                values = [self.elements[wire][number] for wire, number in zip(types, numbers, strict=True)]
                 self.lines.append(f"(assert {_any([_same(outcome, values) for outcome in drawn])})")
         for inputs, energy in theory.translator.energies:
             for *given, value in list(self._at((*inputs, energy))):

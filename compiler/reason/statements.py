@@ -28,5 +28,13 @@ class Alike:
 Statement = Equal | Alike
 
 
+@dataclass(frozen=True)
+class Reading:
+    """Statements that are enough to meet a law. If it can be met without them, `doubt` says how."""
+
+    statements: tuple[Statement, ...]
+    doubt: str = ""
+
+
 class Unsupported(Exception):
     """Says why something can't be reasoned about."""

@@ -57,6 +57,11 @@ class Signature:
         box = self.box_of(term)
         return box.name if box and box.kind is Kind.BUILTIN else ""
 
+    def value_of(self, term: Term) -> object:
+        """That of a constant. Any other term has None."""
+        box = self.box_of(term)
+        return dict(box.params)["value"] if box and box.key == (Kind.BUILTIN, "constant") else None
+
     def type_of(self, term: Term) -> Type:
         if isinstance(term, int):
             return self.variables[term]

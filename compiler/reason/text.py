@@ -13,24 +13,34 @@ from lossloom.compiler.reason.attempt import Checked
 from lossloom.compiler.reason.audit import Audit, Cheat
 from lossloom.compiler.reason.countermodel import Countermodel, Row, Value
 from lossloom.compiler.reason.decide import Proved, Refuted, Verdict
+from lossloom.compiler.reason.labels import label_count
 from lossloom.compiler.reason.proofs import Cases, Derived, Rule
 from lossloom.compiler.reason.statements import Equal
 from lossloom.compiler.reason.terms import Term
 from lossloom.compiler.reason.wording import Worded, as_def, letter, output_name
+
+_SOFT = "soft"
 
 
 def verdict_name(verdict: Verdict) -> str:
     return type(verdict).__name__.lower()
 
 
+def assumptions_of(verdict: Proved) -> list[str]:
+    """What it takes for granted of data that the prover never reads."""
+    return [f"`{name}` has no missing cells" for name in verdict.tables]
+
+
 def verdict_text(name: str, verdict: Verdict) -> str:
     lines: list[str] = []
     if isinstance(verdict, Proved):
+        lines += [f"assuming that {assumption}" for assumption in assumptions_of(verdict)]
         lines += [as_def(hole, witness) for hole, witness in verdict.witnesses.items()]
         lines += [line for checked in verdict.proofs for line in _proof(checked)] or ["it has no law left to meet"]
     else:
         lines += _countermodel(verdict.countermodel) if isinstance(verdict, Refuted) else [verdict.reason]
-        lines += [f"hint: it can be proved with `assume Extra: {verdict.hint}`"] * bool(verdict.hint)
+        if verdict.hint:
+            lines.append(f"hint: {verdict.hint.advice}")
     return "\n".join(
         [f"{name}: {verdict_name(verdict)}", *(f"  {printable(line)}" for text in lines for line in text.split("\n"))]
     )
@@ -111,6 +121,8 @@ class _Naming:
         constants = self._universe.constants.get(wire, [])
         if wire.kind == "sample":
             return f"sample {value + 1}"
+        if wire.discrete and value == label_count(wire):
+            return _SOFT
         if wire in self._universe.numeric or wire.discrete:
             return wire.labels[int(value)] if wire.labels else str(value)
         return (
@@ -138,6 +150,8 @@ def _countermodel(model: Countermodel) -> Iterator[str]:
         if wire.kind != "sample" and not wire.discrete:
             values = ", ".join(naming.value(value, wire) for value in range(size))
             yield f"{wire} {'includes' if wire.concrete else '='} {{{values}}}"
+        elif wire.discrete and size > label_count(wire):
+            yield f"{wire} includes {_SOFT}: probabilities that favour {naming.value(0, wire)}, but are no hard label"
     for box in dict.fromkeys(signature.symbols[symbol][0] for symbol in list(model.tables)):
         tables = [model.tables.get(signature.symbol(box, output), {}) for output in range(len(box.cod))]
         rows = sorted({row for cells in tables for row in cells})
@@ -213,7 +227,7 @@ def audit_text(name: str, found: Audit) -> str:
         "Cheap cheats": list(map(cheat_text, sorted(found.cheats, key=lambda cheat: len(cheat.fails)))),
     }
     if found.skipped:
-        sections["Not equations, so left out"] = [listed(found.skipped)]
+        sections["Laws that give no premise"] = [listed(found.skipped)]
     return "\n\n".join(
         [f"Audit of {name}", *("\n  ".join([title, *(lines or ["none found"])]) for title, lines in sections.items())]
     )

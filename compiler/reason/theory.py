@@ -1,17 +1,21 @@
 """The premises of a claim."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from lossloom.compiler.graph.diagram import Box, Key, Kind, Recipe
-from lossloom.compiler.graph.task import Equation, Law, Property, Task
-from lossloom.compiler.graph.types import REAL
+from lossloom.compiler.graph.task import Equation, Property, Task
+from lossloom.compiler.graph.types import REAL, Type
 from lossloom.compiler.reason.adversaries import without_adversaries
-from lossloom.compiler.reason.statements import Alike, Equal, Statement, Unsupported
+from lossloom.compiler.reason.labels import HARD_LABELS, any_value, hardness, label_axioms, label_count
+from lossloom.compiler.reason.objective import Demands
+from lossloom.compiler.reason.statements import Alike, Equal, Reading, Statement, Unsupported
 from lossloom.compiler.reason.terms import Signature, Term, Terms, parts_of, replaced, variables_of
 from lossloom.compiler.reason.translate import Translator
 
-AXIOMS = ("commutativity", "arithmetic")
+AXIOMS = ("commutativity", "arithmetic", HARD_LABELS)
+# How many of a class's labels a distribution is conditioned on.
+MOST_CONDITIONS = 16
 
 
 @dataclass
@@ -52,10 +56,24 @@ class Theory:
 
     def equations(self, goals: Iterable[Term] = ()) -> list[Equal]:
         """The equations that a proof may use, with those of the built-in boxes that they or the `goals` mention."""
-        written = [self._generalised(found) for found in self.statements if isinstance(found, Equal)]
-        terms = [*goals, *(side for found in written for side in (found.left, found.right))]
-        boxes = dict.fromkeys(self.signature.box_of(part) for part in parts_of(terms))
-        return [*written, *self._energy_axioms(), *(found for box in boxes if box for found in self._axioms(box))]
+        written = [form for equal in self.statements if isinstance(equal, Equal) for form in self._forms(equal)]
+        terms = [*goals, *(side for equal in written for side in (equal.left, equal.right))]
+        parts = list(dict.fromkeys(parts_of(terms)))
+        boxes = dict.fromkeys(filter(None, map(self.signature.box_of, parts)))
+        axioms = [axiom for box in boxes for axiom in self._axioms(box)]
+        if self.alikes:
+            parts += [label for wire in dict.fromkeys(self.signature.types_of(parts)) for label in self.labels(wire)]
+        return [*written, *self._energy_axioms(), *axioms, *label_axioms(self.signature, parts)]
+
+    def labels(self, wire: Type) -> list[Term]:
+        """The first labels of a class or a bit, as constants. Any other type has none."""
+        values = (wire.labels or range(label_count(wire))) if wire.discrete else ()
+        return [self.translator.constant(value, wire) for value in values[:MOST_CONDITIONS]]
+
+    def tables(self) -> list[str]:
+        """The `table` sources that it reads. A row with a missing cell escapes their laws."""
+        names = (box.name.removeprefix("all of ") for box, _ in self.signature.symbols if box.provider == "table")
+        return list(dict.fromkeys(names))
 
     def covering(self, term: Term) -> tuple[str, set[int]] | None:
         """If `term` is an output of a draw: why that source covers its type, and on which outputs together."""
@@ -71,18 +89,26 @@ class Theory:
                 return name, {self.signature.symbols[each[0]][1] for each in terms}
         return None
 
-    def _generalised(self, found: Equal) -> Equal:
-        """A law on a source that covers its type holds for every value."""
+    def _forms(self, equal: Equal) -> list[Equal]:
+        """A source may draw more than labels, so a law on every label doesn't replace the law on that source."""
+        on_draws = self._generalised(equal, over_labels=False)
+        on_labels = self._generalised(on_draws, over_labels=True)
+        return list(dict.fromkeys([on_draws, on_labels]))
+
+    def _generalised(self, found: Equal, over_labels: bool) -> Equal:
+        """A law on a source that covers its type holds for every value. Of a class or a bit, that is every label."""
         signature, table, reasons = self.signature, dict[Term, Term](), dict[str, None]()
         parts = list(dict.fromkeys(parts_of((found.left, found.right))))
         for sample in variables_of(parts):
             reads = [part for part in parts if not isinstance(part, int) and sample in part[1:]]
+            if not over_labels and any(wire.discrete for wire in signature.types_of(reads)):
+                continue
             covered = self.covering(reads[0]) if reads and signature.is_sample(sample) else None
             if covered and all(
                 signature.box_of(read) == signature.box_of(reads[0]) and signature.symbols[read[0]][1] in covered[1]
                 for read in reads
             ):
-                table |= {read: signature.variable(signature.type_of(read)) for read in reads}
+                table |= {read: any_value(signature, signature.type_of(read)) for read in reads}
                 reasons[covered[0]] = None
         return Equal(
             " and ".join(filter(None, (found.name, *reasons))),
@@ -121,35 +147,44 @@ def covers_by_itself(box: Box) -> bool:
     return provider == "uniform" and all(wire.discrete for wire in box.cod)
 
 
-def theory_of(task: Task, laws: Sequence[Law] | None = None, excluding: Collection[Key] = ()) -> Theory:
-    """The assumptions and the `laws`, by default all that are trained."""
-    properties = [found for found in task.assumptions if isinstance(found, Property)]
-    energies = [found for found in properties if found.predicate == "positive"]
-    theory = Theory(Translator(Signature()))
-    for energy in energies:
-        try:
-            theory.translator.add_energy(energy.subject)
-        except Unsupported as reason:
-            theory.omitted.append(f"`{energy.name}` is left out: {reason}")
-    covers = [(found.name, found.subject) for found in properties if found.predicate == "covers"]
-    for name, subject in covers:
-        try:
-            theory.covers.append((name, theory.translator.terms(subject)))
-        except Unsupported as reason:
-            theory.omitted.append(f"`{name}` is left out: {reason}")
-    kept, games, unread = without_adversaries(
-        task, task.minimised if laws is None else laws, excluding, theory.translator
-    )
+def theory_of(task: Task, demands: Demands, excluding: Collection[Key] = ()) -> Theory:
+    """The task's assumptions, and the laws that its objective needs."""
+    translator, omitted = Translator.of(task)
+    theory = Theory(translator, omitted=omitted)
+    for assumption in task.assumptions:
+        if isinstance(assumption, Property):
+            _add_property(theory, assumption)
+    kept, games, unread = without_adversaries(task, demands, excluding, translator)
     theory.statements += games
     theory.omitted += unread
-    for equation in (*kept, *(found for found in task.assumptions if isinstance(found, Equation))):
-        if equation.sign == "minimize" or (isinstance(equation, Law) and equation.weight < 0):
-            continue
-        try:
-            statements, is_exact = theory.translator.read(task, equation)
-        except Unsupported as reason:
-            theory.omitted.append(f"`{equation.name}` is left out: {reason}")
-            continue
-        # A divergence that can vanish on unequal values gives no premise.
-        theory.statements += statements if is_exact else []
+    for law in kept:
+        _add_equation(theory, task, law, demands.doubt(law))
+    for assumption in task.assumptions:
+        if isinstance(assumption, Equation):
+            _add_equation(theory, task, assumption)
     return theory
+
+
+def _add_property(theory: Theory, assumption: Property) -> None:
+    """Only a hint has the predicate "hard": that a box's classes and bits are labels."""
+    signature, name, subject = theory.signature, assumption.name, assumption.subject
+    try:
+        if assumption.predicate == "covers":
+            theory.covers.append((name, theory.translator.terms(subject)))
+        elif assumption.predicate == "hard":
+            outputs = theory.translator.terms(subject, tuple(map(signature.variable, subject.dom)))
+            discrete = [output for output in outputs if signature.type_of(output).discrete]
+            theory.statements += [hardness(signature, name, output) for output in discrete]
+    except Unsupported as reason:
+        theory.omitted.append(f"`{name}` is left out: {reason}")
+
+
+def _add_equation(theory: Theory, task: Task, equation: Equation, doubt: str = "") -> None:
+    try:
+        reading = theory.translator.read(task, equation)
+    except Unsupported as reason:
+        reading = Reading((), str(reason))
+    if reading.doubt or doubt:
+        theory.omitted.append(f"`{equation.name}` is left out: {reading.doubt or doubt}")
+    else:
+        theory.statements += reading.statements

@@ -3,12 +3,14 @@
 from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
 from itertools import islice
+from typing import NamedTuple
 
 from lossloom.compiler.graph.diagram import Box, Diagram, Kind, Selection
 from lossloom.compiler.graph.substitute import expand
-from lossloom.compiler.graph.task import Equation, Law, Task
+from lossloom.compiler.graph.task import Equation, Law, Property, Task
 from lossloom.compiler.graph.types import Type
-from lossloom.compiler.reason.statements import Alike, Equal, Mixture, Statement, Unsupported
+from lossloom.compiler.reason.labels import any_value, argmax, is_probability, label_of
+from lossloom.compiler.reason.statements import Alike, Equal, Mixture, Reading, Statement, Unsupported
 from lossloom.compiler.reason.terms import (
     Signature,
     Term,
@@ -23,6 +25,16 @@ from lossloom.compiler.vocabulary.boxes import BUILTINS, DIVERGENCES
 from lossloom.compiler.vocabulary.constants import constant_values
 
 LARGEST_TERM, DEEPEST_TERM, MOST_CASES = 2000, 80, 64
+# Off the probabilities these can be zero, or negative, on unequal values.
+_ON_PROBABILITIES = ("kl", "cross_entropy", "bce")
+
+
+class _Comparison(NamedTuple):
+    """Two terms that an energy compares. It is zero on equal ones, which for a cross-entropy must also be labels."""
+
+    pair: Terms
+    is_faithful: bool = True
+    needs_label: bool = False
 
 
 class Translator:
@@ -34,7 +46,19 @@ class Translator:
         self.energies: list[tuple[Terms, Term]] = []
         self._extents: dict[int, tuple[int, int, Term]] = {}
 
-    def add_energy(self, energy: Diagram) -> None:
+    @staticmethod
+    def of(task: Task) -> tuple["Translator", list[str]]:
+        """One that knows the task's `positive` assumptions, and why any was left out."""
+        translator, omitted = Translator(Signature()), []
+        for assumption in task.assumptions:
+            if isinstance(assumption, Property) and assumption.predicate == "positive":
+                try:
+                    translator._add_energy(assumption.subject)
+                except Unsupported as reason:
+                    omitted.append(f"`{assumption.name}` is left out: {reason}")
+        return translator, omitted
+
+    def _add_energy(self, energy: Diagram) -> None:
         if energy.random:
             raise Unsupported("it is random")
         inputs = tuple(map(self.signature.variable, energy.dom))
@@ -47,7 +71,7 @@ class Translator:
         for node in sorted(flat.ancestors(flat.outputs), key=lambda node: node.outputs):
             box, arguments = node.box, [wires[wire] for wire in node.inputs]
             if box.kind is Kind.FORALL:
-                made: Terms = tuple(signature.variable(wire, box.name) for wire in box.cod)
+                made: Terms = tuple(any_value(signature, wire, box.name) for wire in box.cod)
             elif box.kind is Kind.BUILTIN and BUILTINS[box.name].across_rows:
                 raise Unsupported(f"`{box.name}` looks across the rows of a batch")
             elif box.kind is Kind.BUILTIN and BUILTINS[box.name].inspects:
@@ -60,8 +84,6 @@ class Translator:
                 made = tuple(arguments)
             elif box.key == (Kind.BUILTIN, "constant"):
                 made = (self.constant(dict(box.params)["value"], box.cod[0]),)
-            elif not self._keeps_labels(box, arguments):
-                raise Unsupported(f"`{box.name}` can make a `{box.cod[0]}` that is not a label")
             else:
                 samples = [signature.variable(sample_type(box.name))] if box.random else []
                 made = signature.call(derandomised(box), arguments + samples)
@@ -70,15 +92,6 @@ class Translator:
             self._measure(made, arguments)
             wires.update(zip(node.outputs, made, strict=True))
         return tuple(wires[wire] for wire in flat.outputs)
-
-    def _keeps_labels(self, box: Box, arguments: Sequence[Term]) -> bool:
-        """What holds of every label says nothing of the values between them."""
-        if box.kind is not Kind.BUILTIN or box.name in ("argmax", "mix") or not any(wire.discrete for wire in box.cod):
-            return True
-        are_labels = all(wire.discrete for wire in box.dom)
-        if box.name == "subtract":
-            return box.cod[0].kind == "bit" and self.value_of(arguments[0]) == 1 and box.dom[1].discrete
-        return are_labels and (box.name == "convert" or (box.name == "multiply" and box.cod[0].kind == "bit"))
 
     def _measure(self, made: Terms, arguments: Sequence[Term]) -> None:
         """A diagram that copies can be exponentially smaller than its term."""
@@ -96,60 +109,80 @@ class Translator:
             values = constant_values(value, wire)
             if wire.kind == "class" and sorted(values) == [0] * (wire.size - 1) + [1]:
                 value = wire.labels[values.index(1)] if wire.labels else values.index(1)
-            elif wire.discrete and (wire.kind == "class" or values[0] not in (0, 1)):
-                raise Unsupported(f"a constant of `{wire}` is not a label")
+            elif wire.kind == "class":
+                value = values  # A lone number would name a label.
             else:
                 value = values[0] if len(set(values)) == 1 else values
         return self.signature.call(Box(Kind.BUILTIN, "constant", (), (wire,), params=(("value", value),)), ())[0]
-
-    def value_of(self, term: Term) -> object:
-        box = self.signature.box_of(term)
-        return dict(box.params)["value"] if box and box.key == (Kind.BUILTIN, "constant") else None
 
     def sides(self, task: Task, equation: Equation) -> tuple[Terms, Terms]:
         left, _ = task.sides(equation)
         terms = self.terms(task.cone(equation))
         return terms[: len(left)], terms[len(left) :]
 
-    def read(self, task: Task, equation: Equation) -> tuple[list[Statement], bool]:
-        """Statements that are enough to meet it, and whether it can be met in no other way."""
+    def read(self, task: Task, equation: Equation) -> Reading:
+        """What it takes to meet it, whatever its place in the objective."""
         if equation.sign == "minimize":
             raise Unsupported("a `minimize` law is not an equation")
-        if isinstance(equation, Law) and equation.weight < 0:
-            raise Unsupported("a negative weight pushes its sides apart")
         if task.row_weight(equation):
             raise Unsupported("the weight of its rows may be zero")
         left, right = self.sides(task, equation)
         divergence = equation.divergence if isinstance(equation, Law) else None
-        is_exact = True
-        if divergence and not (equation.sign == "~~" and _only_mmd(divergence)):
-            if _only_mmd(divergence) and len(left) == 1:
-                return [self.alike(equation.name, left, right)], True
-            marks = tuple(map(self.signature.variable, divergence.dom))
-            zeros = self.zeros(self.terms(divergence, marks)[0])
-            pairs = set(zip(marks[: len(left)], marks[len(left) :], strict=True))
-            pairs |= {pair[::-1] for pair in pairs}
-            if zeros is None or not pairs.issuperset(pair for pair, _ in zeros):
-                raise Unsupported("its divergence is not known to be zero just on equal values")
-            is_exact = {mark for pair, is_faithful in zeros for mark in pair if is_faithful} == set(marks)
-        elif equation.sign == "~~":
-            return [self.alike(equation.name, left, right)], True
-        found: list[Statement] = []
-        for _, case in self.cases(left + right):
+        if divergence is None:
+            compares_batches = equation.sign == "~~"
+        else:
+            compares_batches = _only_mmd(divergence) and (equation.sign == "~~" or len(left) == 1)
+        if compares_batches:
+            return Reading((self.alike(equation.name, left, right),))
+        cases = [case for _, case in self.cases(left + right)]
+        doubt = self._doubt(divergence, cases) if isinstance(equation, Law) else ""
+        statements: list[Statement] = []
+        for case in cases:
             for pair in zip(case[: len(left)], case[len(left) :], strict=True):
-                found += (Equal(equation.name, *parts) for parts in self._split(*pair))
-        return list(dict.fromkeys(found)), is_exact
+                statements += (Equal(equation.name, *sides) for sides in self._split(*pair))
+        return Reading(tuple(dict.fromkeys(statements)), doubt)
+
+    def is_exact(self, task: Task, law: Law) -> bool:
+        """Whether its loss is known to be never negative, and least just where its sides are equal."""
+        try:
+            return not self.read(task, law).doubt
+        except Unsupported:
+            return False
+
+    def _doubt(self, divergence: Diagram | None, cases: Sequence[Terms]) -> str:
+        """Why a law's loss may be least on unequal sides, if it may. Each case is its left side and then its right."""
+        signature = self.signature
+        compared = [term for case in cases for term in case]
+        if divergence is None:
+            as_probabilities = [term for term in compared if signature.type_of(term).discrete]
+        else:
+            marks = tuple(map(signature.variable, divergence.dom))
+            loss, half = self.terms(divergence, marks)[0], len(marks) // 2
+            pairs = set(zip(marks[:half], marks[half:], strict=True))
+            pairs |= {pair[::-1] for pair in pairs}
+            zeros = self.zeros(loss)
+            if zeros is None or not pairs.issuperset(zero.pair for zero in zeros):
+                raise Unsupported("its divergence is not known to be zero just on equal values")
+            if {mark for zero in zeros if zero.is_faithful for mark in zero.pair} != set(marks):
+                return "its divergence can be zero on unequal values"
+            takes_logs = any(signature.builtin_of(part) in _ON_PROBABILITIES for part in parts_of([loss]))
+            as_probabilities = compared if takes_logs else []
+        if all(is_probability(signature, term) for term in as_probabilities):
+            return ""
+        return "its divergence needs probabilities, which arithmetic may not give"
 
     def _split(self, left: Term, right: Term) -> list[Terms]:
         """Lemmas 2.9 and 2.10: a positive combination of energies is zero just where each compares equal values."""
+        signature = self.signature
         for term, other in ((left, right), (right, left)):
-            zeros = self.zeros(term) if self.value_of(other) == 0 and self.signature.type_of(term).scalar else None
-            if zeros and all(is_faithful for _, is_faithful in zeros):
-                return [pair for pair, _ in zeros]
+            zeros = self.zeros(term) if signature.value_of(other) == 0 and signature.type_of(term).scalar else None
+            if zeros and all(zero.is_faithful for zero in zeros):
+                labels = [zero.pair[1] for zero in zeros if zero.needs_label]
+                return [zero.pair for zero in zeros] + [(argmax(signature, label), label) for label in labels]
         return [(left, right)]
 
-    def zeros(self, term: Term) -> list[tuple[Terms, bool]] | None:
-        """If `term` is such a combination: the pairs that it compares, each with whether zero means equal."""
+    def zeros(self, term: Term) -> list[_Comparison] | None:
+        """What `term` compares, if it is such a combination. A faithful comparison is zero only on equal values."""
         for inputs, energy in self.energies:
             found: dict[int, Term] = {}
             if (
@@ -158,21 +191,24 @@ class Translator:
                 and self.signature.types_of(map(found.get, inputs)) == self.signature.types_of(inputs)
             ):
                 half = len(inputs) // 2
-                return [
-                    ((found[one], found[other]), True) for one, other in zip(inputs[:half], inputs[half:], strict=True)
-                ]
+                pairs = zip(inputs[:half], inputs[half:], strict=True)
+                return [_Comparison((found[one], found[other])) for one, other in pairs]
         name, arguments = self.signature.builtin_of(term), () if isinstance(term, int) else term[1:]
         if name in DIVERGENCES:
             half, is_discrete = len(arguments) // 2, all(self.signature.type_of(wire).discrete for wire in arguments)
-            if name in ("cross_entropy", "bce") and not is_discrete:
+            is_entropy = name in ("cross_entropy", "bce")
+            if is_entropy and not is_discrete:
                 return None  # It is least on equal values, but not zero there.
-            return [(pair, name != "cosine") for pair in zip(arguments[:half], arguments[half:], strict=True)]
+            if name in _ON_PROBABILITIES and not all(is_probability(self.signature, side) for side in arguments):
+                return None
+            pairs = zip(arguments[:half], arguments[half:], strict=True)
+            return [_Comparison(pair, is_faithful=name != "cosine", needs_label=is_entropy) for pair in pairs]
         if name == "add":
             first, second = map(self.zeros, arguments)
             return None if first is None or second is None else first + second
         orders: Mapping[str, Sequence[Terms]] = {"multiply": (arguments, arguments[::-1]), "divide": (arguments[::-1],)}
         for factor, rest in orders.get(name, ()):
-            if isinstance(value := self.value_of(factor), float | int) and value > 0:
+            if isinstance(value := self.signature.value_of(factor), float | int) and value > 0:
                 return self.zeros(rest)
         return None
 
@@ -207,6 +243,8 @@ class Translator:
         terms, width, count = self.terms(selection.candidates), len(box.cod), selection.conditions
         if any(signature.builtin_of(part) == "mix" for part in parts_of(terms)):
             raise Unsupported(f"`{box.name}` filters a mixture")
+        # A condition on a class or a bit compares the likeliest labels.
+        terms = (*terms[:width], *(label_of(signature, side) for side in terms[width:]))
         origins = {}
         for number, variable in enumerate(variables_of(terms)):
             origin = Box(

@@ -6,6 +6,7 @@ from itertools import product
 
 from lossloom.compiler.graph.diagram import Box, Kind, Recipe, Selection
 from lossloom.compiler.graph.types import Type
+from lossloom.compiler.reason.labels import draws_labels, is_label, label_count
 from lossloom.compiler.reason.statements import Alike, Equal, Statement, Unsupported
 from lossloom.compiler.reason.terms import Term, Terms, parts_of, variables_of
 from lossloom.compiler.reason.theory import Theory
@@ -22,7 +23,8 @@ def terms_of(statement: Statement) -> Terms:
 
 
 class Universe:
-    """A class has its labels, and an abstract type any finite size.
+    """An abstract type has any finite size. A class or a bit has its labels, and perhaps one soft value after them,
+    whose likeliest label is the first.
 
     A real or image type that meets arithmetic is `numeric`: a value is a number, standing for a vector filled with it.
     Any other has a few chosen values, and each box first rounds its inputs to one of them.
@@ -44,7 +46,7 @@ class Universe:
             self._admit(box)
         self.constants: dict[Type, list[Term]] = {}
         for part in self.parts:
-            if translator.value_of(part) is not None:
+            if signature.value_of(part) is not None:
                 self._admit_constant(part)
         self.types = [wire for wire in dict.fromkeys(signature.types_of(self.parts)) if wire not in self.numeric]
         self.covers = [terms for _, terms in theory.covers]
@@ -68,20 +70,16 @@ class Universe:
         self.numeric.update(box.dom + box.cod)
 
     def _admit_constant(self, term: Term) -> None:
-        wire, value = self.signature.type_of(term), self.theory.translator.value_of(term)
-        is_label = isinstance(value, int | str) if wire.kind == "class" else value in (0, 1)
-        if not (
-            is_label
-            if wire.discrete
-            else isinstance(value, int | float if wire in self.numeric else int | float | tuple | str)
-        ):
+        wire, value = self.signature.type_of(term), self.signature.value_of(term)
+        allowed = int | float if wire in self.numeric else int | float | tuple | str
+        if not (is_label(self.signature, term) if wire.discrete else isinstance(value, allowed)):
             raise Unsupported(f"a constant of `{wire}` has no finite model here")
         self.constants.setdefault(wire, []).append(term)
 
     def _admit_provider(self, box: Box) -> None:
         """A built-in source is known to draw every label, and `uniform` and `normal` every value."""
         provider = box.recipe.name if box.kind is Kind.SOURCE and isinstance(box.recipe, Recipe) else "python"
-        if box.provider in ("augment", "warp", "resize", "grid") or (
+        if box.provider in ("augment", "warp", "resize", "grid", "ema") or (
             isinstance(box.recipe, Selection) and not box.recipe.conditions
         ):
             raise Unsupported(f"`{box.name}` has no finite model here")
@@ -127,15 +125,23 @@ class Universe:
         for inputs, energy in energies:
             box = signature.box_of(energy)
             is_opaque = box is not None and box.kind is not Kind.BUILTIN and energy[1:] == inputs
-            if any(
-                signature.variables[given] in self.numeric or (is_infinite(given) and not is_opaque) for given in inputs
-            ):
+            if any(wire in self.numeric or (wire.concrete and not is_opaque) for wire in signature.types_of(inputs)):
                 raise Unsupported("`positive` ranges over all real values, which no finite model can")
         if has_alike and theory.origins:
             raise Unsupported("the distribution of a `where` source has no finite model here")
 
     def sizes(self) -> Iterator[Sizes]:
-        """Each choice of sizes, small ones first. All sample types share one, unless they must cover a type."""
+        """Each choice of sizes, small ones first: with labels alone, and then with soft values too."""
+        outputs = (self.signature.symbols[symbol] for symbol in self.symbols)
+        made = (box.cod[at] for box, at in outputs if box.kind is not Kind.BUILTIN and not draws_labels(box))
+        softened = {wire: label_count(wire) + 1 for wire in made if wire.discrete and label_count(wire) > 1}
+        for sizes in self._hard_sizes():
+            yield sizes
+            if softened:
+                yield {**sizes, **softened}
+
+    def _hard_sizes(self) -> Iterator[Sizes]:
+        """All sample types share one, unless they must cover a type."""
         free = [wire for wire in self.types if not wire.discrete and wire.kind != "sample"]
         samples = [wire for wire in self.types if wire.kind == "sample"]
         axes = len(free) + bool(samples)
@@ -143,7 +149,7 @@ class Universe:
             # With many types, trying every mixture of sizes would take too long.
             choices = product(range(1, largest + 1), repeat=axes) if axes <= 5 else [(largest,) * axes]
             for chosen in sorted((choice for choice in choices if max(choice, default=1) == largest), key=sum):
-                sizes = {wire: max(2, wire.size) for wire in self.types if wire.discrete} | dict(
+                sizes = {wire: label_count(wire) for wire in self.types if wire.discrete} | dict(
                     zip(free, chosen, strict=False)
                 )
                 sizes |= {wire: 1 if wire in self.even else chosen[-1] for wire in samples}
@@ -162,9 +168,14 @@ class Universe:
                 if is_even and all(len(self.constants.get(wire, ())) <= sizes[wire] for wire in free):
                     yield sizes
 
+    def covered(self, terms: Terms, sizes: Sizes) -> Iterator[tuple[int, ...]]:
+        """The rows that a source must be able to draw to cover its type. A soft value is not among them."""
+        types = self.signature.types_of(terms)
+        return product(*(range(label_count(wire) if wire.discrete else sizes[wire]) for wire in types))
+
     def element(self, constant: Term) -> int:
         """The number of the value that a constant of a finite type names."""
-        wire, value = self.signature.type_of(constant), self.theory.translator.value_of(constant)
+        wire, value = self.signature.type_of(constant), self.signature.value_of(constant)
         if not wire.discrete:
             return self.constants[wire].index(constant)
         return wire.labels.index(value) if isinstance(value, str) else int(value)  # type: ignore[call-overload]

@@ -16,7 +16,7 @@ from lossloom.compiler.elaborate.program import load_program
 from lossloom.compiler.reason.audit import audit
 from lossloom.compiler.reason.decide import Proved, Unknown, Verdict, decide
 from lossloom.compiler.reason.picture import proof_rows
-from lossloom.compiler.reason.text import audit_text, verdict_name, verdict_text
+from lossloom.compiler.reason.text import assumptions_of, audit_text, verdict_name, verdict_text
 from lossloom.compiler.reason.wording import as_def
 from lossloom.runtime.cli.rendering import format_for
 from lossloom.runtime.cli.writing import write_text
@@ -57,8 +57,10 @@ def _record(verdict: Verdict) -> dict[str, Any]:
     record: dict[str, Any] = {"verdict": verdict_name(verdict)}
     if isinstance(verdict, Proved):
         record["witnesses"] = [as_def(name, witness) for name, witness in verdict.witnesses.items()]
+        record["assuming"] = assumptions_of(verdict)
     else:
-        record |= {"hint": verdict.hint, "reason": verdict.reason if isinstance(verdict, Unknown) else ""}
+        record["hint"] = verdict.hint.assumption.name if verdict.hint else ""
+        record["reason"] = verdict.reason if isinstance(verdict, Unknown) else ""
     return {key: value for key, value in record.items() if value}
 
 

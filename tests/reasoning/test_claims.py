@@ -56,7 +56,10 @@ CASES = {
     "part of a mixture": ("law A on both: f ~ id claim C on t: f ~ id", "proved"),
     "part with no weight": ("law A on only_s: f ~ id claim C on t: f ~ id", "refuted"),
     "whole mixture": ("law A on s: f ~ id claim C on both: f ~ id", "refuted"),
-    "where inherits": ("draw x, y from pairs law A: read(x) ~ y claim C on of_a: read ~ L.a", "proved"),
+    "where inherits": (
+        "draw x, y from pairs law A: read(x) ~ y assume B: argmax(y) ~ y claim C on of_a: read ~ L.a",
+        "proved",
+    ),
     "where is narrower": ("law A on of_a: f ~ id claim C on pairs ; id @ _: f ~ id", "refuted"),
     # Joint and independent draws.
     "joint is not independent": (
@@ -86,11 +89,11 @@ CASES = {
         "law A on s: f ~ id law B on s: g ~ id objective = B claim C on s: f ~ id",
         "refuted",
     ),
-    "cosine": ("law A on vs: m ~ id with divergence = cosine claim C on vs: m ~ id", "refuted"),
+    "cosine": ("law A on vs: m ~ id with divergence = cosine claim C on vs: m ~ id", "unknown"),
     "mmd": ("law A on vs: m ~ id with divergence = mmd claim C on vs: m ~ id", "refuted"),
     "faithful sum": ("law A on vs: m ~ id with divergence = cosine + 2 * l1 claim C on vs: m ~ id", "proved"),
     "negative part": ("law A on vs: m ~ id with divergence = mse - l1 claim C on vs: m ~ id", "unknown"),
-    "minimize premise": ("draw v from vs law A: minimize mse(m(v), v) claim C on vs: m ~ id", "refuted"),
+    "minimize premise": ("draw v from vs law A: minimize mse(m(v), v) claim C on vs: m ~ id", "unknown"),
     "minimize goal": ("claim C: refines Confidence(data = s, get = read)", "unknown"),
     "positive": (XY + "assume E: positive(e) law A: 2 * e(f(x), x) + e(g(x), x) ~ 0 claim C: g(f(x)) ~ x", "proved"),
     "not positive": (XY + "law A: e(f(x), x) ~ 0 claim C: f(x) ~ x", "refuted"),
@@ -105,7 +108,8 @@ CASES = {
     "subtraction": ("forall u, v : V claim C: u - v ~ v - u", "refuted"),
     "true of numbers": ("draw y from ys law A: k(y) + 1 ~ y claim C: k(y) ~ y - 1", "unknown"),
     "three labels": (
-        "forall y : L assume A: next(next(y)) ~ y assume B: next(L.a) ~ L.b claim C: next(L.c) ~ L.c",
+        "forall y : L assume A: next(next(y)) ~ y assume B: next(L.a) ~ L.b "
+        "assume Hard: argmax(next(y)) ~ next(y) claim C: next(L.c) ~ L.c",
         "unknown",
     ),
     "infinitely many values": ("forall v : V assume A: n(m(v)) ~ v claim C: m(n(v)) ~ v", "unknown"),
@@ -213,7 +217,7 @@ def test_a_proof_is_drawn_with_its_rewritten_part_marked(cli, tmp_path):
     cli("prove", "theorems", "--task", "Strong", "-o", "proof.svg")
     assert all(
         words in (tmp_path / "proof.svg").read_text("utf-8")
-        for words in ("rewritten", "Edit.Overwriting.PutPut", "cancel")
+        for words in ("rewritten", "Edit.Manipulation.Classify", "cancel")
     )
 
 
