@@ -5,13 +5,15 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from lossloom.compiler.diagnostics import listed
-from lossloom.compiler.graph.diagram import Box, Diagram, Key
+from lossloom.compiler.graph.diagram import Box, Diagram, Key, Kind
 from lossloom.compiler.graph.substitute import expand
 from lossloom.compiler.graph.task import Law, Task, trainable
 from lossloom.compiler.reason.objective import Demands
 from lossloom.compiler.reason.statements import Alike, Unsupported
 from lossloom.compiler.reason.terms import Terms
 from lossloom.compiler.reason.translate import Translator
+
+_LOSSLESS = {(Kind.BUILTIN, name) for name in ("concat", "convert")}
 
 
 class _Score(NamedTuple):
@@ -79,7 +81,7 @@ def _gan(
 
 def _is_free(judge: Box, judging: Sequence[Law], busy: Collection[Key]) -> bool:
     """Whether it can become any function. A part that is fixed, or has other work, may hide what tells fakes apart."""
-    parts = {node.box.key for node in expand(Diagram.of(judge)).nodes}
+    parts = {node.box.key for node in expand(Diagram.of(judge)).nodes} - _LOSSLESS
     is_trained = all(law.trains is None or parts <= law.trains for law in judging)
     return parts == trainable(parts) and is_trained and parts.isdisjoint(busy)
 

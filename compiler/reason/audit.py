@@ -13,7 +13,7 @@ from lossloom.compiler.graph.task import Body, Law, Task, trainable
 from lossloom.compiler.reason.attempt import Attempt
 from lossloom.compiler.reason.objective import Demands, demands_of
 from lossloom.compiler.reason.statements import Unsupported
-from lossloom.compiler.reason.theory import Theory, theory_of
+from lossloom.compiler.reason.theory import AXIOMS, Theory, theory_of
 from lossloom.compiler.reason.translate import Translator
 
 _STEPS = 200
@@ -80,7 +80,9 @@ def _follows(task: Task, premises: Sequence[Law], goal_task: Task, goal: Law, se
         ]
     # What rests on a contradiction is no finding: keep to the laws that the proof needs, and test those.
     needed = [law for law in premises if any(law.name in name.split(" and ") for name in used)]
-    return None if _contradiction(task, needed, seconds) else list(dict.fromkeys(used))
+    if _contradiction(task, needed, seconds):
+        return None
+    return [name for name in dict.fromkeys(used) if name not in AXIOMS]
 
 
 def _contradiction(task: Task, laws: Sequence[Law], seconds: float) -> list[str]:

@@ -5,6 +5,7 @@ So "for every label y" is written "for every v, at `argmax(v)`", and applies onl
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from lossloom.compiler.graph.diagram import Box, Kind
 from lossloom.compiler.graph.types import Type
@@ -16,6 +17,7 @@ from lossloom.compiler.vocabulary.options import Open
 HARD_LABELS = "hard labels"
 # Any other source, such as `arrays` or one that Python supplies, may give probabilities.
 _LABELLED_PROVIDERS = ("uniform", "mnist", "images", "sprites", "glyphs", "table")
+_TAKE_LOGARITHMS = ("log", "temper", "kl", "cross_entropy", "bce")
 
 
 def label_count(wire: Type) -> int:
@@ -81,6 +83,28 @@ def _operands(signature: Signature, term: Term) -> Sequence[Term]:
     elif not (name == "convert" or (name == "multiply" and kind == "bit")):
         return ()
     return arguments if all(wire.kind == kind for wire in signature.types_of(arguments)) else ()
+
+
+def told_of_logits(signature: Signature, box: Box, arguments: Sequence[Term]) -> Box:
+    """The box, marked with which of its inputs have logits if it takes their logarithms.
+
+    A sure network's logits are not those of the label that it equals, which are clamped. So the two are other boxes.
+    """
+    if box.kind is not Kind.BUILTIN or box.name not in _TAKE_LOGARITHMS:
+        return box
+    marks = tuple(_has_logits(signature, argument) for argument in arguments)
+    return replace(box, params=(*box.params, ("logits", marks))) if any(marks) else box
+
+
+def _has_logits(signature: Signature, term: Term) -> bool:
+    box = signature.box_of(term)
+    if box is None or not signature.type_of(term).discrete:
+        return False
+    if box.kind is not Kind.BUILTIN:
+        return box.role is not Kind.SOURCE
+    if box.name in ("convert", "mix"):
+        return any(_has_logits(signature, argument) for argument in term[1:])
+    return box.name == "temper"
 
 
 def hardness(signature: Signature, name: str, term: Term) -> Equal:

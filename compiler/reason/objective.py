@@ -79,7 +79,10 @@ def demands_of(task: Task) -> Demands:
     written = compound(task)
     # The other symbols are open consts and `step`. A warm-up that is zero only at step 0 still needs its law.
     symbols = {symbol: by_name.get(symbol.name, sympy.Dummy(positive=True)) for symbol in written.free_symbols}
-    trend = _trend(written.xreplace(symbols), set(losses.values()))
+    try:
+        trend = _trend(written.xreplace(symbols), set(losses.values()))
+    except ValueError:  # sympy can't order what isn't real, as in `min(log(-A), B)`.
+        trend = _Trend(may_fall=frozenset(losses.values()))
     falling = [law for law, loss in losses.items() if loss in trend.may_fall]
     # Subtracting a copy of a law works against the law itself.
     pushed_apart = [sides for law in falling if law.sign != "minimize" for sides in _both_ways(task, law)]

@@ -9,7 +9,7 @@ from lossloom.compiler.graph.diagram import Box, Diagram, Kind, Selection
 from lossloom.compiler.graph.substitute import expand
 from lossloom.compiler.graph.task import Equation, Law, Property, Task
 from lossloom.compiler.graph.types import Type
-from lossloom.compiler.reason.labels import any_value, argmax, is_probability, label_of
+from lossloom.compiler.reason.labels import any_value, argmax, is_probability, label_of, told_of_logits
 from lossloom.compiler.reason.statements import Alike, Equal, Mixture, Reading, Statement, Unsupported
 from lossloom.compiler.reason.terms import (
     Signature,
@@ -86,7 +86,7 @@ class Translator:
                 made = (self.constant(dict(box.params)["value"], box.cod[0]),)
             else:
                 samples = [signature.variable(sample_type(box.name))] if box.random else []
-                made = signature.call(derandomised(box), arguments + samples)
+                made = signature.call(derandomised(told_of_logits(signature, box, arguments)), arguments + samples)
                 if isinstance(box.recipe, Selection):
                     self.selections[box.name] = box, box.recipe
             self._measure(made, arguments)

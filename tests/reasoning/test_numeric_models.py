@@ -97,7 +97,7 @@ def networks(chance):
 
 
 def every_draw():
-    """A batch with every combination of the sources' rows. `firsts` has the point that `cls` finds likeliest to be 0."""
+    """A batch with every combination of the sources' rows. `firsts` has the point that `cls` labels 0."""
     x, y, b, u = torch.cartesian_prod(*(torch.arange(count) for count in (3, 3, 2, 4))).T
     return {
         "xs": [POINTS[x], POINTS[y]],

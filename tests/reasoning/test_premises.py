@@ -17,6 +17,7 @@ source rows : (real, L) = table("rows.csv")  source few : (real, L) = table("row
 learner cls : X -> L  learner other : X -> L  learner score : L -> real  learner renamed : M -> real
 learner dsc : X -> bit  learner critic : X -> bit  learner doubt : bit -> real
 learner guess : real -> L  learner second : real -> L  learner see : P -> Shape  learner size : Shape -> real
+type Z = real[2]  learner renamer : Z -> bit
 learner f : X -> X  learner g : X -> X  process fixed : X -> X  process teacher : X -> X = ema(f)
 source likely_a { draw x from xs  where cls(x) ~ L.a  return x }
 source blend = mix(labels, xs ; cls)
@@ -33,6 +34,11 @@ LABELS = {
     "a constant between labels": (GOOD + "claim C: score(L([0.5, 0.5, 0])) ~ 0", "unknown"),
     "zeros are not label 0": ("law A: renamed(M(0)) ~ 1 claim C: renamed(M([0, 0, 0])) ~ 1", "unknown"),
     "tempered": (GOOD + "claim C: score(temper(cls(x), 0.1)) ~ 0", "unknown"),
+    "a sure network's logits": (
+        "draw p, s, _ from shapes law A: see(p) ~ s claim C: temper(see(p), 10) ~ temper(s, 10)",
+        "unknown",
+    ),
+    "equal logits": ("law A on xs: cls ~ other claim C on xs: cls ; log ~ other ; log", "proved"),
     "smoothed": (GOOD + "claim C: score(0.9 * y) ~ 0", "unknown"),
     "mixed with probabilities": (GOOD + "claim C on blend: score ~ 0", "refuted"),
     "renamed labels": ("forall m : M assume A: renamed(m) ~ 0 claim C: renamed(M(labels)) ~ 0", "proved"),
@@ -72,6 +78,7 @@ OTHERS = {
     "a game lost on purpose": (GAME.format("dsc", "objective = GAN.True + GAN.Fake - GAN.Fool") + SAME_GAME, "unknown"),
     "a judge behind fixed features": (GAME.format("fixed ; dsc", "") + SAME_GAME, "refuted"),
     "a judge behind a busy learner": (GAME.format("g ; dsc", "law A on xs: g ~ 0") + SAME_GAME, "refuted"),
+    "a judge behind a conversion": (GAME.format("Z ; renamer", "") + SAME_GAME.replace("[dsc", "[renamer"), "proved"),
     "a moving copy": ("claim C on xs: teacher ~ f", "unknown"),
     "one law of two is enough": ("law A on xs: f ~ id claim C: refines Either()", "unknown"),
     "a subtracted goal": ("law A on xs: f ~ id law B on xs: g ~ id claim C: refines Less()", "unknown"),
@@ -107,6 +114,7 @@ OBJECTIVES = {
         "max(A, B) - 2 * B",
         "max(A, M)",
         "sin(A) + B",
+        "min(log(-A), B)",
         "abs(A - 1) + B",
         "(A - B) ** 2",
         "max(0, 1 - step / 1000) * A + B",
