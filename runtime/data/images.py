@@ -21,7 +21,7 @@ from lossloom.runtime.data.schema import Column
 from lossloom.runtime.data.splits import Context, RowKeys, Splits, rows_in
 from lossloom.runtime.data.streams import Prefetched, Rows, Split, Table, block_rows
 from lossloom.runtime.files.albums import Album
-from lossloom.runtime.files.layouts import say_layout
+from lossloom.runtime.files.layouts import say_layout, split_names
 from lossloom.runtime.files.picture_layouts import Layout, Subset, find_layout, format_1_layout
 from lossloom.runtime.files.pictures import (
     File,
@@ -146,9 +146,11 @@ def chosen_splits(album: Album, layout: Layout, is_labelled: Callable[[Subset], 
         )
         holding = f"a tenth, {len(held_out.classes):,}"
     place = f" of {train.name}" if train.name else ""
-    facts.insert(0, f"training on {counted(len(train.classes), 'picture')}{place}, and holding out {holding}")
+    facts.insert(0, f"training on {len(train.classes):,} pictures{place}, and holding out {holding}")
     if train.is_named_by_files:
         facts.append("the file names give the classes")
+    if doubtful := [name for name, split in split_names(set(layout.train.classes.values())).items() if split.is_exact]:
+        facts.append(f"among the classes: {listed(sorted(doubtful))}")
     say_layout(album.path, facts, unused)
     return train, held_out
 

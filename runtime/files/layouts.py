@@ -14,6 +14,7 @@ from lossloom.runtime.files.formats import TABLE_SUFFIXES, format_of
 TRAINING_NAMES = ("train", "training")
 # In order of preference, so that a test set is left alone where there is another.
 HELD_OUT_NAMES = ("val", "valid", "validation", "dev", "eval", "evaluation", "holdout", "heldout", "test", "testing")
+FORMAT_1_HELD_OUT_NAMES = ("val", "valid", "validation", "dev", "test", "testing")
 # Words that say nothing of which data it is.
 FILLERS = ("set", "data", "dataset", "split", "images", "image", "imgs", "img", "pictures", "photos", "files")
 
@@ -102,18 +103,30 @@ def say_layout(place: object, facts: Iterable[str], left_out: Iterable[str] = ()
     print(f"{place}: {'; '.join(facts)}{ending}", file=sys.stderr)
 
 
-def named_splits(names: Iterable[str]) -> tuple[str | None, list[str]]:
-    """Among the names of data sets, the one to train on, and those that could be held out, best first."""
+def named_splits(names: Iterable[str], is_format_1: bool = False) -> tuple[str | None, list[str]]:
+    """Among the names of data sets, the one to train on, and those that could be held out, best first.
+
+    A run that `is_format_1` knew only exact names, and keeps the split that it was trained with.
+    """
+    if is_format_1:
+        known = set(names)
+        return "train" if "train" in known else None, [name for name in FORMAT_1_HELD_OUT_NAMES if name in known]
     splits = split_names(names)
     if not names_splits(splits):
         return None, []
     return choose_splits(splits, "the dict", "give one data set for each split, and call the one to train on `train`")
 
 
-def table_files(path: Path) -> tuple[Path, list[Path]]:
+def table_files(path: Path, is_format_1: bool = False) -> tuple[Path, list[Path]]:
     """The table to train on, and those that could be held out, best first. A file stands for itself."""
     if not path.is_dir():
         return path, []
+    if is_format_1:
+        files = [file for file in sorted(path.iterdir()) if format_of(file) in set(TABLE_SUFFIXES) - {".json"}]
+        tables = {file.name.partition(".")[0].lower(): file for file in files}
+        training, held_out = named_splits(tables, is_format_1)
+        if training:
+            return tables[training], [tables[name] for name in held_out]
 
     splits = _split_tables(path)
     hint = "name the table's own file, or join the parts of one table into one file"

@@ -10,7 +10,16 @@ from pathlib import PurePosixPath
 from lossloom.compiler.diagnostics import LossloomError, fault, listed
 from lossloom.runtime.files import celeba
 from lossloom.runtime.files.albums import Album
-from lossloom.runtime.files.layouts import FILLERS, choose_splits, names_splits, split_name, split_names, words_of
+from lossloom.runtime.files.layouts import (
+    FILLERS,
+    FORMAT_1_HELD_OUT_NAMES,
+    TRAINING_NAMES,
+    choose_splits,
+    names_splits,
+    split_name,
+    split_names,
+    words_of,
+)
 
 # Words of the folders that stand beside splits, and are neither a split nor a class.
 _ASIDE = (
@@ -185,6 +194,8 @@ class _Finder:
                 return False
             if not sharing and len(alike) > 1:
                 return True
+            if not sharing and len(inside[alike[0]]) == 1 < len(inside[training]):
+                return False
         elif not has_partner or len(alike) > len(splits):
             return True
         raise self._refusal(folder, f"{listed(splits)} could be splits, or classes like {listed(alike)}")
@@ -201,7 +212,8 @@ class _Finder:
         inside = {name for split in splits for name in self._unwrapped(folder.subfolders[split]).subfolders}
         holds_classes = training is not rest and len(training.subfolders) > 1
         has_no_classes = all(map(is_no_class, rest.subfolders))
-        if not (holds_classes or has_no_classes or inside & set(training.subfolders)):
+        are_labels = {name for name in folder.subfolders if name.casefold() in self._labels} == set(rest.subfolders)
+        if not (holds_classes or has_no_classes or are_labels or inside & set(training.subfolders)):
             return None
         _, candidates = choose_splits(split_names(["train", *splits]), folder.path, _HINT)
         unused = {name: folder.subfolders[name] for name in splits if name not in candidates}
@@ -295,9 +307,9 @@ def format_1_layout(album: Album) -> Layout:
         return Subset(f"`{top}`" if top else "", {name: _folder_at(name, level) for name in inside})
 
     tops = {_folder_at(name, depth).casefold() for name in album.pictures}
-    training = next((top for top in ("train", "training") if top in tops), "")
+    training = next((top for top in TRAINING_NAMES if top in tops), "")
     train = subset(training)
-    held_out = [top for top in ("val", "valid", "validation", "dev", "test", "testing") if top in tops]
+    held_out = [top for top in FORMAT_1_HELD_OUT_NAMES if top in tops]
     if training and held_out:
         return Layout(train, [subset(held_out[0])])
     parts = celeba.partition(album, in_download=False)

@@ -56,6 +56,11 @@ def test_two_readings_are_refused(tables, names, message):
         tables(names)
 
 
+def test_a_run_of_format_1_keeps_the_tables_that_it_was_trained_with(tables, tmp_path):
+    tables("train.csv train.old.csv test_data.csv")
+    assert table_files(tmp_path / "data", is_format_1=True) == (tmp_path / "data/train.old.csv", [])
+
+
 def test_it_says_what_it_found(tables, capsys):
     tables("train.csv train.old.csv test.csv")
     said = capsys.readouterr().err

@@ -124,9 +124,15 @@ def test_a_class_called_train_within_splits(opened, places):
     assert contents(opened("class[bus, train]", whole=True).held_out) == {0: 0, 1: 1, 2: 0, 3: 1}
 
 
-def test_declared_labels_settle_a_doubt(opened):
+def test_declared_labels_settle_a_doubt(opened, capsys):
     save("bus test train")
     assert contents(opened("class[bus, test, train]").train) == {0: 0, 1: 1, 2: 2}
+    assert "among the classes: `test`, `train`" in capsys.readouterr().err
+
+
+def test_a_test_folder_that_is_no_declared_label_is_a_split(opened):
+    save("cat dog test")
+    assert contents(opened().train) == {0: 0, 1: 1}
 
 
 @pytest.mark.parametrize(
