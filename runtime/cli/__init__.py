@@ -2,6 +2,7 @@
 
 import io
 import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -135,12 +136,17 @@ def audit(**options: Any) -> None:
 def export(file: str, out: Path | None, task: str | None, settings: dict[str, str]) -> None:
     """Write a task of FILE as a PyTorch module that needs no lossloom."""
     start_torch(traces=False)
+    from lossloom.runtime.execute.user_python import bind_to_disk
     from lossloom.runtime.export.file import export_task
 
     if out and out.suffix != ".py":
         raise click.BadParameter("end its name in .py", param_hint="-o")
     program = load_program(file, settings_of(settings))
-    write_text(out, stamped(export_task(program, program.task(task), out)), program_inputs(program))
+    code = bind_to_disk(program)
+    with code.active(), redirect_stdout(sys.stderr):  # The user's own code may print.
+        text = export_task(program, program.task(task), out)
+    imported = [module.path for module in code.modules.values() if module.source is not None]
+    write_text(out, stamped(text), [*program_inputs(program), *imported])
 
 
 @main.command()
@@ -181,12 +187,13 @@ def train(**options: Any) -> None:
 @DEVICE
 @TRUST
 @JSON
-def evaluate(**options: Any) -> None:
+def evaluate(device: str | None, **options: Any) -> None:
     """Measure each law of RUN on held-out data."""
     start_torch()
     from lossloom.runtime.cli.evaluating import evaluate_run
+    from lossloom.runtime.train.devices import on_working_device
 
-    evaluate_run(**options)
+    on_working_device(device, lambda name: evaluate_run(device=name, **options))
 
 
 @main.command()
@@ -200,10 +207,13 @@ def report(run: Path, out: Path | None, settings: dict[str, str], device: str | 
     start_torch()
     from lossloom.runtime.report.page import report_page
     from lossloom.runtime.store.folder import RunFolder
+    from lossloom.runtime.train.devices import on_working_device
 
     if out and out.suffix.lower() not in (".html", ".htm"):
         raise click.BadParameter("end its name in .html", param_hint="-o")
-    page, problems = report_page(run, settings, device or "auto", trust)
+    page, problems = on_working_device(
+        device, lambda name: report_page(run, settings, name, trust), lambda written: "; ".join(written[1])
+    )
     for problem in problems:
         click.echo(f"the parts that need the data are missing: {problem}", err=True)
     program = RunFolder.open(run).program(settings_of(settings))
@@ -229,7 +239,7 @@ def report(run: Path, out: Path | None, settings: dict[str, str], device: str | 
 @SEED
 @DEVICE
 @TRUST
-def apply(**options: Any) -> None:
+def apply(device: str | None, **options: Any) -> None:
     """Run BOX, a trained learner or def, on one of INPUTS for each of its wires.
 
     An input is a picture or a folder of them, a table, a sentence or a .txt file of them, a .npy file, a label,
@@ -239,8 +249,9 @@ def apply(**options: Any) -> None:
         raise click.NoSuchOption(unknown[0])
     start_torch(traces=False)
     from lossloom.runtime.cli.applying import apply_box
+    from lossloom.runtime.train.devices import on_working_device
 
-    apply_box(**options)
+    on_working_device(device, lambda name: apply_box(device=name, **options))
 
 
 main.add_command(analogy)

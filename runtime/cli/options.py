@@ -8,13 +8,17 @@ RUN = click.argument("run", type=click.Path(path_type=Path))
 TASK = click.option("--task", help="Take this task, not the last stage's or the file's last.")
 JSON = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 STAGE = click.option("--stage", help="Use the weights of this stage, not of the last.")
-DEVICE = click.option("--device", help="cpu, cuda, cuda:N or mps.  [default: a GPU if there is one]")
+DEVICE = click.option("--device", help="cpu, cuda, cuda:N or mps.  [default: a GPU that runs the task, else cpu]")
 TRUST = click.option("--trust", is_flag=True, help="Let a run from elsewhere execute the Python that it names.")
 SEED = click.option("--seed", type=int, default=0, show_default=True, help="Seed of all that is random.")
 TRAINING_SEED = click.option(
     "--seed", type=int, help="Seed of all that is random.  [default: 0, or that of the run to resume]"
 )
-STEPS = click.option("--steps", type=click.IntRange(min=1), help="Stop each stage after at most this many steps.")
+STEPS = click.option(
+    "--steps",
+    type=click.IntRange(min=1),
+    help="Stop each stage after at most this many steps. To resume, give it again.",
+)
 RESUME = click.option("--resume", is_flag=True, help="Go on from the last good checkpoint in --out, if there is one.")
 
 

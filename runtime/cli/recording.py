@@ -3,13 +3,13 @@
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict
 from typing import Any
 
 import click
 
 from lossloom.compiler.diagnostics import excusing, fault
 from lossloom.runtime.cli.display import progress_display, show_figures
+from lossloom.runtime.store import trust
 from lossloom.runtime.store.checkpoints import Position, save_checkpoint
 from lossloom.runtime.store.folder import RunFolder, SavedStage
 from lossloom.runtime.train.stage import Progress, StageRun
@@ -41,7 +41,8 @@ class Recorder:
         finally:
             name, done = run.stage.name, run.trainer.steps
             if done:
-                saved = SavedStage(name, done, done >= run.steps, list(run.model.used), run.scales)
+                saved = SavedStage(name, done, done >= run.steps, list(run.model.used), run.scales, run.round)
+                self._save_code(run)
                 self._folder.save_stage(saved, run.model.used)
             if 0 < done < run.steps:
                 click.echo(
@@ -49,6 +50,12 @@ class Recorder:
                 )
         if done >= run.steps:
             self._evaluate(run)
+            self._save_code(run)
+
+    def _save_code(self, run: StageRun) -> None:
+        """A step may have imported a module by a name that it computed."""
+        if self._folder.save_code(run.model.code):
+            trust.remember(self._folder, run.model.program)
 
     def after_step(self, run: StageRun, progress: Progress | None, is_stopping: bool) -> None:
         now = time.perf_counter()
@@ -57,8 +64,8 @@ class Recorder:
             self._log(run, {"split": "train", **vars(progress), **scales, "seconds": round(now - self._started, 3)})
             self._show(progress)
         if is_stopping or now >= self._due or run.trainer.steps == run.steps:
-            stages = [asdict(found) for found in self._folder.manifest.stages]
-            position = Position(self._turn, run.trainer.steps, now - self._started, self._folder.logged(), stages)
+            self._save_code(run)
+            position = Position(self._turn, run.trainer.steps, now - self._started, self._folder.logged())
             save_checkpoint(self._folder.path, run, position)
             self._due = (end := time.perf_counter()) + max(self._interval, (end - now) / _MOST_SPENT_SAVING)
 

@@ -1,33 +1,57 @@
 """`lossloom train`."""
 
-import json
 import shlex
 import signal
 import sys
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, nullcontext
-from dataclasses import asdict
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import click
 import torch
 
-from lossloom.compiler.diagnostics import fault
 from lossloom.compiler.elaborate.overrides import settings_of
 from lossloom.compiler.elaborate.program import load_program
-from lossloom.compiler.graph.program import Stage, in_rounds
-from lossloom.runtime.cli import preparing
+from lossloom.compiler.graph.program import Program, Stage, in_rounds, modules_of
+from lossloom.runtime.cli import preparing, readying
 from lossloom.runtime.cli.display import describe_stage
 from lossloom.runtime.cli.recording import Recorder, tensorboard_writer
-from lossloom.runtime.data.held_out import SplitRecord
-from lossloom.runtime.data.schema import read_schemas
-from lossloom.runtime.store import ranks, trust
+from lossloom.runtime.execute.user_python import bind_to_disk
+from lossloom.runtime.nets.holder import Modules
+from lossloom.runtime.store import agreement, ranks, trust
 from lossloom.runtime.store.changes import changes, fingerprints
-from lossloom.runtime.store.checkpoints import Checkpoint, newest_first
-from lossloom.runtime.store.folder import Manifest, RunFolder, SavedStage, locked, require_free
-from lossloom.runtime.train.model import Model, choose_device
+from lossloom.runtime.store.checkpoints import Checkpoint
+from lossloom.runtime.store.folder import Manifest, RunFolder, locked, require_free
+from lossloom.runtime.store.resuming import Start, find_start, with_rounds
+from lossloom.runtime.train.devices import choose_device, on_working_device
+from lossloom.runtime.train.model import Model
 from lossloom.runtime.train.stage import StageRun
+
+
+@dataclass(frozen=True)
+class _Request:
+    """What the command was asked to train."""
+
+    program: Program
+    stages: Sequence[Stage]
+    out: Path | None
+    settings: Mapping[str, str]
+    steps: int | None
+    seed: int | None
+    resume: bool
+    dry_run: bool
+
+
+@dataclass(frozen=True)
+class _Training:
+    """One that is ready for its first step. Only rank 0 has a `manifest`."""
+
+    model: Model
+    stages: Sequence[Stage]
+    manifest: Manifest | None
+    is_resumed: bool
 
 
 def train_file(
@@ -46,100 +70,96 @@ def train_file(
 ) -> None:
     program = load_program(file, settings_of(settings))
     chosen = preparing.chosen_stages(program, stages, task)
+    request = _Request(program, chosen, out, settings, steps, seed, resume, dry_run or out is None)
     board = tensorboard_writer() if tensorboard else None
+    code = bind_to_disk(program)
     # Signals are held off until the ranks have parted, or torchrun's SIGTERM could cut off the message of a lost rank.
-    with ExitStack() as signals, ExitStack() as stack:
+    with ExitStack() as signals, ExitStack() as stack, code.active():
         # Adam's moments decay into denormal numbers, which some processors handle many times more slowly.
         torch.set_flush_denormal(True)
         stack.callback(torch.set_flush_denormal, False)
-        model = Model(program, seed or 0, choose_device(device))
-        stack.enter_context(ranks.joined(model))
-        earlier = RunFolder.open(out) if resume and out and not model.rank and (out / "run.json").exists() else None
-        if out and not (dry_run or model.rank or earlier):
-            require_free(out)
-        if seed is None:
-            model.seed = int(
-                ranks.from_first(model, b"" if model.rank else b"%d" % (earlier.manifest.seed if earlier else 0))
-            )
-        preparing.prepare_loading(model, chosen)
-        _prepare_data(model, chosen, earlier, settings)
-        runs = [StageRun(model, stage, steps) for stage in chosen]
+        training = on_working_device(device, lambda name: _ready(request, name, stack))
         if dry_run or out is None:
-            for run in runs:
-                preparing.load_weights_for(model, run.stage)
-                describe_stage(run, run.try_batch())
-            preparing.require_storable(model)
             return
-        preparing.try_stages(model, chosen)
-        recorder, content = None, b""
-        if not model.rank:
-            manifest = Manifest.of(
-                model, settings_of(settings), [stage.name for stage in chosen], fingerprints(program)
-            )
+        model, order = training.model, in_rounds(training.stages)
+        recorder, start = None, Start()
+        if training.manifest:
             stack.enter_context(locked(out))
-            folder, content = _folder(out, model, manifest, resume)
+            folder, start = _open_folder(out, training, training.manifest, order)
             writer = board and stack.enter_context(closing(board(out / "tensorboard")))
             recorder = Recorder(folder, checkpoint_seconds, writer)
-        content = ranks.from_first(model, content)
-        checkpoint, received = Checkpoint(content) if content else None, signals.enter_context(_stop_requests())
-        stopped_by = _train(model, in_rounds(chosen), steps, checkpoint, recorder, received)
+        turn, step = ranks.value_from_first(model, [start.turn, start.step])
+        start = replace(start, turn=turn, step=step, checkpoint=ranks.from_first(model, start.checkpoint))
+        stopped_by = _train(model, order, steps, start, recorder, signals.enter_context(_stop_requests()))
     if stopped_by:
         click.echo("to go on, run the same command with --resume", err=True)
         sys.exit(128 + stopped_by)
     if recorder:
-        click.echo(f"saved in {out}\nto write {out / 'report.html'}, run: lossloom report {shlex.quote(str(out))}")
+        click.echo(f"{out} has already finished" if start.turn == len(order) else f"saved in {out}")
+        click.echo(f"to write {out / 'report.html'}, run: lossloom report {shlex.quote(str(out))}")
 
 
-def _prepare_data(
-    model: Model, stages: Sequence[Stage], earlier: RunFolder | None, settings: Mapping[str, str]
-) -> None:
-    """Opens and splits the data: as the `earlier` run did, if it is resumed, and on every rank as on the first."""
-    datasets = model.datasets
-    if earlier:
-        now = Manifest.of(model, settings_of(settings), [stage.name for stage in stages], fingerprints(model.program))
-        if differences := list(changes(earlier, model.program, now)):
-            message = "\n  ".join(
-                [f"{earlier.path} can't be resumed, since this is not the same training:", *differences]
-            )
-            hint = f'undo that, or train into a new folder with `load = "{earlier.path}"` on a stage'
-            raise fault("changed", message, hint=hint)
-        model.schemas.update(earlier.manifest.schemas)
-        datasets.record = earlier.splits()
+def _ready(request: _Request, device: str, stack: ExitStack) -> _Training:
+    """Joins the other ranks, opens the data, makes the modules and tries a step of each stage. It writes nothing."""
+    model, out = Model(request.program, request.seed or 0, choose_device(device)), request.out
+    stack.enter_context(ranks.joined(model))
+    names, stages = [stage.name for stage in request.stages], readying.own_stages(model, request.stages)
+    if model.ranks > 1:
+        options = {"--seed": request.seed, "--steps": request.steps, "--stages": names, "--dry-run": request.dry_run}
+        agreement.require_agreement(model, agreement.program_facts(model, options, request.settings))
+    earlier, manifest = None, None
+    if out and not model.rank:
+        if request.resume and (out / "run.json").exists():
+            earlier = RunFolder.open(out)
+        elif not request.dry_run:
+            require_free(out)
+    if request.seed is None:
+        model.seed = ranks.value_from_first(model, earlier.manifest.seed if earlier else 0)
     if not model.rank:
-        for stage in stages:
-            if stage.load:
-                datasets.loaded |= RunFolder.open(stage.load).splits().sources
-        datasets.prepare(stages, is_resuming=earlier is not None)
-    record = ranks.from_first(model, b"" if model.rank else datasets.record.to_bytes())
-    schemas = ranks.from_first(model, b"" if model.rank else json.dumps(model.schemas, default=asdict).encode())
-    if model.rank:
-        datasets.record = SplitRecord.from_bytes(record)
-        model.schemas.update(read_schemas(json.loads(schemas)))
-        datasets.prepare(stages)
+        manifest = Manifest.of(model, settings_of(request.settings), names, fingerprints(model.program))
+    if earlier and manifest:
+        readying.require_same_training(earlier, changes(earlier, model.program, manifest))
+    with readying.comparing_imports(earlier, model):
+        readying.prepare_loading(model, stages)
+        readying.prepare_data(model, stages, earlier)
+        runs = [StageRun(model, stage, request.steps) for stage in stages]
+    if manifest:
+        manifest.lengths = {run.stage.name: run.steps for run in runs}
+        if earlier:
+            readying.require_same_lengths(earlier, manifest.lengths)
+    if request.dry_run:
+        for run in runs:
+            preparing.load_weights_for(model, run.stage)
+            describe_stage(run, run.try_batch())
+        preparing.require_storable(model)
+    else:
+        preparing.try_stages(model, stages)
+    readying.read_code(model)
+    readying.require_same_on_all_ranks(model, stages)
+    return _Training(model, stages, manifest, earlier is not None)
 
 
-def _folder(out: Path, model: Model, manifest: Manifest, resume: bool) -> tuple[RunFolder, bytes]:
-    """The folder as it was at its last good checkpoint, with that checkpoint, or else a new one."""
-    if resume and (out / "run.json").exists():
-        for path, content in newest_first(out):
-            try:
-                position = Checkpoint(content).position
-            except ValueError as error:
-                click.echo(f"skipping {path}, which is damaged: {error}", err=True)
-                continue
-            manifest.stages = [SavedStage(**stage) for stage in position.stages]
-            break
-        else:
-            click.echo(f"{out} has no checkpoint, so it starts afresh")
-            content, position = b"", None
-        folder = RunFolder.create(
-            out, model.program, manifest, model.datasets.record, position.metrics if position else 0
-        )
+def _open_folder(out: Path, training: _Training, manifest: Manifest, order: Sequence[Stage]) -> tuple[RunFolder, Start]:
+    """A new folder, or the run that is there with the point to go on from. The caller holds the lock."""
+    start = Start()
+    if training.is_resumed:
+        earlier = RunFolder.open(out)
+        manifest.stages = earlier.manifest.stages = with_rounds(earlier, order)
+        start = find_start(earlier, order)
+        if start.turn < len(order) and start.step > manifest.lengths[name := order[start.turn].name]:
+            difference = f"stage `{name}` is at step {start.step:,}, and would now end at {manifest.lengths[name]:,}"
+            readying.require_same_training(earlier, [difference], "give the same `--steps` as before, if any")
+        manifest.kernels |= earlier.manifest.kernels
     else:
         require_free(out)
-        folder, content = RunFolder.create(out, model.program, manifest, model.datasets.record, 0), b""
-    trust.remember(folder, model.program)
-    return folder, content
+    folder = RunFolder.create(out, training.model, manifest, start.logged)
+    trust.remember(folder, training.model.program)
+    if start.weights:
+        modules = Modules({name: training.model.modules[name] for name in start.weights.modules})
+        folder.load_stage(start.weights, modules)
+        for name, module in modules.items():
+            training.model.used[name] = module
+    return folder, start
 
 
 @contextmanager
@@ -165,23 +185,25 @@ def _train(
     model: Model,
     order: Sequence[Stage],
     steps: int | None,
-    checkpoint: Checkpoint | None,
+    start: Start,
     recorder: Recorder | None,
     received: Sequence[int],
 ) -> int:
     """Gives the signal that stopped it, or 0."""
-    for turn in range(checkpoint.position.turn if checkpoint else 0, len(order)):
-        stage, seconds, stop = order[turn], 0.0, 0
-        run = StageRun(model, stage, steps, sum(found is stage for found in order[:turn]))
-        if checkpoint:
+    for turn in range(start.turn, len(order)):
+        stage, seconds = order[turn], 0.0
+        run = StageRun(model, stage, steps, sum(earlier is stage for earlier in order[:turn]))
+        if turn > start.turn or not start.step:
+            run.begin(() if run.round else _load(model, stage))
+        elif start.checkpoint:
+            checkpoint = Checkpoint(start.checkpoint)
             checkpoint.restore(run)
-            seconds, checkpoint = checkpoint.position.seconds, None
-            if recorder:
-                click.echo(f"resuming at step {run.trainer.steps} of stage {stage.name}")
+            seconds = checkpoint.position.seconds
         else:
-            if not run.round:
-                preparing.load_weights_for(model, stage)
-            run.begin()
+            run.trainer.steps = start.step
+        ranks.share_weights(model)
+        if recorder and run.trainer.steps:
+            click.echo(f"resuming at step {run.trainer.steps} of stage {stage.name}")
         with recorder.stage(run, turn, seconds) if recorder else nullcontext(), closing(run.train()) as training:
             for progress in training:
                 stop = ranks.largest_of_any(model, max(received, default=0))
@@ -190,3 +212,11 @@ def _train(
                 if stop:
                     return stop
     return 0
+
+
+def _load(model: Model, stage: Stage) -> set[str]:
+    """Gives the names of the stage's modules that now have another run's weights."""
+    if not stage.load:
+        return set()
+    preparing.load_weights_for(model, stage)
+    return modules_of(stage.task.mentions).keys() & RunFolder.open(stage.load).saved_stage(None).modules

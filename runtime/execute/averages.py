@@ -1,37 +1,28 @@
-"""Keeps each `ema` process following its learner."""
+"""Finds and makes the `ema` processes among a task's boxes."""
 
 from collections.abc import Mapping
 
-import torch
-from torch import Tensor, nn
+from torch import nn
 
 from lossloom.compiler.graph.diagram import Box, Recipe
 from lossloom.compiler.graph.program import follows
-from lossloom.runtime.nets.holder import moved_towards
+from lossloom.runtime.execute.modules import make_module
+from lossloom.runtime.execute.user_python import user_code
+from lossloom.runtime.nets.averages import moving_copy
 
 
-class MovingCopies:
-    def __init__(self, boxes: Mapping[str, Box]) -> None:
-        self.pairs = {
-            name: (learner.name, box.recipe.options["decay"])
-            for name, box in boxes.items()
-            if (learner := follows(box)) and isinstance(box.recipe, Recipe)
-        }
-        self._seen: list[Tensor] | None = None
+def followed_learners(boxes: Mapping[str, Box]) -> dict[str, tuple[str, float]]:
+    """For each `ema`, its learner's name and its decay."""
+    return {
+        name: (learner.name, box.recipe.options["decay"])
+        for name, box in boxes.items()
+        if (learner := follows(box)) and isinstance(box.recipe, Recipe)
+    }
 
-    def restart(self, name: str, modules: Mapping[str, nn.Module]) -> None:
-        modules[name].load_state_dict(modules[self.pairs[name][0]].state_dict())
 
-    @torch.no_grad()
-    def update(self, modules: Mapping[str, nn.Module]) -> None:
-        for name, (learner, decay) in self.pairs.items():
-            moved_towards(modules[name], modules[learner], decay)
-        self._seen = None
-
-    def catch_up(self, modules: Mapping[str, nn.Module]) -> None:
-        """In the caller's own loop, a step shows as a change in a followed learner's smallest parameter."""
-        trained = ([w for w in modules[learner].parameters() if w.requires_grad] for learner, _ in self.pairs.values())
-        now = [min(weights, key=torch.numel).detach().to("cpu", copy=True) for weights in trained if weights]
-        if self._seen is not None and not all(map(torch.equal, now, self._seen)):
-            self.update(modules)
-        self._seen = now
+def make_module_or_copy(box: Box, made: Mapping[str, nn.Module]) -> nn.Module:
+    """`made` has the learner that it follows, if it is a moving copy."""
+    if (learner := follows(box)) and learner.name in made:
+        with user_code(f"copying `{learner.name}`", box.span):
+            return moving_copy(made[learner.name])
+    return make_module(box, made)

@@ -17,14 +17,15 @@ from lossloom.compiler.graph.task import Task
 from lossloom.compiler.schedule.ir import Weights
 from lossloom.compiler.schedule.plan import plan
 from lossloom.compiler.schedule.setting import Goal, Setting
-from lossloom.runtime.execute.averages import MovingCopies
+from lossloom.runtime.execute.averages import followed_learners, make_module_or_copy
 from lossloom.runtime.execute.batches import Draws, as_given, read_draws
 from lossloom.runtime.execute.chance import Key, seeded
 from lossloom.runtime.execute.losses import Losses, OnDemand
 from lossloom.runtime.execute.machine import Feed, Values
-from lossloom.runtime.execute.modules import adopt, make_module
+from lossloom.runtime.execute.modules import adopt
 from lossloom.runtime.execute.planner import Planner
 from lossloom.runtime.execute.routing import Route, routed
+from lossloom.runtime.nets.averages import MovingCopies
 from lossloom.runtime.nets.holder import Modules
 
 
@@ -44,11 +45,22 @@ class Objective(nn.Module):
             Modules({name: modules[name] for name, box in self._boxes.items() if box.kind is kind})
             for kind in (Kind.LEARNER, Kind.PROCESS)
         )
-        self.moving_copies = MovingCopies(self._boxes)
+        self.moving_copies = MovingCopies(followed_learners(self._boxes))
         self._planner: Planner | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_planner": None}
+        self.update_moving_copies()
+        copies = MovingCopies(self.moving_copies.pairs)
+        return {**super().__getstate__(), "_planner": None, "moving_copies": copies}
+
+    def state_dict(self, *args: Any, **kwargs: Any) -> Any:
+        self.update_moving_copies()
+        return super().state_dict(*args, **kwargs)
+
+    def update_moving_copies(self) -> None:
+        """Moves each `ema` whose learner has changed since the last call."""
+        if self.moving_copies.pairs:
+            self.moving_copies.catch_up({**self.learners, **self.processes})
 
     def _repr_svg_(self) -> str:
         return self.task._repr_svg_()
@@ -62,8 +74,7 @@ class Objective(nn.Module):
     def forward(self, draws: Draws, step: int | None = None) -> Losses:
         """With a `step`, built-in noise is a function of it. With none, it comes from torch's global generator."""
         batch = read_draws(draws, self.sources)
-        if self.moving_copies.pairs:
-            self.moving_copies.catch_up({**self.learners, **self.processes})
+        self.update_moving_copies()
         key = (
             self.key if step is not None or not self.task.has_noise else (int(torch.randint(2**62, (), device="cpu")),)
         )
@@ -81,6 +92,7 @@ class Objective(nn.Module):
             originals |= pairs
         values: Values = {}
         machine.run(0, values, feed)
+        self.moving_copies.note_call(self.planner.modules)
 
         def route(loss: int, weights: Weights) -> Route:
             return values[loss], [
@@ -135,9 +147,10 @@ def build(
     )
     for name in (name for name in boxes if name not in given):
         with faults.gathering(), nullcontext() if seed is None else seeded((seed, name)):
-            made = make_module(boxes[name], modules)
+            made = make_module_or_copy(boxes[name], modules)
             modules[name] = made if placed is None else made.to(placed.device, placed.dtype)
     faults.raise_any()
     objective = Objective(program, chosen, modules, (torch.initial_seed() if seed is None else seed,), without)
-    _ = objective.planner
+    copies = objective.moving_copies
+    copies.start_at_first_call(copies.pairs.keys() - given.keys(), objective.planner.modules)
     return objective

@@ -93,6 +93,8 @@ def add_gradients(parameters: Sequence[Tensor]) -> None:
     buckets: list[list[Tensor]] = []
     filled = 0
     for tensor in parameters:
+        if torch.nn.parameter.is_lazy(tensor):  # No rank has called its layer.
+            continue
         if not buckets or filled > _BUCKET_ELEMENTS or buckets[-1][0].dtype != tensor.dtype:
             buckets.append([])
             filled = 0

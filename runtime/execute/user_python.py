@@ -7,7 +7,9 @@ import inspect
 import sys
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field
+from functools import wraps
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -15,8 +17,11 @@ from typing import Any
 import torch
 
 from lossloom.compiler.diagnostics import LossloomError, Span, fault, unknown
-from lossloom.compiler.graph.diagram import Recipe
+from lossloom.compiler.graph.diagram import Kind, Recipe
+from lossloom.compiler.graph.program import Program, recipes_of
 from lossloom.compiler.vocabulary.providers import PythonName, require_python_file
+from lossloom.runtime.execute.chance import seeded
+from lossloom.runtime.execute.local_code import LocalCode
 
 _LIBRARIES = (
     str(Path(torch.__file__).parent),
@@ -24,6 +29,59 @@ _LIBRARIES = (
     str(Path(importlib.__file__).parent),
     "<",
 )
+
+
+@dataclass(frozen=True, eq=False)
+class _BoundName(PythonName):
+    """An object in one version of the user's code. It equals the same name in any other."""
+
+    code: LocalCode = field(repr=False)
+    is_source: bool = field(repr=False)
+    is_beside_a_source: bool = field(repr=False)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, PythonName) and (self.home, self.name) == (other.home, other.name)
+
+    __hash__ = PythonName.__hash__
+
+
+def python_recipes(program: Program) -> dict[str, Recipe]:
+    return {name: recipe for name, recipe in recipes_of(program).items() if recipe.name == "python"}
+
+
+def targets_of(program: Program) -> list[PythonName]:
+    return list(dict.fromkeys(recipe.options["target"] for recipe in python_recipes(program).values()))
+
+
+def folders_of(program: Program) -> list[Path]:
+    """Those of the files that it names, whose neighbours they can import."""
+    return [target.home.parent for target in targets_of(program) if isinstance(target.home, Path)]
+
+
+def bind(program: Program, code: LocalCode) -> None:
+    """Makes the program take its Python from `code`. Unbound, as in `build`, it imports as the caller does."""
+    recipes = python_recipes(program)
+    sources = {name for name, box in program.boxes.items() if box.kind is Kind.SOURCE and name in recipes}
+    source_homes = {recipes[name].options["target"].home for name in sources}
+    for name, recipe in recipes.items():
+        target = recipe.options["target"]
+        assert isinstance(recipe.options, dict)
+        recipe.options["target"] = _BoundName(
+            target.home, target.name, code, name in sources, target.home in source_homes
+        )
+
+
+def bind_to_disk(program: Program) -> LocalCode:
+    """Binds the program to its Python as that is now, whatever the process has imported before."""
+    code = LocalCode(folders_of(program))
+    bind(program, code)
+    return code
+
+
+def code_of(program: Program) -> LocalCode:
+    """The code that the program is bound to, or else one with no files."""
+    bound = (target.code for target in targets_of(program) if isinstance(target, _BoundName))
+    return next(bound, None) or LocalCode(())
 
 
 def failure(error: Exception, doing: str, span: Span | None) -> LossloomError:
@@ -47,15 +105,39 @@ def load(recipe: Recipe) -> tuple[Any, dict[str, Any]]:
     """The named object, and the other options as plain Python values."""
     options = {name: _plain(value) for name, value in recipe.options.items()}
     target: PythonName = options.pop("target")
-    require_python_file(recipe)
     with user_code(f"importing {target.home}", recipe.span):
-        found = _import_file(target.home) if isinstance(target.home, Path) else importlib.import_module(target.home)
+        found: Any = _import_home(target, recipe)
     for part in target.name.split("."):
         if not hasattr(found, part):
             public = (name for name in dir(found) if not name.startswith("_"))
             raise unknown(f"object in {Path(target.home).name} called", part, public, recipe.span)
         found = getattr(found, part)
+    if isinstance(target, _BoundName) and target.is_source and (inspect.isfunction(found) or inspect.isclass(found)):
+        found = _run_in(target.code, found)
     return found, options
+
+
+def _import_home(target: PythonName, recipe: Recipe) -> ModuleType:
+    if isinstance(target, _BoundName):
+        # Data that a file draws as it is imported must be the same on every rank, and whenever the run is opened.
+        with seeded(("import",)) if target.is_beside_a_source else nullcontext():
+            if not isinstance(target.home, Path):
+                return target.code.import_module(target.home)
+            if target.code.file(target.home):
+                return target.code.import_file(target.home)
+    require_python_file(recipe)
+    return _import_file(target.home) if isinstance(target.home, Path) else importlib.import_module(target.home)
+
+
+def _run_in(code: LocalCode, function: Callable[..., Any]) -> Callable[..., Any]:
+    """A source's function may unpickle objects of the user's classes, which are looked up in `sys.modules`."""
+
+    @wraps(function, updated=())
+    def run(*arguments: Any, **options: Any) -> Any:
+        with code.active():
+            return function(*arguments, **options)
+
+    return run
 
 
 def accepts(function: Callable[..., Any], arguments: int, options: dict[str, Any]) -> bool:
@@ -95,4 +177,6 @@ def _import_file(path: Path) -> ModuleType:
             raise
         finally:
             sys.path.remove(str(path.parent))
+        if str(path.parent) not in sys.path:  # For an import inside a function.
+            sys.path.append(str(path.parent))
     return sys.modules[name]

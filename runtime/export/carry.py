@@ -7,7 +7,7 @@ from types import ModuleType
 
 from lossloom.runtime.execute import chance, routing
 from lossloom.runtime.export import support
-from lossloom.runtime.nets import cells, convolutions, holder, layers, networks, pictures, records
+from lossloom.runtime.nets import averages, cells, convolutions, holder, layers, networks, pictures, records
 from lossloom.runtime.ops import divergences, logarithms, reductions, scalars, wires
 from lossloom.runtime.store import weights
 
@@ -25,6 +25,7 @@ _MODULES = (
     pictures,
     records,
     holder,
+    averages,
     chance,
     routing,
     weights,

@@ -19,7 +19,7 @@ from lossloom.compiler.schedule.plan import plan
 from lossloom.compiler.schedule.setting import Goal, Setting
 from lossloom.compiler.vocabulary.providers import default_architecture
 from lossloom.runtime.execute import user_python
-from lossloom.runtime.execute.averages import MovingCopies
+from lossloom.runtime.execute.averages import followed_learners
 from lossloom.runtime.execute.batches import layouts_of
 from lossloom.runtime.execute.modules import make_module, weight_sets
 from lossloom.runtime.export.carry import Library
@@ -69,10 +69,25 @@ class Objective(nn.Module):
         load_weights(modules, Path(run, "weights", f"{{stage}}.safetensors"), list(modules))
         return self.train(self.training)
 {after_step}'''
+_COPIES = """
+        self.moving_copies = MovingCopies({following!r})
+        for name, (learner, _) in self.moving_copies.pairs.items():
+            self.processes[name] = moving_copy(self.learners[learner])
+        self.moving_copies.start_at_first_call(self.moving_copies.pairs, self.boxes())"""
 _AFTER_STEP = '''
     def after_step(self):
-        """Call it after each optimizer step, to update the moving copies."""
-        follow(self.boxes(), {following!r})
+        """Updates the moving copies now. Otherwise they follow at the first call after an optimizer's step."""
+        self.moving_copies.update(self.boxes())
+
+    def state_dict(self, *args, **kwargs):
+        self.moving_copies.catch_up(self.boxes())
+        return super().state_dict(*args, **kwargs)
+
+    def __call__(self, *args, **kwargs):
+        self.moving_copies.catch_up(self.boxes())
+        losses = super().__call__(*args, **kwargs)
+        self.moving_copies.note_call(self.boxes())
+        return losses
 '''
 
 
@@ -84,7 +99,7 @@ def export_task(program: Program, task: Task, out: Path | None) -> str:
     for box in (box for box in task.mentions.values() if any(wire.kind == "text" for wire in box.dom + box.cod)):
         hint = "use `build` from Python, which gives the same objective as a module"
         raise fault("misfit", f"`{box.name}` has a text wire, which needs lossloom's decoding", box.span, hint)
-    following = MovingCopies(boxes).pairs
+    following = followed_learners(boxes)
     own = {
         name: make_module(box, {})
         for name, box in boxes.items()
@@ -116,15 +131,11 @@ def export_task(program: Program, task: Task, out: Path | None) -> str:
         processes=makers[Kind.PROCESS],
         ties=[name for name in shared if "+" in name],
         fixed=fixed,
-        copies="".join(
-            f"\n        self.processes[{name!r}] = copy.deepcopy(self.learners[{learner!r}]).requires_grad_(False)"
-            for name, (learner, _) in following.items()
-        ),
-        after_step=_AFTER_STEP.format(following=following) * bool(following),
+        copies=_COPIES.format(following=following) if following else "",
+        after_step=_AFTER_STEP if following else "",
         body=textwrap.indent("\n".join([*aliases, "", *forward.lines(fixed)]), " " * 8),
     )
     imports, definitions = library.needed_by(code)
-    imports += ["import copy"] * bool(following)
     rule = "# The operators and networks that the objective uses."
     return _formatted("\n\n".join([_docstring(program, task), "\n".join(imports), code, rule, *definitions]))
 

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from lossloom.runtime.nets.holder import Function, Modules, moved_towards, parameter_sets
+from lossloom.runtime.nets.holder import Function, Modules, parameter_sets
 
 
 class Losses(NamedTuple):
@@ -62,12 +62,6 @@ def joined_fields(fields: Any, shapes: Sequence[tuple[int, ...]], like: Tensor) 
         for part, shape in zip(fields, shapes, strict=True)
     )
     return torch.cat([part.flatten(1) for part in parts], 1)
-
-
-@torch.no_grad()
-def follow(modules: Mapping[str, nn.Module], following: Mapping[str, tuple[str, float]]) -> None:
-    for name, (learner, decay) in following.items():
-        moved_towards(modules[name], modules[learner], decay)
 
 
 def adapted(module: Callable[..., Any], *shapes: tuple[int, ...]) -> Callable[..., Any]:
@@ -125,4 +119,6 @@ def python_file(path: str) -> ModuleType:
         spec.loader.exec_module(module)
     finally:
         sys.path.remove(str(file.parent))
+    if str(file.parent) not in sys.path:  # For an import inside a function.
+        sys.path.append(str(file.parent))
     return module

@@ -2,15 +2,25 @@
 
 import os
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 
 # Past this, data is known by its names, its sizes and the start of each of its first files.
 _MOST_HASHED = 2**28
 
 
+def _files_in(folder: Path) -> Iterator[Path]:
+    """Without hidden files, and without any run that was trained into the folder."""
+    for parent, folders, names in os.walk(folder):
+        if "run.json" in names and "source" in folders:
+            folders.clear()
+        else:
+            yield from (Path(parent, name) for name in names if not name.startswith("."))
+
+
 def fingerprint(path: Path) -> str:
     """Of a file or a folder, wherever it is."""
-    files = [path] if not path.is_dir() else sorted(file for file in path.rglob("*") if not file.name.startswith("."))
+    files = [path] if not path.is_dir() else sorted(_files_in(path))
     sizes = {file: file.stat().st_size for file in files if file.is_file()}
     checksum, left = 0, _MOST_HASHED
     for file, size in sizes.items():

@@ -66,11 +66,3 @@ def parameter_sets(modules: Mapping[str, nn.Module]) -> dict[str, list[Tensor]]:
     for tensor, names in owners.items():
         sets.setdefault("+".join(names), []).append(tensor)
     return sets
-
-
-def moved_towards(copy: nn.Module, original: nn.Module, decay: float) -> None:
-    """One update of an exponential moving average. Buffers are taken as they are."""
-    for ours, theirs in zip(copy.parameters(), original.parameters(), strict=True):
-        ours.lerp_(theirs, 1 - decay)
-    for buffer, current in zip(copy.buffers(), original.buffers(), strict=True):
-        buffer.copy_(current)

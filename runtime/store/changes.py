@@ -1,11 +1,14 @@
 """Says how a training differs from the run that it would resume."""
 
 import difflib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from lossloom.compiler.graph.program import Program, recipes_of
 from lossloom.compiler.vocabulary.providers import PythonName
+from lossloom.runtime.execute.local_code import LocalCode
+from lossloom.runtime.execute.local_modules import CodeFile
+from lossloom.runtime.execute.user_python import code_of
 from lossloom.runtime.files.fingerprints import fingerprint
 from lossloom.runtime.store.folder import Manifest, RunFolder
 
@@ -22,12 +25,16 @@ def fingerprints(program: Program) -> dict[str, str]:
     return {name: found[path] for name, path in paths.items() if path in found}
 
 
+def _edits(name: str, old: str, new: str) -> Iterator[str]:
+    lines = difflib.unified_diff(old.splitlines(), new.splitlines(), n=0, lineterm="")
+    if edits := [line for line in list(lines)[2:] if not line.startswith("@@")]:
+        yield "\n    ".join([f"{name} has been edited:", *edits[:12]])
+
+
 def changes(folder: RunFolder, program: Program, now: Manifest) -> Iterator[str]:
     before, stored = folder.manifest, folder.program()
     for old, new in zip(stored.files, program.files, strict=False):
-        lines = difflib.unified_diff(old.text.splitlines(), new.text.splitlines(), n=0, lineterm="")
-        if edits := [line for line in list(lines)[2:] if not line.startswith("@@")]:
-            yield "\n    ".join([f"{new.path.name} has been edited:", *edits[:12]])
+        yield from _edits(new.path.name, old.text, new.text)
     # Data may move, so long as it is the same data.
     paths = [
         {
@@ -55,3 +62,28 @@ def changes(folder: RunFolder, program: Program, now: Manifest) -> Iterator[str]
     for name in dict.fromkeys([*before.fingerprints, *now.fingerprints]):
         if (was := before.fingerprints.get(name)) != (found := now.fingerprints.get(name)):
             yield f"the data or code of `{name}` has changed from {was or 'none'} to {found or 'none'}"
+
+
+def import_changes(folder: RunFolder, code: LocalCode) -> Iterator[str]:
+    """Compares each module that the run has imported with today's, which `code` then keeps as it was read."""
+    for name, old in code_of(folder.program()).modules.items():
+        new = code.locate(name)
+        if new is None and old.path.is_file():  # Its folder may be put on the path only later.
+            new = CodeFile(old.path, old.path.read_bytes(), old.folders)
+        if new is None:
+            yield f"the module `{name}`, which was {old.path}, is gone"
+            continue
+        code.modules[name] = new
+        before, now = ((file.source or b"").decode(errors="replace") for file in (old, new))
+        yield from _edits(f"{new.path.name}, the module `{name}`,", before, now)
+
+
+def length_changes(folder: RunFolder, lengths: Mapping[str, int]) -> Iterator[str]:
+    """`--steps` shortens a stage's schedule too, so another value makes another training."""
+    planned = {stage.name: stage.steps for stage in folder.manifest.stages if stage.finished} | folder.manifest.lengths
+    stopped = {stage.name: stage.steps for stage in folder.manifest.stages if not stage.finished}
+    for name, length in lengths.items():
+        if planned.get(name, length) != length:
+            yield f"stage `{name}` was {planned[name]:,} steps long, and would now be {length:,}"
+        elif stopped.get(name, 0) >= length:
+            yield f"stage `{name}` stopped before its end at step {stopped[name]:,}, and would now end at {length:,}"

@@ -3,9 +3,8 @@
 import json
 import zlib
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from pathlib import Path
-from typing import Any
 
 import torch
 from safetensors import SafetensorError
@@ -21,7 +20,7 @@ _KEPT = 2
 
 @dataclass
 class Position:
-    """`turn` counts the stages as they run, rounds too. The run had these `stages`, and bytes of `metrics`.
+    """`turn` counts the stages as they run, rounds too. The run had this many bytes of `metrics`.
 
     Batches, noise and the learning rate follow from the seed and the step, so they have no state of their own.
     """
@@ -30,7 +29,6 @@ class Position:
     step: int
     seconds: float
     metrics: int
-    stages: list[dict[str, Any]]
 
 
 def _checksum(tensors: dict[str, Tensor]) -> int:
@@ -85,7 +83,7 @@ class Checkpoint:
             self._state = json.loads(self._tensors["state"].numpy().tobytes())
         except (SafetensorError, KeyError) as error:
             raise ValueError(error) from None
-        self.position = Position(**self._state["position"])
+        self.position = Position(*(self._state["position"][entry.name] for entry in fields(Position)))
 
     def _under(self, prefix: str) -> dict[str, Tensor]:
         return {name.removeprefix(prefix): value for name, value in self._tensors.items() if name.startswith(prefix)}

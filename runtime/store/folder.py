@@ -17,12 +17,13 @@ from lossloom.compiler.diagnostics import SourceFile, fault, unknown
 from lossloom.compiler.elaborate.files import Snapshot
 from lossloom.compiler.elaborate.overrides import Settings, settings_of
 from lossloom.compiler.elaborate.program import load_program
-from lossloom.compiler.graph.diagram import Recipe
-from lossloom.compiler.graph.program import Program, recipes_of
-from lossloom.compiler.vocabulary.providers import PythonName
+from lossloom.compiler.graph.program import Program
 from lossloom.runtime.data.held_out import SplitRecord
 from lossloom.runtime.data.schema import Schemas, read_schemas
+from lossloom.runtime.execute.local_code import LocalCode
+from lossloom.runtime.execute.user_python import bind
 from lossloom.runtime.nets.holder import Modules
+from lossloom.runtime.store.code import ModuleEntries, copy_name, module_entries, stored_code
 from lossloom.runtime.store.files import replacing
 from lossloom.runtime.store.weights import load_weights, save_weights
 from lossloom.runtime.train.model import Model
@@ -34,20 +35,26 @@ _SPLITS = "held_out.safetensors"
 
 @dataclass(frozen=True)
 class SavedStage:
-    """`modules` are those in its weights file: its own and the earlier stages'. `scales` balanced its laws."""
+    """`modules` are those in its weights file: its own and the earlier stages'. `scales` balanced its laws.
+
+    `round` counts the stage's earlier runs. Format 1 doesn't have it.
+    """
 
     name: str
     steps: int
     finished: bool
     modules: list[str]
     scales: dict[str, float] = field(default_factory=dict)
+    round: int | None = None
 
 
 @dataclass
 class Manifest:
     """`run.json`. Each file has the `path` that it was read from, its `copy` here, and the files that it `imports`.
 
-    `python` has the copy of each Python file that a box names, and `chosen` the stages that were asked for.
+    `python` has the copy of each Python file that a box names, and `modules` has those that they import. `chosen` are
+    the stages that were asked for, and `lengths` the steps that each is to take.
+    Format 1 has no `modules` or `lengths`.
     """
 
     seed: int
@@ -61,6 +68,8 @@ class Manifest:
     schemas: Schemas
     kernels: dict[str, str]
     stages: list[SavedStage] = field(default_factory=list)
+    modules: ModuleEntries | None = None
+    lengths: dict[str, int] = field(default_factory=dict)
 
     @staticmethod
     def of(model: Model, settings: Settings, chosen: list[str], fingerprints: dict[str, str]) -> "Manifest":
@@ -73,8 +82,6 @@ class Manifest:
             }
             for number, file in enumerate(program.files)
         ]
-        homes = dict.fromkeys(target.home for _, target in _python_files(program) if Path(target.home).is_file())
-        python = {str(home): f"source/{number}-{Path(home).name}" for number, home in enumerate(homes, len(files))}
         versions = {name: version(name) for name in ("lossloom", "torch", "numpy")}
         kernels = model.planner.choices.made
         return Manifest(
@@ -83,17 +90,12 @@ class Manifest:
             dict(settings),
             str(Path.cwd()),
             versions,
-            python,
+            {},
             chosen,
             fingerprints,
             model.schemas,
             kernels,
         )
-
-
-def _python_files(program: Program) -> list[tuple[Recipe, PythonName]]:
-    targets = ((recipe, recipe.options["target"]) for recipe in recipes_of(program).values() if recipe.name == "python")
-    return [(recipe, target) for recipe, target in targets if isinstance(target.home, Path)]
 
 
 def require_free(path: Path) -> None:
@@ -136,18 +138,17 @@ class RunFolder:
         self.path, self.manifest = path, manifest
 
     @staticmethod
-    def create(path: Path, program: Program, manifest: Manifest, splits: SplitRecord, logged: int) -> "RunFolder":
+    def create(path: Path, model: Model, manifest: Manifest, logged: int) -> "RunFolder":
         """It keeps the first `logged` bytes of any `metrics.jsonl` that is there."""
         contents = {
-            entry["copy"]: file.text.encode() for entry, file in zip(manifest.files, program.files, strict=True)
+            entry["copy"]: file.text.encode() for entry, file in zip(manifest.files, model.program.files, strict=True)
         }
-        contents |= {copy: Path(home).read_bytes() for home, copy in manifest.python.items()}
-        contents[_SPLITS] = splits.to_bytes()
+        contents[_SPLITS] = model.datasets.record.to_bytes()
         for name, content in contents.items():
             with replacing(path / name) as partial:
                 partial.write_bytes(content)
         folder = RunFolder(path, manifest)
-        folder._write_manifest()
+        folder.save_code(model.code)
         if folder.logged() > logged:
             os.truncate(path / "metrics.jsonl", logged)
         return folder
@@ -187,11 +188,26 @@ class RunFolder:
             raise fault("no-run", f"the stored source of {self.path} is damaged: {error}") from None
         settings = settings_of(manifest.settings, Path(manifest.working_directory))
         program = load_program(Snapshot(files, imports), {**settings, **(changes or {})})
-        for recipe, target in _python_files(program):
-            if (copy := manifest.python.get(str(target.home))) and not Path(target.home).is_file():
-                assert isinstance(recipe.options, dict)
-                recipe.options["target"] = PythonName(self.path.resolve() / "source" / Path(copy).name, target.name)
+        try:
+            bind(program, stored_code(self.path, program, manifest.python, manifest.modules))
+        except (OSError, TypeError, AttributeError) as error:
+            raise fault("no-run", f"the stored source of {self.path} is damaged: {error}") from None
         return program
+
+    def save_code(self, code: LocalCode) -> bool:
+        """Copies the Python that the training has read so far. Says whether any of it was new."""
+        manifest = self.manifest
+        known = (len(manifest.python), None if manifest.modules is None else len(manifest.modules))
+        if known == (len(code.files), len(code.modules)):
+            return False
+        for file in (*code.files.values(), *code.modules.values()):
+            if file.source is not None:
+                with replacing(self.path / copy_name(file)) as partial:
+                    partial.write_bytes(file.source)
+        manifest.python = {path: copy_name(file) for path, file in code.files.items()}
+        manifest.modules = module_entries(code)
+        self._write_manifest()
+        return True
 
     def splits(self) -> SplitRecord:
         """Which rows are held out. Format 1 has no record of them, and its data was split by the first rule."""
@@ -216,6 +232,11 @@ class RunFolder:
         return self.path / "weights" / f"{stage}.safetensors"
 
     def save_stage(self, stage: SavedStage, modules: Modules) -> None:
+        """Weights that have finished are written once, however often the run is resumed at their end."""
+        for saved in self.manifest.stages:
+            is_same_round = (saved.name, saved.round) == (stage.name, stage.round)
+            if is_same_round and saved.finished and stage.finished and self._weights(stage.name).exists():
+                return
         with replacing(self._weights(stage.name)) as partial:
             save_weights(modules, partial)
         self.manifest.stages = [*(found for found in self.manifest.stages if found.name != stage.name), stage]

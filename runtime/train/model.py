@@ -1,37 +1,28 @@
 """The modules and the data of a program, on one device."""
 
-import copy
-import os
 from collections.abc import Mapping
 
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.lazy import LazyModuleMixin
 
-from lossloom.compiler.diagnostics import Faults, fault
+from lossloom.compiler.diagnostics import Faults
 from lossloom.compiler.graph.diagram import Box, Key
 from lossloom.compiler.graph.program import Program, Stage, modules_of
 from lossloom.runtime.data.catalog import Catalog
 from lossloom.runtime.data.datasets import Datasets
 from lossloom.runtime.data.schema import Schemas
 from lossloom.runtime.data.streams import Split
+from lossloom.runtime.execute.averages import make_module_or_copy
 from lossloom.runtime.execute.chance import seeded
 from lossloom.runtime.execute.modules import make_module
 from lossloom.runtime.execute.planner import Planner
+from lossloom.runtime.execute.user_python import code_of, user_code
+from lossloom.runtime.nets.averages import copy_of
 from lossloom.runtime.nets.holder import Modules
+from lossloom.runtime.train.devices import choose_device
 
-
-def choose_device(name: str | torch.device | None) -> torch.device:
-    """By default CUDA or MPS, where there is one. Under torchrun each process takes a GPU of its own."""
-    if name is None or name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
-    if name == "cuda" and "LOCAL_RANK" in os.environ:
-        name = f"cuda:{os.environ['LOCAL_RANK']}"
-    try:
-        return torch.zeros(1, device=name).device
-    except (RuntimeError, AssertionError, ImportError) as error:
-        reason = str(error).partition("\n")[0][:120]
-        raise fault("device", f"the device `{name}` can't be used: {reason}", hint="try `cpu` or `cuda`") from None
+__all__ = ["Model", "choose_device"]
 
 
 class Model:
@@ -40,6 +31,7 @@ class Model:
     def __init__(self, program: Program, seed: int, device: torch.device, schemas: Schemas | None = None) -> None:
         self.program, self.seed, self.device, self.schemas = program, seed, device, schemas or {}
         self.rank, self.ranks = 0, 1
+        self.code = code_of(program)
         self.modules, self.used = Modules(), Modules()
         self._boxes: dict[str, Box] = {}
         self._initial: dict[Tensor, Tensor] = {}
@@ -53,8 +45,10 @@ class Model:
         for name, box in modules_of(mentions).items():
             with faults.gathering():
                 if name not in self.modules:
-                    with seeded((self.seed, name)):
-                        self.modules[name], self._boxes[name] = make_module(box, self.modules).to(self.device), box
+                    with seeded((self.seed, name)), self.code.active():
+                        module = make_module_or_copy(box, self.modules)
+                    with user_code(f"moving `{name}` to the device `{self.device}`", box.span):
+                        self.modules[name], self._boxes[name] = module.to(self.device), box
                     is_reset = any(name in stage.reset for stage in self.program.stages)
                     tensors = (*self.modules[name].parameters(), *self.modules[name].buffers()) if is_reset else ()
                     self._initial |= {
@@ -71,12 +65,7 @@ class Model:
         twin = Model(self.program, self.seed, self.device)
         twin.datasets, twin.data, twin.planner.choices = self.datasets, self.data, self.planner.choices
         twin._boxes.update(self._boxes)
-        # Old-style weight normalisation keeps a computed tensor, which `deepcopy` refuses.
-        attributes = (value for layer in self.modules.modules() for value in vars(layer).values())
-        memo = {
-            id(value): value.detach().clone() for value in attributes if isinstance(value, Tensor) and not value.is_leaf
-        }
-        for name, module in copy.deepcopy(self.modules, memo).items():
+        for name, module in copy_of(self.modules).items():
             twin.modules[name] = module
         return twin
 

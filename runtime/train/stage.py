@@ -1,21 +1,25 @@
 """Trains one stage."""
 
 import math
-from collections.abc import Generator, Iterable
+from collections.abc import Collection, Generator, Iterable
 from dataclasses import dataclass, replace
 
 import torch
+from torch import nn
 
 from lossloom.compiler.diagnostics import excusing, fault
 from lossloom.compiler.graph.program import Stage
 from lossloom.compiler.schedule.ir import Op
+from lossloom.compiler.schedule.setting import Goal, Setting
 from lossloom.runtime.data.catalog import rows_of
 from lossloom.runtime.data.streams import Split, steps_per_epoch
+from lossloom.runtime.execute.averages import followed_learners
 from lossloom.runtime.execute.chance import Key, reseed, seeded
 from lossloom.runtime.execute.losses import Losses
 from lossloom.runtime.execute.machine import Feed
 from lossloom.runtime.execute.objective import Objective
 from lossloom.runtime.execute.team import Share
+from lossloom.runtime.nets.averages import MovingCopies, has_lazy_tensors
 from lossloom.runtime.train.balance import Balance
 from lossloom.runtime.train.evaluate import Figures, evaluate
 from lossloom.runtime.train.model import Model
@@ -128,20 +132,49 @@ class StageRun:
         trainer.end_step()
         return losses
 
-    def begin(self) -> None:
-        """What happens once, before the first step."""
+    def begin(self, loaded: Collection[str] = ()) -> None:
+        """What happens once, before the first step. The `loaded` modules have just been given another run's weights."""
+        model = self.model
         for name in self.stage.reset:
-            self.model.reset(name, *self._key[1:])
-        copies, renewed = self.objective.moving_copies, set(self.stage.reset)
+            model.reset(name, *self._key[1:])
+        self._make_lazy_weights()
+        copies = MovingCopies(followed_learners(model.planner.boxes))
         for name, (learner, _) in copies.pairs.items():
-            if name not in self.model.used or learner in renewed:
-                copies.restart(name, self.model.modules)
-        self.model.use(self.stage)
+            is_new = name in self.objective.processes and name not in model.used
+            is_left_behind = learner in loaded and name not in loaded
+            if is_new or is_left_behind or learner in self.stage.reset:
+                copies.restart(name, model.modules)
+        model.use(self.stage)
+
+    def _make_lazy_weights(self) -> None:
+        """By a forward pass on the whole first batch, so that they don't depend on the number of ranks."""
+        if not has_lazy_tensors(self.objective):
+            return
+        settled = [module for module in self.objective.planner.modules.values() if not has_lazy_tensors(module)]
+        buffers = [(buffer, buffer.clone()) for buffer in nn.ModuleList(settled).buffers()]
+        setting = Setting(Goal.LOSS, self.trainer.setting.frozen)
+        self.objective.train()
+        with seeded((*self._key, "lazy"), self.model.device), torch.no_grad():
+            draws = self.objective.planner.for_task(self.stage.task, setting, Feed({}, ())).draws
+            feed = self._feed(draws, self._key, 0, Share(0, self.stage.accumulate))
+            self.objective.planner.for_task(self.stage.task, setting, feed).run(0, {}, feed)
+            for buffer, before in buffers:
+                buffer.copy_(before)
+
+    def _idle_copies(self) -> MovingCopies:
+        """An earlier stage's averages of learners that this stage trains without calling those averages."""
+        idle = {
+            name: pair
+            for name, pair in followed_learners(self.model.planner.boxes).items()
+            if name in self.model.used and name not in self.objective.processes and pair[0] in self.trainer.trained
+        }
+        return MovingCopies(idle)
 
     def train(self) -> Generator[Progress | None, None, None]:
         """Yields after each step, with a report where one is due. It goes on from `trainer.steps`."""
         stage, trainer, recent = self.stage, self.trainer, self.unreported
         window = max(1, min(_LONGEST_WINDOW, self.steps // 100))
+        idle_copies = self._idle_copies()
         with seeded(self._key, self.model.device):
             for step in range(trainer.steps, self.steps):
                 # Seeding each step leaves no generator's state to store.
@@ -151,6 +184,7 @@ class StageRun:
                     if optimizer:
                         optimizer.param_groups[0]["lr"] = recipe.options["lr"] * factor
                 losses = self._step(step)
+                idle_copies.update(self.model.modules)
                 recent.append(torch.stack([losses.total, *losses.laws.values()]).tolist())
                 if self.balance:
                     self.balance.note(dict(zip(losses.laws, recent[-1][1:], strict=True)))

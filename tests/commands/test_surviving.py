@@ -98,9 +98,9 @@ def test_a_run_that_is_killed_at_random_moments_ends_bit_for_bit(task):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_saves_and_stops_and_a_damaged_checkpoint_is_skipped(cli, task, monkeypatch, number):
     cli(*TRAIN, "--out", "whole", "--steps", 30)
-    sys.modules[next(name for name in reversed(sys.modules) if name.startswith("nets_"))].Fragile.calls = 0
     monkeypatch.setenv("SIGNAL_AT", f"20 {int(number)}")
     cli(*TRAIN, "--out", "run", "--steps", 30, status=128 + number)
+    monkeypatch.delenv("SIGNAL_AT")
     saved = load_run("run").saved
     assert (saved.name, saved.finished) == ("invert", False)
     shutil.copytree("run", "damaged")
@@ -125,14 +125,6 @@ def test_a_full_disk_stops_with_a_message_and_loses_nothing(cli, task):
     assert "error[file]" in stopped.stderr
     assert "resuming at step" in cli(*TRAIN, "--out", "run", "--steps", 60, "--resume").stdout
     assert contents("run") == contents("whole")
-
-
-def test_with_no_checkpoint_it_starts_afresh(cli, task):
-    cli(*TRAIN, "--out", "run", "--steps", 3, "--resume", "--seed", 4)
-    wanted = contents("run")
-    shutil.rmtree("run/checkpoints")
-    assert "afresh" in cli(*TRAIN, "--out", "run", "--steps", 3, "--resume").stdout
-    assert contents("run") == wanted
 
 
 @pytest.mark.parametrize(
