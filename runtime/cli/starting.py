@@ -116,7 +116,7 @@ def _survey_table(data: Path, reader: dict[str, Any], attribute: str | None, cla
 
 
 def _settings(rows: int, pattern: str, is_album: bool) -> dict[str, Any]:
-    """How long to train, and for a table's predictor how hard to hold it back."""
+    """How long to train, and for a table's classifier how hard to hold it back."""
     # However few the pictures, an autoencoder needs this long to get from grey shapes to their colours.
     steps = 3000 if is_album and pattern in ("autoencoder", "vae") else min(3000, max(600, rows // 5))
     # About 60 epochs. The decay is a fixed prior on the weights, so it counts for less the more rows there are.

@@ -7,7 +7,7 @@ from enum import Enum, auto
 import numpy as np
 
 from lossloom.compiler.diagnostics import counted, listed
-from lossloom.runtime.data.learning import is_constant, kurtosis
+from lossloom.runtime.data.learning import is_constant, skew_and_kurtosis
 from lossloom.runtime.data.schema import cell_key
 from lossloom.runtime.files.cells import distinct_cells, labels_by_count
 from lossloom.runtime.files.conventions import Convention, Readings
@@ -25,7 +25,7 @@ _HEAVY_INPUT, _HEAVY_TARGET = 3, 10
 _INDEX_NAME = re.compile(r"unnamed_\d+.*|index_level_\d+|row_?(names?|id|num|number)|level_0")
 _ID_NAME = re.compile(r"(.*_)?(id|uuid|guid)|id_.*")
 _COUNTER_NAME = re.compile(r"(.*_)?(index|idx|key|no|nr|number|serial|row)|#|№")
-_TIME_NAME = re.compile(r"(.*_)?(date|day|time|year|yr|month|week)(_.*)?")
+_TIME_NAME = re.compile(r"(.*_)?(date|day|time|year|yr|month|week|hour|age|t)(_.*)?")
 _LABEL_NAME = re.compile(r"(.*_)?(label|class|category|species|type|code|id)")
 
 
@@ -135,7 +135,8 @@ class ColumnSurvey:
                 return self._labels(strays)
             if self._are_labels(distinct, len(known)) and (finding := self._labels(strays)).role is Role.CLASS:
                 return finding
-        is_log = distinct > _FEW and kurtosis(known) > (_HEAVY_TARGET if self.is_target else _HEAVY_INPUT)
+        _, kurtosis = skew_and_kurtosis(known)
+        is_log = distinct > _FEW and kurtosis > (_HEAVY_TARGET if self.is_target else _HEAVY_INPUT)
         summary = "a number, on a log scale" if is_log else "a number"
         return Finding(self.name, Role.NUMBER, summary + self._missing(values, strays), strays=strays, is_log=is_log)
 
@@ -147,9 +148,8 @@ class ColumnSurvey:
         if self._key.endswith("id") and is_dense:
             return True
         is_first = self.name == self.sheet.header.names[0]
-        is_year = known[0] >= 1000 and known[-1] <= 2100
         counts_up = len(known) >= _FEW and bool((np.diff(known) == 1).all())
-        return counts_up and (known[0] in (0, 1) or (is_first and not (is_year and _TIME_NAME.fullmatch(self._key))))
+        return counts_up and (known[0] in (0, 1) or is_first) and not _TIME_NAME.fullmatch(self._key)
 
     def _are_labels(self, distinct: int, rows: int) -> bool:
         """For whole numbers: an attribute's few values, or codes such as 007, or true and false."""
@@ -162,6 +162,8 @@ class ColumnSurvey:
     def _dates(self, days: np.ndarray, strays: list[str]) -> Finding:
         if self._is_constant(days):
             return self._left_out("it has one value or none in the training rows")
+        if shared := [stray for stray in strays if self._is_a_number_elsewhere(stray)]:
+            return self._left_out(f"its cell `{shared[0]}` is no date, and is a number in another column")
         known = days[~np.isnan(days)]
         if self.is_target:
             size, parts = 1, "time"
@@ -173,6 +175,13 @@ class ColumnSurvey:
             size, parts = 3, "time and season"
         summary = f"a date, read as {parts}{self._missing(days, strays)}"
         return Finding(self.name, Role.DATE, summary, strays=strays, size=size)
+
+    def _is_a_number_elsewhere(self, cell: str) -> bool:
+        """If so it can't be listed in `missing`, which holds for every column."""
+        if not re.fullmatch(r"[+-]?[0-9]+\.?[0-9]*", cell):
+            return False
+        others = (name for name in self.sheet.header.names if name != self.name and self.sheet.has_single_values(name))
+        return any(float(cell) in DECIMAL_MARK.readings(self.sheet, name).under(".") for name in others)
 
     def _missing(self, values: np.ndarray, strays: list[str]) -> str:
         count = int(np.isnan(values).sum())

@@ -74,7 +74,8 @@ def _cover(held_out: Sheet, findings: Iterable[Finding], target: Finding | None)
     for finding in findings:
         if finding.role in _CONVENTIONS:
             is_stray = _CONVENTIONS[finding.role].readings(held_out, finding.name).is_stray
-            if 2 * is_stray.sum() > len(held_out):
+            has_numbers = DECIMAL_MARK.readings(held_out, finding.name).is_readable[is_stray].any()
+            if has_numbers or 2 * is_stray.sum() > len(held_out):
                 raise held_out.wrong(finding.name, int(is_stray.argmax()), "is not written as in the training table")
             finding.strays += held_out.texts(finding.name).filter(is_stray).unique().to_pylist()
         elif finding is target:

@@ -71,20 +71,27 @@ def is_constant(known: np.ndarray) -> bool:
     return bool(np.ptp(known) <= _ROUNDING * abs(known[0]))
 
 
-def kurtosis(values: np.ndarray) -> float:
-    """The excess kurtosis: 0 for a Gaussian, and more the heavier the tails."""
+def skew_and_kurtosis(values: np.ndarray) -> tuple[float, float]:
+    """Both are 0 for a Gaussian. The excess kurtosis grows with the weight of the tails."""
     deviations = values - values.mean()
-    squares = np.square(deviations / (np.abs(deviations).max() or 1))
-    return float(np.square(squares).mean() / (squares.mean() ** 2 or 1) - 3)
+    deviations /= np.abs(deviations).max() or 1
+    deviations /= deviations.std() or 1
+    squares = np.square(deviations)
+    return float((squares * deviations).mean()), float(np.square(squares).mean() - 3)
 
 
 def _log_scale(known: np.ndarray) -> tuple[float, float]:
-    """A centre and a width: about zero, as for prices, or about the median, as for outliers. The more Gaussian wins."""
+    """A centre and a width: about zero, as for prices, or about the median, as for outliers. The most Gaussian wins."""
     scales = []
-    for centre, share in ((0.0, 0.1), (float(np.median(known)), 0.5)):
+    for centre, share in ((0.0, 0.01), (0.0, 0.25), (float(np.median(known)), 0.5)):
         distances = np.abs(known - centre)
         scales.append((centre, float(np.quantile(distances[distances > 0], share))))
-    return min(scales, key=lambda scale: abs(kurtosis(np.arcsinh((known - scale[0]) / scale[1]))))
+
+    def jarque_bera(scale: tuple[float, float]) -> float:
+        skew, kurtosis = skew_and_kurtosis(np.arcsinh((known - scale[0]) / scale[1]))
+        return skew**2 + kurtosis**2 / 4
+
+    return min(scales, key=jarque_bera)
 
 
 def _label_names(sheet: Sheet, name: str, part: Type, labels: Sequence[str]) -> list[str]:

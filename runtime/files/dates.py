@@ -71,10 +71,15 @@ def days_of(texts: pa.Array) -> dict[str, np.ndarray]:
     return {order: np.array([_day(text, order) for text in distinct])[codes] + time for order in _ORDERS}
 
 
+def _is_missing(sheet: Sheet, cell: str) -> bool:
+    """pandas writes `NaT` for no date, and databases write zeros."""
+    return sheet.reading.is_missing(cell) or cell == "NaT" or not cell.strip("0-/.: ")
+
+
 def _readings(sheet: Sheet, name: str) -> Readings:
     encoded = sheet.texts(name).dictionary_encode().combine_chunks()
     values, codes = days_of(encoded.dictionary), encoded.indices.to_numpy()
-    is_filled = np.array([not sheet.reading.is_missing(cell) for cell in encoded.dictionary.to_pylist()])
+    is_filled = np.array([not _is_missing(sheet, cell) for cell in encoded.dictionary.to_pylist()], bool)
     return Readings(
         {order: np.where(is_filled, days, np.nan)[codes] for order, days in values.items()}, is_filled[codes]
     )

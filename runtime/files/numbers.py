@@ -28,6 +28,7 @@ _REWRITES = (
 # Groups of three digits, or of two before the last as in India.
 _WHOLE = r"[1-9]\d{{0,2}}({group}\d{{3}})+|[1-9]\d?({group}\d\d)+{group}\d{{3}}|\d+"
 _NUMBER = r"^[+-]?((" + _WHOLE + r")({mark}\d*)?|{mark}\d+)([eE][+-]?\d+)?$"
+_CODE = re.compile(r"[+-]?(\d+\.?\d*(e[+-]?\d+)?|inf|infinity)", re.ASCII | re.IGNORECASE)
 _GROUPS = {".": ",", ",": "."}
 
 
@@ -54,11 +55,7 @@ def _is_numeric(kind: pa.DataType) -> bool:
 @lru_cache(8)
 def _missing_codes(missing: tuple[str, ...]) -> list[float]:
     """The spellings that are numbers, such as -999, which match however they are written."""
-    codes = []
-    for spelling in missing:
-        with suppress(ValueError):
-            codes.append(float(spelling))
-    return codes
+    return [float(spelling) for spelling in missing if _CODE.fullmatch(spelling)]
 
 
 def _known(values: np.ndarray) -> Readings:
