@@ -3,7 +3,6 @@
 import gzip
 import json
 import math
-import tracemalloc
 from dataclasses import asdict
 from datetime import date
 from pathlib import Path
@@ -158,24 +157,17 @@ def test_only_a_labelled_table_is_held_out(write, program, capsys, test, size):
 
 
 @pytest.mark.parametrize("name", ["big.csv.gz", "big.jsonl", "big.parquet"])
-def test_apply_streams_full_batches(source, monkeypatch, name):
-    for module in ("delimited", "decoding"):
-        monkeypatch.setattr(f"lossloom.runtime.files.{module}._BLOCK_BYTES", 2**14)
-    small = source(lines("x", range(20)), "real", 'columns = "x"')
-
-    def peak(count):
-        if name.endswith("parquet"):
-            parquet.write_table(pa.table({"x": np.arange(count)}), name)
-        elif name.endswith("jsonl"):
-            Path(name).write_text("".join(f'{{"x": {n}}}\n' for n in range(count)))
-        else:
-            Path(name).write_bytes(gzip.compress(lines("x", range(count)).encode(), 1))
-        tracemalloc.start()
-        sizes = [len(batch) for batch in small.batches(name, 1000)]
-        most = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        assert sizes == [1000] * (count // 1000) + [500]
-        return most
-
-    few = 9_500 if name.endswith("jsonl") else 60_500
-    assert peak(4 * few - 1500) < 1.5 * peak(few)
+def test_apply_gives_full_batches_before_it_has_read_the_file(source, monkeypatch, name):
+    monkeypatch.setattr("lossloom.runtime.files.delimited._BLOCK_BYTES", 2**12)
+    small, cells = source(lines("x", range(20)), "real", 'columns = "x"'), [*map(str, range(40_000)), "oops"]
+    if name.endswith("parquet"):
+        parquet.write_table(pa.table({"x": cells}), name)
+    elif name.endswith("jsonl"):
+        Path(name).write_text("".join(f'{{"x": "{cell}"}}\n' for cell in cells))
+    else:
+        Path(name).write_bytes(gzip.compress(lines("x", cells).encode(), 1))
+    batches = small.batches(name, 1000)
+    for first in range(0, 16_000, 1000):
+        assert decoded(next(batches), small.wire, small.columns) == [list(range(first, first + 1000))]
+    with pytest.raises(LossloomError, match=r"row 4000[12], column `x`: 'oops'"):
+        list(batches)
