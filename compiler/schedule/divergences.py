@@ -45,7 +45,8 @@ def _one_wire(
     model, target = pair
     if name in ("cosine", "infonce"):
         rows = None if mask is None else out.apply("any_known", mask)
-        return masked(out.apply(name, masked(model, mask), masked(target, mask), **params), rows)
+        counted = [rows] if name == "infonce" and rows is not None else []
+        return masked(out.apply(name, masked(model, mask), masked(target, mask), *counted, **params), rows)
     if wire.kind == "record":
         pairs = zip(fields_of(out, wire, model), fields_of(out, wire, target), strict=True)
         field_masks = [None] * len(wire.parts) if mask is None else fields_of(out, wire, mask)

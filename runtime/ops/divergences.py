@@ -129,8 +129,13 @@ def _pair_blocks(batch: Tensor, others: Tensor, count: int) -> Iterator[tuple[sl
         yield slice(start, start + height), [matrix[: len(batch) - start] for matrix in matrices]
 
 
-def infonce(p: Tensor, t: Tensor, temperature: float) -> Tensor:
+def infonce(p: Tensor, t: Tensor, *counted: Tensor, temperature: float) -> Tensor:
+    """`counted` may say which rows count. The others are no negatives."""
     p, t = F.normalize(p.flatten(1)) / temperature, F.normalize(t.flatten(1))
+    if counted:
+        # Two more features take every score of such a row so far below the others that its exponential is zero.
+        penalty, one = (counted[0] - 1) * (2 / temperature + 100), torch.ones_like(counted[0])
+        p, t = torch.cat([p, penalty, one], 1), torch.cat([t, one, penalty], 1)
     if len(p) * len(t) <= _PAIRS_AT_ONCE:
         scores = p @ t.T
         return ((scores.logsumexp(1) + scores.logsumexp(0)) / 2 - scores.diagonal()).unsqueeze(1)

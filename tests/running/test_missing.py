@@ -132,3 +132,13 @@ def test_a_missing_sentence_adds_nothing():
     objective = build(text=task("law A: f(x) ~ y", 'text["bytes", 8]')).eval()
     with_gap = objective({"d": [(X[:2], ["hi", ""])]}).total
     torch.testing.assert_close(with_gap, objective({"d": [(X[:1], ["hi"])]}).total / 2)
+
+
+def test_a_missing_row_is_no_negative():
+    y, has = torch.tensor([[1.0, 2], [NAN, NAN], [-1, 0], [3, -1]]), torch.tensor([True, False, True, True])
+
+    def by_hand(p):
+        scores, partners = F.normalize(p[has]) @ F.normalize(y[has]).T / 0.1, torch.arange(3)
+        return sum(F.cross_entropy(way, partners, reduction="sum") for way in (scores, scores.T)) / 2 / 4
+
+    agree(task("law A: f(x) ~ y with divergence = infonce", "real[2]", '["a", "b"]'), nn.Linear(1, 2), y, by_hand)
