@@ -49,6 +49,8 @@ def images(box: Box, recipe: Recipe, context: Context) -> Splits:
 
 
 class _Opening:
+    """Opens one source, as two splits or whole."""
+
     def __init__(self, box: Box, recipe: Recipe, context: Context) -> None:
         self._box, self._context = box, context
         self._album = Album(recipe.options["path"])

@@ -35,6 +35,8 @@ class Prompt(NamedTuple):
 
 
 class OnText(Pretrained):
+    """A model that reads one text, after a position that holds any other inputs."""
+
     def __init__(self, model: Any, inputs: Sequence[Port]) -> None:
         super().__init__(model)
         table, tokenizer = self._table(), tokenizer_of(inputs)
