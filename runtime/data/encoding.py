@@ -42,6 +42,8 @@ def reading_of(recipe: Recipe | None, schema: Schema = ()) -> Reading:
     reading = Reading(**{name: recipe.options[name] for name in _READING_OPTIONS}) if recipe else Reading()
     if not schema:
         return reading
+    labels = frozenset(label.casefold() for columns in schema for column in columns for label in column.labels)
+    reading = replace(reading, labels=labels)
     if (notation := schema[0][0].notation) is None:
         return replace(reading, header=True, trims=False)
     missing = tuple(dict.fromkeys([*reading.missing, *notation.missing]))

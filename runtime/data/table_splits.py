@@ -30,7 +30,7 @@ Names = Sequence[Sequence[str]]
 
 
 def table_splits(box: Box, recipe: Recipe, context: Context) -> Splits:
-    path, candidates = table_files(recipe.options["file"])
+    path, candidates = table_files(recipe.options["file"], is_format_1=context.rule == 1 and not context.whole)
     schema = context.schemas.get(box.name, [])
     entries = recipe.options["columns"] or [wire.name for wire in box.cod]
     names = [[column.name for column in columns] for columns in schema] or list(map(_names, box.cod, entries))

@@ -1,5 +1,6 @@
 """Opens a text file, gzipped or not, in its own encoding."""
 
+import codecs
 import gzip
 import io
 import zlib
@@ -24,21 +25,27 @@ def open_bytes(path: Path) -> IO[bytes]:
 
 
 def encoding_of(path: Path, given: str = "") -> str:
-    """Judged by the first block that is more than ASCII. A `given` encoding is only checked."""
+    """The `given` one, or else that of the first block which is more than ASCII."""
+    if given:
+        try:
+            "a".encode(given)
+        except (LookupError, ValueError):
+            raise fault("encoding", f"there is no encoding `{given}`", hint=_HINT) from None
+        return "utf_8" if codecs.lookup(given).name in ("utf-8", "utf-8-sig") else given
     with open_bytes(path) as file:
         blocks = iter(lambda: file.read(_BLOCK_BYTES), b"")
-        sample = next((block for block in blocks if given or not block.isascii() or b"\0" in block[:1024]), b"")
+        sample = next((block for block in blocks if not block.isascii() or b"\0" in block[:1024]), b"")
         if b"\0" not in sample[:1024]:
             sample += file.readline(_BLOCK_BYTES)  # So that it ends on a whole character.
     if not sample:
         return "utf_8"
     import charset_normalizer
 
-    matches = charset_normalizer.from_bytes(sample, cp_isolation=[given] if given else _WESTERN, threshold=1)
+    matches = charset_normalizer.from_bytes(sample, cp_isolation=_WESTERN, threshold=1)
     # Its ranking is made for prose, and would take a table's minus signs in UTF-8 for Windows-1252.
     match = next((match for match in matches if "utf_8" in match.could_be_from_charset), matches.best())
     if match is None:
-        raise fault("encoding", f"{path} is not text in {given or 'a usual encoding'}", hint=_HINT)
+        raise fault("encoding", f"{path} is not text in a usual encoding", hint=_HINT)
     return "utf_8" if "utf_8" in match.could_be_from_charset else match.encoding
 
 
@@ -53,6 +60,6 @@ def naming_faults(path: Path) -> Iterator[None]:
     try:
         yield
     except UnicodeError as error:
-        raise fault("encoding", f"{path} is not text in one encoding: {error}", hint=_HINT) from None
+        raise fault("encoding", f"{path} can't be decoded: {error}", hint=_HINT) from None
     except (OSError, EOFError, zlib.error) as error:
         raise fault("bad-data", f"{path} can't be read: {error}") from None

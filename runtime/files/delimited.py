@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import NamedTuple
@@ -18,13 +19,14 @@ from lossloom.runtime.files.decoding import encoding_of, is_gzipped, open_text
 from lossloom.runtime.files.formats import format_of
 from lossloom.runtime.files.headers import Header
 from lossloom.runtime.files.preamble import FIRST_ROWS, matches, table_start
-from lossloom.runtime.files.sheets import Reading, Sheet
+from lossloom.runtime.files.sheets import Reading, Sheet, blank_rows, ragged_row
 
 # In a tie the earlier one wins, since a comma may be a decimal mark.
 _DELIMITERS = "\t;|,"
 # Stands for no delimiter: a table of one column.
 _NONE = "\x1f"
 _BLOCK_BYTES = 2**20
+_LONGEST_LINE = 2**26
 _HEAD_CHARACTERS = 2**18
 # A cell that starts with a quote, and isn't one quoted string.
 _LITERAL_QUOTE = re.compile(r'(?:^|\t)"(?!(?:[^"]|"")*+"(?:\t|$))', re.MULTILINE)
@@ -48,12 +50,13 @@ class _File:
         head = self._head()
         if not head.strip(f' \n"{_DELIMITERS}'):
             raise fault("bad-data", f"{path} is empty")
-        self._block_bytes = max(_BLOCK_BYTES, 256 * len(head) // head.count("\n"))
-        self._block_bytes = min(self._block_bytes, 2**26)
+        # A block must hold any row, and a wide table is slow in small ones.
+        row_size = len(head) // head.count("\n")
+        self._block_bytes = min(max(_BLOCK_BYTES, 256 * row_size), _LONGEST_LINE)
         self._delimiter = self._likeliest_delimiter(head)
         # Files of sentences are often tab-separated with no quoting at all.
         self._is_quoted = self._delimiter != "\t" or not self._has_literal_quotes()
-        self._records = self._head_records(head, self._delimiter, self._is_quoted)
+        self._records = _first_records(head, self._delimiter, self._is_quoted)
         # Columns that are lined up with runs of spaces are read as one, and split afterwards.
         self._is_aligned = self._delimiter == _NONE and self._has_aligned_columns()
 
@@ -61,7 +64,7 @@ class _File:
         lines: list[str] = []
         with open_text(self._path, self._encoding) as file:
             size = 0
-            for line in islice(iter(lambda: file.readline(2**26), ""), 10 * FIRST_ROWS):
+            for line in islice(iter(lambda: file.readline(_LONGEST_LINE), ""), 10 * FIRST_ROWS):
                 lines.append(line.removesuffix("\n") + "\n")
                 size += len(line)
                 if size > _HEAD_CHARACTERS and len(lines) >= 10:
@@ -85,7 +88,7 @@ class _File:
         """The one that finds most of the wanted names, and then gives most rows one width."""
 
         def fit(delimiter: str) -> tuple[int, float]:
-            records = [record for record in self._head_records(head, delimiter, delimiter != "\t") if record.text]
+            records = [record for record in _first_records(head, delimiter, delimiter != "\t") if record.text]
             [(width, count)] = Counter(record.width for record in records[::-1]).most_common(1) or [(1, 0)]
             if delimiter == " " and (count < 0.9 * len(records) or re.search(r"^ |  ", head, re.MULTILINE)):
                 return -1, 0
@@ -103,11 +106,6 @@ class _File:
         is_one_column = any(matches([record.text], self._wanted) for record in self._records)
         return self._may_have_spaces() and width > 1 and count >= 0.9 * len(rows) and not is_one_column
 
-    def _head_records(self, head: str, delimiter: str, is_quoted: bool) -> list[_Record]:
-        source = pa.BufferReader(head.encode())
-        options = csv.ReadOptions(block_size=source.size() + 1)
-        return list(islice(_records(source, options, delimiter, is_quoted), FIRST_ROWS))
-
     def _cells(self) -> list[list[str]]:
         """Those of each of the first records."""
         if self._is_aligned:
@@ -115,18 +113,12 @@ class _File:
         rows = [[record.text] for record in self._records]
         for width in {record.width for record in self._records} - {1}:
             indices = [index for index, record in enumerate(self._records) if record.width == width]
-            text = "".join(self._records[index].text + "\n" for index in indices).encode()
-            options = csv.ReadOptions(block_size=len(text) + 1)
-            for batch, _ in _parsed(pa.BufferReader(text), options, width, _syntax(self._delimiter, self._is_quoted)):
+            text = "".join(self._records[index].text + "\n" for index in indices)
+            for batch, _ in _parsed(*_in_memory(text), width, _syntax(self._delimiter, self._is_quoted)):
                 columns = [column.to_pylist() for column in batch.columns]
                 for index, row in zip(indices, zip(*columns, strict=True), strict=False):
                     rows[index] = list(row)
         return rows
-
-    def _open(self, skipped_rows: int) -> tuple[pa.NativeFile, csv.ReadOptions]:
-        options = csv.ReadOptions(block_size=self._block_bytes, skip_rows_after_names=skipped_rows)
-        options.encoding = "utf8" if self._encoding == "utf_8" else self._encoding
-        return pa.input_stream(self._path, "gzip" if is_gzipped(self._path) else None), options
 
     def _header(self) -> tuple[Header, int]:
         """With the number of records before the data."""
@@ -140,38 +132,64 @@ class _File:
                 names = [*names, ""]
             elif self._records[index].text.startswith('"') and self._records[start].text.startswith('"'):
                 names = ["", *names]  # R writes no name above its row names.
+        elif body and not names[-1].strip() and all(len(row) == len(names) - 1 for row in body):
+            names = names[:-1]
         return Header(names), start
 
     def sheets(self) -> Iterator[Sheet]:
         header, start = self._header()
-        width = len(header.names)
-        syntax = _syntax(self._delimiter, self._is_quoted)
-        # In a table of one column, an empty line is how an empty cell is written.
-        syntax.ignore_empty_lines = width > 1
-
-        def row_of(place: int) -> int:
-            records = enumerate(_records(*self._open(0), self._delimiter, self._is_quoted), 1)
-            numbers = (number for number, record in records if number > start and (record.text or width == 1))
-            return next(islice(numbers, place, None), 0)
-
-        ragged: dict[int, int] = {}
+        width, ragged = len(header.names), dict[int, int]()
         empty = pa.table({str(position): pa.array([], pa.string()) for position in range(width)})
+        row_of = partial(self._row_of, start, width)
         last = Sheet(self._path, self._reading, header, empty, np.arange(0), row_of, self._delimiter, ragged)
         yield last
-        if not any(record.text.strip() for record in self._records[start:]) and len(self._records) < FIRST_ROWS:
+        body = [(row, record) for row, record in enumerate(self._records, 1) if row > start and record.text.strip()]
+        if not body and len(self._records) < FIRST_ROWS:
             return
-        place = 0
-        for table, misfits in _parsed(*self._open(start), 1 if self._is_aligned else width, syntax):
+        # pyarrow would read to the end of the file in search of a row that fits.
+        if body and not self._is_aligned and all(record.width != width for _, record in body):
+            row, record = body[0]
+            raise ragged_row(self._path, row, record.width, width)
+        # In a table of one column, an empty line is how an empty cell is written.
+        for table, places, widths in self._body(start, width, skips_empty_lines=width > 1):
+            ragged |= widths
+            sheet = replace(last, table=table, places=places)
+            last = sheet if len(sheet) else last
+            yield sheet
+        self._require_closed_quotes(last)
+
+    def _body(
+        self, start: int, width: int, skips_empty_lines: bool
+    ) -> Iterator[tuple[pa.Table, np.ndarray, dict[int, int]]]:
+        """Block by block: the rows after `start`, their places from 0, and the widths of any ragged ones."""
+        source = pa.input_stream(self._path, "gzip" if is_gzipped(self._path) else None)
+        encoding = "utf8" if self._encoding == "utf_8" else self._encoding
+        options = csv.ReadOptions(block_size=self._block_bytes, skip_rows_after_names=start, encoding=encoding)
+        syntax = _syntax(self._delimiter, self._is_quoted)
+        syntax.ignore_empty_lines = skips_empty_lines
+        first = 0
+        for table, misfits in _parsed(source, options, 1 if self._is_aligned else width, syntax):
             count = table.num_rows + len(misfits)
             if self._is_aligned:
                 table, misfits = _split_at_spaces(table.column(0), width)
             table, offsets = self._with_misfits(table, misfits)
-            ragged |= {place + offset: misfits[offset].width for offset in np.intersect1d(offsets, [*misfits]).tolist()}
-            sheet = replace(last, table=table, places=place + offsets)
-            place += count
-            last = sheet if len(sheet) else last
-            yield sheet
-        self._require_closed_quotes(last)
+            kept = np.intersect1d(offsets, list(misfits)).tolist() if misfits else []
+            yield table, first + offsets, {first + offset: misfits[offset].width for offset in kept}
+            first += count
+
+    def _row_of(self, start: int, width: int, place: int) -> int:
+        """pyarrow doesn't count the lines that it skips, so the same filled row is found again with none skipped."""
+        earlier = 0
+        for table, places, _ in self._body(start, width, skips_empty_lines=width > 1):
+            earlier += np.count_nonzero(~blank_rows(table) & (places < place))
+            if len(places) and places[-1] >= place:
+                break
+        for table, places, _ in self._body(start, width, skips_empty_lines=False):
+            filled = places[~blank_rows(table)]
+            if earlier < len(filled):
+                return start + int(filled[earlier]) + 1
+            earlier -= len(filled)
+        return start + place + 1
 
     def _with_misfits(self, table: pa.Table, misfits: dict[int, _Record]) -> tuple[pa.Table, np.ndarray]:
         """Puts the rows of another width back among the others, unless they are blank. Gives each row's offset too."""
@@ -190,6 +208,13 @@ class _File:
         if is_suspect and sum(block.count('"') for block in self._blocks()) % 2:
             row = last.row_of(int(last.places[-1]))
             raise fault("bad-data", f"{self._path}, row {row}: a quote is opened and never closed")
+
+
+def _in_memory(text: str) -> tuple[pa.NativeFile, csv.ReadOptions]:
+    """As one block, in memory of pyarrow's own, which its threads can free without the interpreter's lock."""
+    copy = pa.BufferOutputStream()
+    size = copy.write(text.encode())
+    return pa.BufferReader(copy.getvalue()), csv.ReadOptions(block_size=size + 1)
 
 
 def _syntax(delimiter: str, is_quoted: bool) -> csv.ParseOptions:
@@ -214,7 +239,7 @@ def _parsed(
     options.use_threads = False  # Only then are rows numbered.
     as_text = csv.ConvertOptions(column_types=dict.fromkeys(options.column_names, pa.string()))
     first = 0
-    with source, csv.open_csv(source, options, syntax, as_text) as reader:
+    with csv.open_csv(source, options, syntax, as_text) as reader:
         for batch in chain(reader, [pa.RecordBatch.from_pylist([], reader.schema)]):
             end, own = first + batch.num_rows, {}
             for number, record in misfits:
@@ -227,12 +252,14 @@ def _parsed(
             yield pa.Table.from_batches([batch]), own
 
 
-def _records(source: pa.NativeFile, options: csv.ReadOptions, delimiter: str, is_quoted: bool) -> Iterator[_Record]:
-    """Every row, of any width."""
-    for table, misfits in _parsed(source, options, 1, _syntax(delimiter, is_quoted)):
+def _first_records(head: str, delimiter: str, is_quoted: bool) -> list[_Record]:
+    """Of any width."""
+    records = []
+    for table, misfits in _parsed(*_in_memory(head), 1, _syntax(delimiter, is_quoted)):
         cells = iter(table.column(0).to_pylist())
         for offset in range(table.num_rows + len(misfits)):
-            yield misfits[offset] if offset in misfits else _Record(1, next(cells))
+            records.append(misfits[offset] if offset in misfits else _Record(1, next(cells)))
+    return records[:FIRST_ROWS]
 
 
 def _split_at_spaces(lines: pa.ChunkedArray, width: int) -> tuple[pa.Table, dict[int, _Record]]:

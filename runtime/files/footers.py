@@ -4,12 +4,11 @@ import re
 from collections.abc import Iterable, Iterator
 
 import numpy as np
-from pyarrow import compute as pc
 
-from lossloom.compiler.diagnostics import fault
+from lossloom.runtime.files.cells import distinct_cells
 from lossloom.runtime.files.numbers import DECIMAL_MARK
 from lossloom.runtime.files.preamble import is_value
-from lossloom.runtime.files.sheets import PLACEHOLDERS, Sheet, as_texts, joined, tell
+from lossloom.runtime.files.sheets import PLACEHOLDERS, Sheet, as_texts, blank_rows, joined, ragged_row, tell
 
 # How many rows a footer may have.
 _LAST_ROWS = 50
@@ -30,7 +29,7 @@ def data_rows(sheets: Iterable[Sheet]) -> Iterator[Sheet]:
     """The same rows, less those that are not data. A row of the wrong width that is no footnote is an error."""
     pending: list[Sheet] = []
     for sheet in sheets:
-        if not sheet.reading.keeps_blank_rows and (blank := _blank_rows(sheet)).any():
+        if not sheet.reading.keeps_blank_rows and (blank := blank_rows(sheet.table)).any():
             sheet = sheet.rows(~blank)
         pending.append(sheet)
         while sum(map(len, pending[1:])) > 2 * _LAST_ROWS:
@@ -39,22 +38,11 @@ def data_rows(sheets: Iterable[Sheet]) -> Iterator[Sheet]:
     yield _checked(_without_footer(last) if last.reading.trims else last)
 
 
-def _blank_rows(sheet: Sheet) -> np.ndarray:
-    blank = np.ones(len(sheet), bool)
-    for position in range(sheet.table.num_columns):
-        if not blank.any():
-            break
-        blank &= pc.equal(pc.utf8_trim_whitespace(as_texts(sheet.table.column(position))), "").to_numpy()
-    return blank
-
-
 def _checked(sheet: Sheet) -> Sheet:
     if not sheet.ragged or not (is_ragged := np.isin(sheet.places, list(sheet.ragged))).any():
         return sheet
     place = int(sheet.places[is_ragged][0])
-    problem = f"it has {sheet.ragged[place]} cells, but the header has {len(sheet.header.names)}"
-    hint = "put a cell that holds the separator in quotes, and close every quote"
-    raise fault("bad-data", f"{sheet.path}, row {sheet.row_of(place)}: {problem}", hint=hint)
+    raise ragged_row(sheet.path, sheet.row_of(place), sheet.ragged[place], len(sheet.header.names))
 
 
 def _without_footer(sheet: Sheet) -> Sheet:
@@ -68,9 +56,10 @@ def _without_footer(sheet: Sheet) -> Sheet:
         row, position = rows[index], len(sheet) - len(rows) + index
         if not any(row):
             continue
+        up_to_row = sheet.rows(slice(position + 1))
         if _is_footnote(row, rows[:index], int(tail.places[index]) in sheet.ragged):
             kind = "a footnote"
-        elif _is_called_total(row, rows[:index]) or _holds_sums(sheet.rows(slice(position + 1)), row):
+        elif _is_called_total(up_to_row, row) or _holds_sums(up_to_row, row):
             kind = "a totals row"
         else:
             break
@@ -83,30 +72,35 @@ def _without_footer(sheet: Sheet) -> Sheet:
 
 def _is_footnote(row: tuple[str, ...], above: list[tuple[str, ...]], is_ragged: bool) -> bool:
     first = row[0]
-    if is_ragged and first.count('"') % 2:
-        return False
     full_rows = [other for other in above if any(other[1:])]
+    has_open_quote = is_ragged and first.count('"') % 2
+    if has_open_quote or 2 * len(full_rows) <= sum(map(any, above)):
+        return False
     if _NOTE.match(first) and 2 * sum(bool(_NOTE.match(other[0])) for other in full_rows) < len(full_rows):
-        # One comma in a note makes a second cell.
-        return is_ragged or not any(row[2:] if len(row) > 2 or ":" in first else row[1:])
+        # A comma in a note makes a second cell, which is no label of the rows above.
+        is_labelled = row[1] and any(other[1] == row[1] for other in above)
+        return not is_labelled and not any(row[2:]) and (not row[1] or ":" in first)
     if any(row[1:]) or is_value(first):
         return False
-    # A data row that was cut short has no more words than those above it, and a number after a separator.
-    most_words = max((len(other[0].split()) for other in full_rows), default=0)
+    # A data row that was cut short has no more words than those above it, or a number after a separator.
+    most_words = max(len(other[0].split()) for other in full_rows)
     if is_ragged:
         return len(first.split()) > most_words and not re.search(r"[,;\t|]\W?\d", first)
     is_among_values = all(is_value(other[0]) for other in full_rows if other[0])
     return len(first.split()) > (1 if is_among_values else 2 * most_words + 1)
 
 
-def _is_called_total(row: tuple[str, ...], above: list[tuple[str, ...]]) -> bool:
-    """Whether its only word is one such as `Total`, which is no label of the rows above."""
-    words = {
-        column: cell for column, cell in enumerate(row) if cell and cell not in PLACEHOLDERS and not is_value(cell)
-    }
+def _is_called_total(sheet: Sheet, last: tuple[str, ...]) -> bool:
+    """Whether the last row's only word is one such as `Total`, which is not a label too."""
+    cells = zip(sheet.header.names, last, strict=True)
+    words = {name: cell for name, cell in cells if cell and cell not in PLACEHOLDERS and not is_value(cell)}
     if not words or not all(map(_TOTAL.fullmatch, words.values())):
         return False
-    return not any(other[column] == word for other in above for column, word in words.items())
+    above = sheet.rows(slice(-1))
+    return not any(
+        word.casefold() in sheet.reading.labels or word in distinct_cells(above, name)[0]
+        for name, word in words.items()
+    )
 
 
 def _holds_sums(sheet: Sheet, last: tuple[str, ...]) -> bool:

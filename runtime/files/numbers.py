@@ -92,11 +92,17 @@ def _plain(texts: pa.ChunkedArray) -> Readings:
     if (has_point := point >= 0).any():
         digits = pc.binary_length(texts).fill_null(0).to_numpy() - point - 1
         is_grouped = has_point & (digits == 3) & (np.abs(values) >= 1) & (np.abs(values) < 1000)
-        for exponent in "eE" if is_grouped.any() else "":
-            is_grouped &= ~pc.match_substring(texts, exponent).fill_null(False).to_numpy()
+        if is_grouped.any() and _may_have_exponents(texts):
+            is_grouped &= ~pc.match_substring(texts, "e", ignore_case=True).fill_null(False).to_numpy()
         with_comma = np.where(has_point, np.nan, values)
-        with_comma[is_grouped] = np.rint(1000 * values[is_grouped])
+        np.multiply(values, 1000, out=with_comma, where=is_grouped)
+        np.rint(with_comma, out=with_comma, where=is_grouped)
     return Readings({".": values, ",": with_comma}, ~np.isnan(values), is_plain=True)
+
+
+def _may_have_exponents(texts: pa.ChunkedArray) -> bool:
+    characters = (chunk.buffers()[2].to_pybytes() for chunk in texts.chunks if len(chunk))
+    return any(b"e" in text or b"E" in text for text in characters)
 
 
 def _formatted(sheet: Sheet, texts: pa.ChunkedArray) -> Readings:

@@ -65,7 +65,12 @@ class _Head:
         return sum(map(is_value, cells)) > sum(map(self._is_word, cells))
 
     def _is_data(self, *indices: int) -> bool:
-        return not any(self._is_word(self.rows[index][column]) for index in indices for column in self._value_columns)
+        return not any(self._is_name(index, column) for index in indices for column in self._value_columns)
+
+    def _is_name(self, index: int, column: int) -> bool:
+        """Whether a cell is a word that no row of data has, as a name or a unit is, and a label like `5more` is not."""
+        cell = self.rows[index][column]
+        return self._is_word(cell) and not any(row[column] == cell for row in self.rows[index + 2 :])
 
     def header_naming(self, wanted: Sequence[str]) -> int | None:
         """The first row with most of these names, if any has one."""
@@ -120,7 +125,7 @@ class _Head:
         if index >= len(self.rows) - 1 or any(map(is_value, self.rows[index])):
             return False
         row = self.rows[index]
-        units = [row[column] for column in self._value_columns if self._is_word(row[column])]
+        units = [row[column] for column in self._value_columns if self._is_name(index, column)]
         is_bracketed = all(re.fullmatch(r"\(.*\)|\[.*\]", unit) for unit in units)
         has_only_units = len(units) == sum(map(self._is_word, row)) and len(self._value_columns) < len(row)
         return bool(units) and (is_bracketed or has_only_units or len(set(units)) > 1)

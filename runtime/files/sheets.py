@@ -30,7 +30,8 @@ def missing_key(cell: str) -> str:
 class Reading:
     """How a table is written, as the options of `table(...)` say. A `header` of None is to be found out.
 
-    With `trims`, units, totals and footnotes are not rows. With `keeps_blank_rows`, a row of empty cells is one.
+    With `trims`, units, totals and footnotes are not rows, though a row with one of the `labels` is no total. With
+    `keeps_blank_rows`, a row of empty cells is a row.
     """
 
     missing: tuple[str, ...] = ()
@@ -40,6 +41,7 @@ class Reading:
     sheet: str = ""
     header: bool | None = None
     trims: bool = True
+    labels: frozenset[str] = frozenset()
     keeps_blank_rows: bool = False
 
     @cached_property
@@ -114,6 +116,20 @@ class Sheet:
 def as_texts(column: pa.ChunkedArray) -> pa.ChunkedArray:
     texts = pc.struct_field(column, "cell_text") if column.type == TYPED_CELL else column.cast(pa.string())
     return texts.fill_null("") if texts.null_count else texts
+
+
+def blank_rows(table: pa.Table) -> np.ndarray:
+    blank = np.ones(table.num_rows, bool)
+    for position in range(table.num_columns):
+        if not blank.any():
+            break
+        blank &= pc.equal(pc.utf8_trim_whitespace(as_texts(table.column(position))), "").to_numpy()
+    return blank
+
+
+def ragged_row(path: Path, row: int, cells: int, width: int) -> LossloomError:
+    hint = "put a cell that holds the separator in quotes, and close every quote"
+    return fault("bad-data", f"{path}, row {row}: it has {cells} cells, but the header has {width}", hint=hint)
 
 
 def joined(sheets: Sequence[Sheet]) -> Sheet:

@@ -53,6 +53,16 @@ def table(folder):
     print(f"a million rows: {ours:.3f} s, pyarrow {theirs:.3f} s, {ours / theirs:.2f}x")
 
 
+def wide_table(folder):
+    values = np.random.default_rng(0).normal(size=(5000, 2000)).round(3)
+    pyarrow.csv.write_csv(pa.table({f"g{index}": column for index, column in enumerate(values)}), folder / "wide.csv")
+    start = time.perf_counter()
+    subprocess.run(
+        [sys.executable, "-m", "lossloom.runtime", "init", "wide.csv"], cwd=folder, check=True, capture_output=True
+    )
+    print(f"init on 2,000 rows of 5,000 columns: {time.perf_counter() - start:.1f} s")
+
+
 def copying(folder, width, hidden, options):
     (path := folder / "copy.diag").write_text(
         f"type X = real[{width}] source s : X = normal() learner f : X -> X = mlp(hidden = {hidden}) "
@@ -97,6 +107,6 @@ def ranks(folder):
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or ("memory", "table", "long_run", "ranks"):
+    for name in sys.argv[1:] or ("memory", "table", "wide_table", "long_run", "ranks"):
         with tempfile.TemporaryDirectory() as folder:
             globals()[name](Path(folder))

@@ -87,6 +87,20 @@ def test_an_odd_last_row_is_data(last):
     assert rows_of(opened(CLEAN + last))[-1] == last.split(",")
 
 
+@pytest.mark.parametrize(
+    "content",
+    [
+        "text,label\n" + "a fine film,\n" * 9,
+        "text,label\n" + "a fine film,good\n" * 8 + "Note: a must,good\n",
+        "grade,x\n" + "Average,3\nGood,4\n" * 4 + "Average,5\n",
+        "doors,seats\n5more,more\n" + "2,2\n3,4\n5more,more\n4,2\n" * 2,
+    ],
+    ids=range(4),
+)
+def test_labels_and_sentences_are_not_taken_for_margins(content):
+    assert len(opened(content)) == 9
+
+
 @pytest.mark.parametrize("last", ["Oslo,12", "Oslo", 'Oslo,"12,3\nRome,1,2\n'])
 def test_a_row_that_is_cut_short_is_no_footnote(last):
     with pytest.raises(LossloomError, match="row 15: it has"):

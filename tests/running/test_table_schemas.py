@@ -112,6 +112,12 @@ def test_what_training_never_saw_is_missing_with_one_note(source, capsys):
     assert "4000 cells" in note
 
 
+def test_a_label_is_never_a_totals_row(source):
+    content = lines("grade,x", (f"{('Average', 'Good')[n % 2]},{n}" for n in range(20)))
+    grades = source(content, "record[grade: class[2], x: real]", 'columns = [["grade", "x"]]')
+    assert grades.read("grade,x\nGood,1\nAverage,2\nTotal,3\n") == [["Good", "Average"], [1, 2]]
+
+
 def test_one_column_never_stands_for_two(source):
     content = lines("change,change %", (f"{n},{n % 5}" for n in range(20)))
     with pytest.raises(LossloomError, match="needs both"):
