@@ -181,7 +181,7 @@ class _File:
         """pyarrow doesn't count the lines that it skips, so the same filled row is found again with none skipped."""
         earlier = 0
         for table, places, _ in self._body(start, width, skips_empty_lines=width > 1):
-            earlier += np.count_nonzero(~blank_rows(table) & (places < place))
+            earlier += len(places[~blank_rows(table) & (places < place)])
             if len(places) and places[-1] >= place:
                 break
         for table, places, _ in self._body(start, width, skips_empty_lines=False):

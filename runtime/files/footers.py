@@ -1,14 +1,24 @@
-"""Takes what is not data out of a table's rows: blank rows, and the totals and footnotes under it."""
+"""Takes what is not data out of a table's rows: blank rows, repeats of its header, totals and footnotes."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
+from lossloom.compiler.diagnostics import counted
 from lossloom.runtime.files.cells import distinct_cells
 from lossloom.runtime.files.numbers import DECIMAL_MARK
 from lossloom.runtime.files.preamble import is_value
-from lossloom.runtime.files.sheets import PLACEHOLDERS, Sheet, as_texts, blank_rows, joined, ragged_row, tell
+from lossloom.runtime.files.sheets import (
+    PLACEHOLDERS,
+    Sheet,
+    as_texts,
+    blank_rows,
+    joined,
+    ragged_row,
+    rows_equal_to,
+    tell,
+)
 
 # How many rows a footer may have.
 _LAST_ROWS = 50
@@ -28,14 +38,27 @@ _NOTE = re.compile(
 def data_rows(sheets: Iterable[Sheet]) -> Iterator[Sheet]:
     """The same rows, less those that are not data. A row of the wrong width that is no footnote is an error."""
     pending: list[Sheet] = []
+    repeats = 0
     for sheet in sheets:
         if not sheet.reading.keeps_blank_rows and (blank := blank_rows(sheet.table)).any():
             sheet = sheet.rows(~blank)
+        if sheet.reading.trims and _is_distinctive(sheet.header.cells):
+            is_header = rows_equal_to(sheet.table, sheet.header.cells)
+            if is_header.any():
+                repeats += int(is_header.sum())
+                sheet = sheet.rows(~is_header)
         pending.append(sheet)
         while sum(map(len, pending[1:])) > 2 * _LAST_ROWS:
             yield _checked(pending.pop(0))
     last = joined(pending)
+    if repeats:
+        tell(last.path, f"left out {counted(repeats, 'repeat')} of the header, as not data")
     yield _checked(_without_footer(last) if last.reading.trims else last)
+
+
+def _is_distinctive(header: Sequence[str]) -> bool:
+    """Whether no row of data would be like it, as one might be like `0,1` or `a,b`."""
+    return sum(len(cell) > 1 and not is_value(cell) for cell in header[:20]) > 1
 
 
 def _checked(sheet: Sheet) -> Sheet:

@@ -35,18 +35,18 @@ class Header:
     """
 
     def __init__(self, cells: Sequence[str], is_written: bool = True) -> None:
-        self.is_written = is_written
-        self._written = [tidy_name(cell) or placeholder_name(position) for position, cell in enumerate(cells)]
-        counts, seen = Counter(self._written), Counter[str]()
+        self.cells, self.is_written = cells, is_written
+        self._filled_in = [tidy_name(cell) or placeholder_name(position) for position, cell in enumerate(cells)]
+        counts, seen = Counter(self._filled_in), Counter[str]()
         self.names: list[str] = []
-        for name in self._written:
+        for name in self._filled_in:
             seen[name] += 1
             self.names.append(name if counts[name] == 1 else f"{name} ({seen[name]})")
 
     @cached_property
     def _positions(self) -> list[dict[str, list[int]]]:
         indexes: list[dict[str, list[int]]] = [defaultdict(list) for _ in range(3)]
-        for position, (name, written) in enumerate(zip(self.names, self._written, strict=True)):
+        for position, (name, written) in enumerate(zip(self.names, self._filled_in, strict=True)):
             for index, key in zip(indexes, (name, written.casefold(), column_key(written)), strict=True):
                 index[key].append(position)
         return indexes

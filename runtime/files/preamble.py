@@ -69,8 +69,9 @@ class _Head:
 
     def _is_name(self, index: int, column: int) -> bool:
         """Whether a cell is a word that no row of data has, as a name or a unit is, and a label like `5more` is not."""
-        cell = self.rows[index][column]
-        return self._is_word(cell) and not any(row[column] == cell for row in self.rows[index + 2 :])
+        row = self.rows[index]
+        others = (other for other in self.rows[index + 2 :] if other != row)
+        return self._is_word(row[column]) and not any(other[column] == row[column] for other in others)
 
     def header_naming(self, wanted: Sequence[str]) -> int | None:
         """The first row with most of these names, if any has one."""

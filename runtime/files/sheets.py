@@ -118,13 +118,18 @@ def as_texts(column: pa.ChunkedArray) -> pa.ChunkedArray:
     return texts.fill_null("") if texts.null_count else texts
 
 
-def blank_rows(table: pa.Table) -> np.ndarray:
-    blank = np.ones(table.num_rows, bool)
-    for position in range(table.num_columns):
-        if not blank.any():
+def rows_equal_to(table: pa.Table, cells: Sequence[str]) -> np.ndarray:
+    """Which rows have these cells, spaces aside."""
+    is_equal = np.ones(table.num_rows, bool)
+    for position, cell in enumerate(cells):
+        if not is_equal.any():
             break
-        blank &= pc.equal(pc.utf8_trim_whitespace(as_texts(table.column(position))), "").to_numpy()
-    return blank
+        is_equal &= pc.equal(pc.utf8_trim_whitespace(as_texts(table.column(position))), cell.strip()).to_numpy()
+    return is_equal
+
+
+def blank_rows(table: pa.Table) -> np.ndarray:
+    return rows_equal_to(table, [""] * table.num_columns)
 
 
 def ragged_row(path: Path, row: int, cells: int, width: int) -> LossloomError:

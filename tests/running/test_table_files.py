@@ -69,6 +69,7 @@ SURROUNDED = {
     "total in any language": CLEAN + f"Yhteensä,{sum(int(row[1]) for row in ROWS)},72\n",
     "total and mean": CLEAN + "\nGrand total:,185,72\nAverage,15.4,6\n",
     "footnotes": CLEAN + "\nSource: the census, 2020\n* provisional,,\nFigures are rounded to one place,,\n",
+    "joined files": CLEAN.replace("Oslo,19,6.5", "town,size,cost\nOslo,19,6.5"),
     "fence": f"```csv\n{CLEAN}```\n",
     "blank rows": CLEAN.replace("\nRome", "\n\n,,\n \nRome"),
 }
@@ -93,7 +94,7 @@ def test_an_odd_last_row_is_data(last):
         "text,label\n" + "a fine film,\n" * 9,
         "text,label\n" + "a fine film,good\n" * 8 + "Note: a must,good\n",
         "grade,x\n" + "Average,3\nGood,4\n" * 4 + "Average,5\n",
-        "doors,seats\n5more,more\n" + "2,2\n3,4\n5more,more\n4,2\n" * 2,
+        "doors,seats\n5more,more\n" + "2,2\n3,4\n5more,2\n4,more\n" * 2,
     ],
     ids=range(4),
 )
