@@ -53,7 +53,7 @@ def copy_of(module: Copied) -> Copied:
     for layer in module.modules():
         for value in (*vars(layer).values(), *layer.buffers(recurse=False)):
             if isinstance(value, nn.UninitializedBuffer):
-                memo[id(value)] = nn.UninitializedBuffer(device=value.device, dtype=value.dtype)
+                memo[id(value)] = nn.UninitializedBuffer().to(value.device, value.dtype)
             elif isinstance(value, Tensor) and not value.is_leaf:
                 memo[id(value)] = value.detach().clone()
     return deepcopy(module, memo)
