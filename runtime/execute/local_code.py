@@ -100,12 +100,13 @@ class LocalCode:
     def _owns(self, name: str) -> bool:
         top = top_level(name)
         if top not in self._own and top not in self._foreign:
-            if self.locate(top) is None:
+            if (file := self.locate(top)) is None:
                 if top in sys.modules:
                     self._foreign.add(top)
                 return False
             with _LOCK:
                 self._own.add(top)
+                self.modules[top] = file
                 if self._depth:
                     self._hidden |= _take_from_sys_modules({top})
         return top in self._own

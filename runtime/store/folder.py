@@ -136,6 +136,7 @@ def to_json(value: Any, indent: int | None = None) -> str:
 class RunFolder:
     def __init__(self, path: Path, manifest: Manifest) -> None:
         self.path, self.manifest = path, manifest
+        self._code: LocalCode | None = None  # Its Python is executed once, however many stages are opened.
 
     @staticmethod
     def create(path: Path, model: Model, manifest: Manifest, logged: int) -> "RunFolder":
@@ -189,9 +190,10 @@ class RunFolder:
         settings = settings_of(manifest.settings, Path(manifest.working_directory))
         program = load_program(Snapshot(files, imports), {**settings, **(changes or {})})
         try:
-            bind(program, stored_code(self.path, program, manifest.python, manifest.modules))
+            self._code = self._code or stored_code(self.path, program, manifest.python, manifest.modules)
         except (OSError, TypeError, AttributeError) as error:
             raise fault("no-run", f"the stored source of {self.path} is damaged: {error}") from None
+        bind(program, self._code)
         return program
 
     def save_code(self, code: LocalCode) -> bool:

@@ -87,7 +87,7 @@ def test_a_failed_write_leaves_the_old_file_whole(write, tmp_path):
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 
 
-@pytest.mark.parametrize(("umask", "mode"), [(0o022, 0o644), (0o077, 0o600), (0o002, 0o664)])
+@pytest.mark.parametrize(("umask", "mode"), [(0o022, 0o644), (0o007, 0o660)])
 def test_a_runs_files_follow_the_umask(cli, task, umask, mode):
     before = os.umask(umask)
     try:

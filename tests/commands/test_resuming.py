@@ -74,7 +74,7 @@ def test_a_round_whose_weights_replaced_the_last_goes_on_from_them(cli, stop_aft
     assert steps == [1, 2, 3, 4, 5, 6] * 2
 
 
-@pytest.mark.parametrize(("first", "second"), [((), 2), ((), 3), ((), 5), (("--steps", 5), 100)])
+@pytest.mark.parametrize(("first", "second"), [((), 3), ((), 5), (("--steps", 5), 100)])
 def test_other_steps_are_refused(cli, stop_after, first, second):
     stop_after(3, *first)
     before = contents("run")

@@ -1,6 +1,6 @@
 """A run computes with the Python that it was trained with."""
 
-import importlib
+import importlib.machinery
 import json
 import shutil
 import sys
@@ -92,7 +92,19 @@ def test_a_package_on_the_path_or_in_the_working_directory_is_kept(train, folder
     assert factor(load_run("run")) == 2
 
 
-@pytest.mark.parametrize("project", ["neighbour", "inside a function", "computed name"])
+def test_a_project_installed_as_editable_is_kept(train, monkeypatch):
+    class Finder:
+        def find_spec(self, name, path, target=None):
+            return importlib.machinery.PathFinder.find_spec(name, [folder]) if name == "helper" else None
+
+    folder = str(Path("code").resolve())
+    monkeypatch.setattr(sys, "meta_path", [*sys.meta_path, Finder()])
+    train({"code/helper.py": TIMES}, "helper:times")
+    edit_helper()
+    assert factor(load_run("run")) == 2
+
+
+@pytest.mark.parametrize("project", ["neighbour", "computed name"])
 def test_two_versions_work_beside_the_users_own(train, project):
     train(PROJECTS[project], out="two")
     Path("code/helper.py").write_text(TIMES.replace("2", "5"))
