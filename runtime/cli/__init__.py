@@ -15,6 +15,7 @@ from lossloom.runtime.cli.analogies import analogy
 from lossloom.runtime.cli.launching import start_torch
 from lossloom.runtime.cli.options import DEVICE, JSON, RESUME, RUN, SEED, SET, STAGE, STEPS, TASK, TRAINING_SEED, TRUST
 from lossloom.runtime.cli.starting import init, list_examples
+from lossloom.runtime.cli.warning import printing_warnings
 from lossloom.runtime.cli.writing import program_inputs, require_replaceable, stamped, write_text
 
 _SECONDS = click.FloatRange(0, 1e6, min_open=True)
@@ -30,7 +31,8 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            with printing_warnings():
+                return super().invoke(ctx)
         except LossloomError as error:
             click.echo(error, err=True)
         except BrokenPipeError:

@@ -6,7 +6,7 @@ import sys
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -14,44 +14,19 @@ import torch
 
 from lossloom.compiler.elaborate.overrides import settings_of
 from lossloom.compiler.elaborate.program import load_program
-from lossloom.compiler.graph.program import Program, Stage, in_rounds, modules_of
-from lossloom.runtime.cli import preparing, readying
-from lossloom.runtime.cli.display import describe_stage
+from lossloom.compiler.graph.program import Stage, in_rounds, modules_of
+from lossloom.runtime.cli import preparing
+from lossloom.runtime.cli.readying import Request, Training, ready, require_same_training
 from lossloom.runtime.cli.recording import Recorder, tensorboard_writer
 from lossloom.runtime.execute.user_python import bind_to_disk
 from lossloom.runtime.nets.holder import Modules
-from lossloom.runtime.store import agreement, ranks, trust
-from lossloom.runtime.store.changes import changes, fingerprints
+from lossloom.runtime.store import ranks, trust
 from lossloom.runtime.store.checkpoints import Checkpoint
 from lossloom.runtime.store.folder import Manifest, RunFolder, locked, require_free
 from lossloom.runtime.store.resuming import Start, find_start, with_rounds
-from lossloom.runtime.train.devices import choose_device, on_working_device
+from lossloom.runtime.train.devices import on_working_device
 from lossloom.runtime.train.model import Model
 from lossloom.runtime.train.stage import StageRun
-
-
-@dataclass(frozen=True)
-class _Request:
-    """What the command was asked to train."""
-
-    program: Program
-    stages: Sequence[Stage]
-    out: Path | None
-    settings: Mapping[str, str]
-    steps: int | None
-    seed: int | None
-    resume: bool
-    dry_run: bool
-
-
-@dataclass(frozen=True)
-class _Training:
-    """One that is ready for its first step. Only rank 0 has a `manifest`."""
-
-    model: Model
-    stages: Sequence[Stage]
-    manifest: Manifest | None
-    is_resumed: bool
 
 
 def train_file(
@@ -70,7 +45,7 @@ def train_file(
 ) -> None:
     program = load_program(file, settings_of(settings))
     chosen = preparing.chosen_stages(program, stages, task)
-    request = _Request(program, chosen, out, settings, steps, seed, resume, dry_run or out is None)
+    request = Request(program, chosen, out, settings, steps, seed, resume, dry_run or out is None)
     board = tensorboard_writer() if tensorboard else None
     code = bind_to_disk(program)
     # Signals are held off until the ranks have parted, or torchrun's SIGTERM could cut off the message of a lost rank.
@@ -78,7 +53,7 @@ def train_file(
         # Adam's moments decay into denormal numbers, which some processors handle many times more slowly.
         torch.set_flush_denormal(True)
         stack.callback(torch.set_flush_denormal, False)
-        training = on_working_device(device, lambda name: _ready(request, name, stack))
+        training = on_working_device(device, lambda name: ready(request, name, stack))
         if dry_run or out is None:
             return
         model, order = training.model, in_rounds(training.stages)
@@ -99,47 +74,7 @@ def train_file(
         click.echo(f"to write {out / 'report.html'}, run: lossloom report {shlex.quote(str(out))}")
 
 
-def _ready(request: _Request, device: str, stack: ExitStack) -> _Training:
-    """Joins the other ranks, opens the data, makes the modules and tries a step of each stage. It writes nothing."""
-    model, out = Model(request.program, request.seed or 0, choose_device(device)), request.out
-    stack.enter_context(ranks.joined(model))
-    names, stages = [stage.name for stage in request.stages], readying.own_stages(model, request.stages)
-    if model.ranks > 1:
-        options = {"--seed": request.seed, "--steps": request.steps, "--stages": names, "--dry-run": request.dry_run}
-        agreement.require_agreement(model, agreement.program_facts(model, options, request.settings))
-    earlier, manifest = None, None
-    if out and not model.rank:
-        if request.resume and (out / "run.json").exists():
-            earlier = RunFolder.open(out)
-        elif not request.dry_run:
-            require_free(out)
-    if request.seed is None:
-        model.seed = ranks.value_from_first(model, earlier.manifest.seed if earlier else 0)
-    if not model.rank:
-        manifest = Manifest.of(model, settings_of(request.settings), names, fingerprints(model.program))
-    if earlier and manifest:
-        readying.require_same_training(earlier, changes(earlier, model.program, manifest))
-    with readying.comparing_imports(earlier, model):
-        readying.prepare_loading(model, stages)
-        readying.prepare_data(model, stages, earlier)
-        runs = [StageRun(model, stage, request.steps) for stage in stages]
-    if manifest:
-        manifest.lengths = {run.stage.name: run.steps for run in runs}
-        if earlier:
-            readying.require_same_lengths(earlier, manifest.lengths)
-    if request.dry_run:
-        for run in runs:
-            preparing.load_weights_for(model, run.stage)
-            describe_stage(run, run.try_batch())
-        preparing.require_storable(model)
-    else:
-        preparing.try_stages(model, stages)
-    readying.read_code(model)
-    readying.require_same_on_all_ranks(model, stages)
-    return _Training(model, stages, manifest, earlier is not None)
-
-
-def _open_folder(out: Path, training: _Training, manifest: Manifest, order: Sequence[Stage]) -> tuple[RunFolder, Start]:
+def _open_folder(out: Path, training: Training, manifest: Manifest, order: Sequence[Stage]) -> tuple[RunFolder, Start]:
     """A new folder, or the run that is there with the point to go on from. The caller holds the lock."""
     start = Start()
     if training.is_resumed:
@@ -148,7 +83,7 @@ def _open_folder(out: Path, training: _Training, manifest: Manifest, order: Sequ
         start = find_start(earlier, order)
         if start.turn < len(order) and start.step > manifest.lengths[name := order[start.turn].name]:
             difference = f"stage `{name}` is at step {start.step:,}, and would now end at {manifest.lengths[name]:,}"
-            readying.require_same_training(earlier, [difference], "give the same `--steps` as before, if any")
+            require_same_training(earlier, [difference], "give the same `--steps` as before, if any")
         manifest.kernels |= earlier.manifest.kernels
     else:
         require_free(out)

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from lossloom.runtime.cli import training
+from lossloom.runtime.cli import readying
 from lossloom.runtime.report import page
 from lossloom.runtime.store import run
 from lossloom.runtime.train import devices
@@ -40,7 +40,7 @@ def chosen(monkeypatch, write):
 
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
-    for module in (training, run, page):
+    for module in (readying, run, page):
         monkeypatch.setattr(module, "choose_device", choose)
     write(NETS, "nets.py")
     write(TASK)
