@@ -40,7 +40,7 @@ class Recorder:
                 yield
         finally:
             name, done = run.stage.name, run.trainer.steps
-            if done:
+            if done and not self._folder.has_finished(name, run.round):
                 saved = SavedStage(name, done, done >= run.steps, list(run.model.used), run.scales, run.round)
                 self._save_code(run)
                 self._folder.save_stage(saved, run.model.used)

@@ -233,12 +233,12 @@ class RunFolder:
     def _weights(self, stage: str) -> Path:
         return self.path / "weights" / f"{stage}.safetensors"
 
+    def has_finished(self, name: str, round: int) -> bool:
+        """Whether the weights at the end of that round of that stage are here."""
+        is_listed = any((saved.name, saved.round) == (name, round) and saved.finished for saved in self.manifest.stages)
+        return is_listed and self._weights(name).exists()
+
     def save_stage(self, stage: SavedStage, modules: Modules) -> None:
-        """Weights that have finished are written once, however often the run is resumed at their end."""
-        for saved in self.manifest.stages:
-            is_same_round = (saved.name, saved.round) == (stage.name, stage.round)
-            if is_same_round and saved.finished and stage.finished and self._weights(stage.name).exists():
-                return
         with replacing(self._weights(stage.name)) as partial:
             save_weights(modules, partial)
         self.manifest.stages = [*(found for found in self.manifest.stages if found.name != stage.name), stage]
