@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from lossloom.compiler.diagnostics import LossloomError
+from lossloom.compiler.diagnostics import LossloomError, LossloomWarning
 
 if TYPE_CHECKING:
     from lossloom.runtime.analogy.puzzles import Puzzle
@@ -13,7 +13,18 @@ if TYPE_CHECKING:
     from lossloom.runtime.store.run import Run, load_run
     from lossloom.runtime.train.trainer import Trainer
 
-__all__ = ["Losses", "LossloomError", "Objective", "Puzzle", "Run", "Solver", "Trainer", "build", "load_run"]
+__all__ = [
+    "Losses",
+    "LossloomError",
+    "LossloomWarning",
+    "Objective",
+    "Puzzle",
+    "Run",
+    "Solver",
+    "Trainer",
+    "build",
+    "load_run",
+]
 
 _HOMES = {
     "Puzzle": "analogy.puzzles",

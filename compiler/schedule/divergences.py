@@ -9,6 +9,7 @@ from lossloom.compiler.schedule.emit import Emitter
 from lossloom.compiler.schedule.ir import Role, Slots
 from lossloom.compiler.schedule.missing import Masks
 from lossloom.compiler.schedule.records import activated, fields_of
+from lossloom.compiler.vocabulary.boxes import OPERATORS
 
 
 def divergence(
@@ -64,6 +65,8 @@ def _one_wire(
             None if mask is None else out.apply("common_mask", out.apply("all_known", mask), shape=wire.parts[0].shape)
         )
     elif name in ("kl", "cross_entropy", "bce"):
+        if wire.kind == "class":
+            model, target = (_range_checked(out, side) for side in (model, target))
         logs = ("log",) if wire.kind == "class" and name != "bce" else ("log", "log1m")
         sides = (model, target) if name == "kl" else (model,)
         operator = ("binary_" if len(logs) == 2 else "") + ("kl" if name == "kl" else "cross_entropy")
@@ -71,6 +74,13 @@ def _one_wire(
     else:
         terms = out.apply(name, model, target, **params)
     return out.apply("row_sum" if wire.kind == "class" or reduce == "sum" else "row_mean", masked(terms, mask))
+
+
+def _range_checked(out: Emitter, slot: int) -> int:
+    """Arithmetic may take a class's probabilities out of [0, 1]."""
+    maker = out.makers[slot]
+    is_arithmetic = maker.role is Role.APPLY and maker.name in (*OPERATORS.values(), "scalar_function")
+    return out.apply("in_unit_range", slot) if is_arithmetic else slot
 
 
 def _teacher_forced(out: Emitter, model: int, target: int) -> int:

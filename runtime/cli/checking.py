@@ -10,10 +10,8 @@ from lossloom.compiler.elaborate.overrides import settings_of
 from lossloom.compiler.elaborate.program import load_program
 from lossloom.compiler.graph.diagram import Kind, Recipe
 from lossloom.compiler.vocabulary.providers import require_python_file
-from lossloom.runtime.cli.warning import printing_warnings
 
 
-@printing_warnings()
 def check_file(file: str, task: str | None, settings: Mapping[str, str]) -> None:
     program, faults = load_program(file, settings_of(settings)), Faults()
     for box in program.boxes.values():

@@ -17,6 +17,7 @@ from lossloom.compiler.graph.diagram import Box, Recipe
 from lossloom.runtime.data.digests import digest_wires
 from lossloom.runtime.data.iterables import iterated, most_rows_kept
 from lossloom.runtime.data.loaders import LoaderTable, fetch, is_indexed_loader
+from lossloom.runtime.data.python_pictures import learn_pixel_ranges
 from lossloom.runtime.data.samples import checked_wires, collated, wire_values
 from lossloom.runtime.data.splits import Context, Splits, keyed_by_values, split_table
 from lossloom.runtime.data.streams import Generated, Rows, Source, Table, block_rows, chained, joined_rows
@@ -52,7 +53,7 @@ def python_data(box: Box, recipe: Recipe, context: Context, make: Callable[[], A
         return _sampler(box, recipe, data)
     reader = _Reader(box, recipe, context)
     with noting(recipe.span, "the data is named here"):
-        train, others = named_splits(map(str, data)) if isinstance(data, Mapping) else (None, [])
+        train, others = named_splits(map(str, data), context.rule == 1) if isinstance(data, Mapping) else (None, [])
         if train is None:
             return keyed_by_values(reader.split(data, made), box.cod)
         held_out = reader.first_labelled(data, others, made)
@@ -123,9 +124,14 @@ class _Reader:
         if not is_indexed or isinstance(data, Mapping | str | IterableDataset):
             return None
 
+        schemas = self._context.schemas
+        if self._context.rule > 1 and not self._context.whole:
+            with self._reading(), seeded((self._context.seed_name,)):
+                learn_pixel_ranges(box, len(data), lambda index: fetch(data, [index])[0], schemas)
+
         def take(indices: Tensor) -> Rows:
             with self._reading():
-                return collated(fetch(data, indices.tolist()), box)
+                return collated(fetch(data, indices.tolist()), box, schemas.get(box.name, ()))
 
         return Table(len(data), take)
 

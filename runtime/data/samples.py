@@ -10,7 +10,8 @@ from torch import Tensor
 from lossloom.compiler.diagnostics import counted, fault, unknown
 from lossloom.compiler.graph.diagram import Box
 from lossloom.compiler.graph.types import Type, show
-from lossloom.runtime.data.schema import label_key
+from lossloom.runtime.data.pixel_ranges import ranges_in
+from lossloom.runtime.data.schema import Column, label_key
 from lossloom.runtime.data.streams import Rows
 from lossloom.runtime.execute.batches import layouts_of, read_wires
 from lossloom.runtime.files.pictures import MODES, wire_pixels
@@ -33,11 +34,11 @@ def wire_values(item: Any, box: Box) -> list[Any]:
     return values
 
 
-def _stacked(values: Sequence[Any], wire: Type) -> Any:
+def _stacked(values: Sequence[Any], wire: Type, columns: Sequence[Column] = ()) -> Any:
     if wire.fields and isinstance(values[0], tuple | list):
         return tuple(map(_stacked, zip(*values, strict=True), wire.parts))
     if isinstance(values[0], Image.Image) and wire.kind == "image" and wire.shape[0] in MODES:
-        return torch.stack([wire_pixels(value, wire.shape) for value in values])
+        return torch.stack([wire_pixels(value, wire.shape, ranges_in(columns)) for value in values])
     if isinstance(values[0], str) and wire.labels:
         numbers = {label_key(label): number for number, label in enumerate(wire.labels)}
         for value in (value for value in values if label_key(value) not in numbers):
@@ -46,9 +47,9 @@ def _stacked(values: Sequence[Any], wire: Type) -> Any:
     return list(values) if isinstance(values[0], str) else torch.stack(list(map(torch.as_tensor, values)))
 
 
-def collated(items: Sequence[Any], box: Box) -> Rows:
-    columns = zip(*(wire_values(item, box) for item in items), strict=True)
-    return checked_wires(list(map(_stacked, columns, box.cod)), box)
+def collated(items: Sequence[Any], box: Box, schema: Sequence[Sequence[Column]] = ()) -> Rows:
+    values = zip(*(wire_values(item, box) for item in items), strict=True)
+    return checked_wires(list(map(_stacked, values, box.cod, schema or [()] * len(box.cod))), box)
 
 
 def checked_wires(data: Any, box: Box) -> Rows:

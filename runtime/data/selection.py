@@ -17,8 +17,8 @@ from lossloom.runtime.execute.batches import Batch
 from lossloom.runtime.execute.chance import Key, generator
 from lossloom.runtime.execute.diagrams import draws_of, run_diagram
 from lossloom.runtime.execute.planner import Planner
+from lossloom.runtime.ops.missing import all_known, mask_of_data
 from lossloom.runtime.ops.reductions import agreement
-from lossloom.runtime.ops.wires import all_known, mask_of_data
 
 _CHUNK = 1024
 _TRIES_FOR_EACH_ROW = 100_000

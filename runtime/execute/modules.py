@@ -1,6 +1,5 @@
 """Makes the module of each learner and process."""
 
-import copy
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
@@ -17,6 +16,7 @@ from lossloom.compiler.schedule.ir import Weights
 from lossloom.compiler.vocabulary.providers import default_architecture
 from lossloom.runtime.execute import user_python
 from lossloom.runtime.files.shapes import outline
+from lossloom.runtime.nets.averages import moving_copy
 from lossloom.runtime.nets.grid import GridWord
 from lossloom.runtime.nets.holder import Function, parameter_sets
 from lossloom.runtime.nets.layers import Port
@@ -52,7 +52,7 @@ def make_module(box: Box, made: Mapping[str, nn.Module], is_format_1: bool = Fal
         if learner.name not in made:
             raise LossloomError()
         with user_python.user_code(f"copying `{learner.name}`", box.span):
-            return copy.deepcopy(made[learner.name]).requires_grad_(False)
+            return moving_copy(made[learner.name])
     if not isinstance(recipe := box.recipe, Recipe):
         if box.kind is Kind.PROCESS:
             hint = 'write `= python("file.py:name")` after it, or pass it to `build` in `learners=`'

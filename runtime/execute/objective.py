@@ -8,8 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from lossloom.compiler.diagnostics import Faults, SourceFile, fault
+from lossloom.compiler.diagnostics import Faults, SourceFile, fault, warn
+from lossloom.compiler.elaborate.curvature import flat_derivatives
 from lossloom.compiler.elaborate.overrides import settings_of
+from lossloom.compiler.elaborate.pairs import require_few_pairs
 from lossloom.compiler.elaborate.program import load_program
 from lossloom.compiler.graph.diagram import Kind
 from lossloom.compiler.graph.program import Program, modules_of
@@ -17,12 +19,13 @@ from lossloom.compiler.graph.task import Task
 from lossloom.compiler.schedule.ir import Weights
 from lossloom.compiler.schedule.plan import plan
 from lossloom.compiler.schedule.setting import Goal, Setting
-from lossloom.runtime.execute.averages import followed_learners, make_module_or_copy
+from lossloom.runtime.execute.averages import followed_learners
 from lossloom.runtime.execute.batches import Draws, as_given, read_draws
 from lossloom.runtime.execute.chance import Key, seeded
+from lossloom.runtime.execute.linearity import is_piecewise_linear
 from lossloom.runtime.execute.losses import Losses, OnDemand
 from lossloom.runtime.execute.machine import Feed, Values
-from lossloom.runtime.execute.modules import adopt
+from lossloom.runtime.execute.modules import adopt, make_module
 from lossloom.runtime.execute.planner import Planner
 from lossloom.runtime.execute.routing import Route, routed
 from lossloom.runtime.nets.averages import MovingCopies
@@ -47,6 +50,7 @@ class Objective(nn.Module):
         )
         self.moving_copies = MovingCopies(followed_learners(self._boxes))
         self._planner: Planner | None = None
+        warn(flat_derivatives(task, lambda box: is_piecewise_linear(modules[box.name], box)))
 
     def __getstate__(self) -> dict[str, Any]:
         self.update_moving_copies()
@@ -71,6 +75,12 @@ class Objective(nn.Module):
             self._planner = Planner(self._boxes, self.learners, self.processes, without=self._without)
         return self._planner
 
+    def require_few_pairs(self, feed: Feed) -> None:
+        rows: dict[str, int] = {}
+        for (source, number), wires in feed.batch.items():
+            rows[source] = max(rows.get(source, 0), feed.totals.get((source, number), len(wires[0])))
+        require_few_pairs(self.task, rows, feed.wholes[0], feed.share.parts)
+
     def forward(self, draws: Draws, step: int | None = None) -> Losses:
         """With a `step`, built-in noise is a function of it. With none, it comes from torch's global generator."""
         batch = read_draws(draws, self.sources)
@@ -79,6 +89,7 @@ class Objective(nn.Module):
             self.key if step is not None or not self.task.has_noise else (int(torch.randint(2**62, (), device="cpu")),)
         )
         feed = Feed(batch, key, int(step or 0))
+        self.require_few_pairs(feed)
         tracked = {name for (name, _), wires in batch.items() if any(wire.requires_grad for wire in wires)}
         machine = self.planner.for_task(self.task, Setting(Goal.LOSS, tracked_draws=frozenset(tracked)), feed)
         schedule = machine.schedule
@@ -147,7 +158,7 @@ def build(
     )
     for name in (name for name in boxes if name not in given):
         with faults.gathering(), nullcontext() if seed is None else seeded((seed, name)):
-            made = make_module_or_copy(boxes[name], modules)
+            made = make_module(boxes[name], modules)
             modules[name] = made if placed is None else made.to(placed.device, placed.dtype)
     faults.raise_any()
     objective = Objective(program, chosen, modules, (torch.initial_seed() if seed is None else seed,), without)

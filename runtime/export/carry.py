@@ -8,12 +8,13 @@ from types import ModuleType
 from lossloom.runtime.execute import chance, routing
 from lossloom.runtime.export import support
 from lossloom.runtime.nets import averages, cells, convolutions, holder, layers, networks, pictures, records
-from lossloom.runtime.ops import divergences, logarithms, reductions, scalars, wires
+from lossloom.runtime.ops import divergences, logarithms, missing, reductions, scalars, wires
 from lossloom.runtime.store import weights
 
 # In an order in which each is defined before another's top level uses it.
 _MODULES = (
     wires,
+    missing,
     logarithms,
     divergences,
     reductions,

@@ -26,7 +26,7 @@ from lossloom.runtime.report.rewrites import rewrites
 from lossloom.runtime.store.folder import RunFolder
 from lossloom.runtime.store.run import Run
 from lossloom.runtime.store.units import Units, units_of
-from lossloom.runtime.train.model import choose_device
+from lossloom.runtime.train.devices import choose_device
 
 _KEY = ("report",)
 _PICTURES, _POINTS, _MOST_TARGETS, _STEPS_ALONG = 8, 1000, 12, 7

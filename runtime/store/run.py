@@ -23,8 +23,9 @@ from lossloom.runtime.execute.diagrams import draws_of, run_diagram
 from lossloom.runtime.store.folder import RunFolder
 from lossloom.runtime.store.trust import require_consent
 from lossloom.runtime.text.tokenizers import tokenizer_named
+from lossloom.runtime.train.devices import choose_device
 from lossloom.runtime.train.evaluate import Figures, evaluate
-from lossloom.runtime.train.model import Model, choose_device
+from lossloom.runtime.train.model import Model
 
 
 class Run:

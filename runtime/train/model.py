@@ -13,16 +13,12 @@ from lossloom.runtime.data.catalog import Catalog
 from lossloom.runtime.data.datasets import Datasets
 from lossloom.runtime.data.schema import Schemas
 from lossloom.runtime.data.streams import Split
-from lossloom.runtime.execute.averages import make_module_or_copy
 from lossloom.runtime.execute.chance import seeded
 from lossloom.runtime.execute.modules import make_module
 from lossloom.runtime.execute.planner import Planner
 from lossloom.runtime.execute.user_python import code_of, user_code
 from lossloom.runtime.nets.averages import copy_of
 from lossloom.runtime.nets.holder import Modules
-from lossloom.runtime.train.devices import choose_device
-
-__all__ = ["Model", "choose_device"]
 
 
 class Model:
@@ -39,6 +35,10 @@ class Model:
         self.datasets = Datasets(program, device, self.schemas)
         self.data = {split: Catalog(split, self.planner, self.datasets) for split in Split}
 
+    @property
+    def _is_format_1(self) -> bool:
+        return self.datasets.record.rule == 1
+
     def make(self, mentions: Mapping[Key, Box]) -> None:
         """Makes the modules that these boxes need, unless they are made."""
         faults = Faults()
@@ -46,7 +46,7 @@ class Model:
             with faults.gathering():
                 if name not in self.modules:
                     with seeded((self.seed, name)), self.code.active():
-                        module = make_module_or_copy(box, self.modules)
+                        module = make_module(box, self.modules, self._is_format_1)
                     with user_code(f"moving `{name}` to the device `{self.device}`", box.span):
                         self.modules[name], self._boxes[name] = module.to(self.device), box
                     is_reset = any(name in stage.reset for stage in self.program.stages)
@@ -75,7 +75,9 @@ class Model:
             return
         with seeded((self.seed, name, *occasion), self.device), torch.no_grad():
             for old, new in zip(
-                self.modules[name].modules(), make_module(self._boxes[name], {}).modules(), strict=True
+                self.modules[name].modules(),
+                make_module(self._boxes[name], {}, self._is_format_1).modules(),
+                strict=True,
             ):
                 for key, fresh in (*new.named_parameters(recurse=False), *new.named_buffers(recurse=False)):
                     if not nn.parameter.is_lazy(fresh):

@@ -10,14 +10,11 @@ from torch import nn
 from torch.optim import Optimizer
 
 from lossloom.compiler.diagnostics import counted, fault, unknown, warn
-from lossloom.compiler.elaborate.curvature import flat_derivatives
-from lossloom.compiler.elaborate.pairs import require_few_pairs
 from lossloom.compiler.graph.diagram import Diagram, Kind, Recipe
 from lossloom.compiler.schedule.ir import Op
 from lossloom.compiler.schedule.setting import Setting
 from lossloom.compiler.vocabulary.training import STAGE
 from lossloom.runtime.execute.batches import Draws, as_given, read_draws
-from lossloom.runtime.execute.linearity import is_piecewise_linear
 from lossloom.runtime.execute.losses import Losses, OnDemand
 from lossloom.runtime.execute.machine import Feed, Machine
 from lossloom.runtime.execute.objective import Objective
@@ -60,9 +57,6 @@ class Trainer:
         if not any(machine.tensors(found.weights) for phase in machine.schedule.phases for found in phase.backwards):
             hint = "it needs a law on a learner that isn't frozen, and has parameters with `requires_grad` on"
             raise fault("trains-nothing", f"`{objective.task.name}` has nothing to train", objective.task.span, hint)
-        warn(
-            flat_derivatives(objective.task, lambda box: is_piecewise_linear(objective.planner.modules[box.name], box))
-        )
         warn(switched_off(objective, self.setting))
         self._groups = groups or [tuple(objective.learners)]
         choices: Any = optimizer if isinstance(optimizer, list | tuple) else [optimizer or "adam"] * len(self._groups)
@@ -114,12 +108,6 @@ class Trainer:
                     group["fused"] = can_fuse(modules)
         self._known = set(self.objective.parameters())
 
-    def _require_few_pairs(self, feed: Feed) -> None:
-        rows: dict[str, int] = {}
-        for (source, number), wires in feed.batch.items():
-            rows[source] = max(rows.get(source, 0), feed.totals.get((source, number), len(wires[0])))
-        require_few_pairs(self.objective.task, rows, feed.wholes[0], feed.share.parts)
-
     def _machine(self, feed: Feed) -> Machine:
         return self.objective.planner.for_task(self.objective.task, self.setting, feed)
 
@@ -137,6 +125,7 @@ class Trainer:
 
     def step(self, draws: Draws, rows: int = 1) -> Losses:
         """Updates the modules once. `rows` is the batch size of a task that draws from no source."""
+        self.objective.update_moving_copies()
         batch = {
             draw: tuple(wire.detach() if wire.requires_grad else wire for wire in wires)
             for draw, wires in read_draws(draws, self.objective.sources).items()
@@ -154,7 +143,7 @@ class Trainer:
         objective = self.objective
         if not objective.training:
             objective.train()
-        self._require_few_pairs(feeds[0])
+        objective.require_few_pairs(feeds[0])
         setting = self.setting if phase is None else replace(self.setting, only=phase, measures_all=measures_all)
         machine = objective.planner.for_task(objective.task, setting, feeds[0])
         schedule, types = machine.schedule, objective.task.wire_types

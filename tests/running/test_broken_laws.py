@@ -125,7 +125,7 @@ CURVE = "source s : real learner u : real -> real task T { draw t from s law A: 
 def test_a_second_derivative_through_a_piecewise_linear_module(activation):
     learners = {"u": nn.Sequential(nn.Linear(1, 8), activation, nn.Linear(8, 1))} if activation else {}
     with pytest.warns(LossloomWarning, match="second derivative in `A` is zero everywhere"):
-        Trainer(build(text=CURVE, learners=learners))
+        build(text=CURVE, learners=learners)
 
 
 @pytest.mark.parametrize("activation", [nn.Tanh(), nn.ELU(), nn.Sequential(nn.ReLU(), Layer(torch.square, 8))])
@@ -203,6 +203,7 @@ def test_weights_that_are_not_finite_are_named():
         ("bit", "f(x) ~ bit(x)"),
         ("bit", "f(x) ~ bit(x) with divergence = cross_entropy"),
         ("bit", "f(x) / 1e9 + x ~ 1"),
+        ("class[2]", "f(x) / 1e9 + x ~ 1"),
         ("image[1, 2, 2]", "f(x) / 1e9 + x ~ 0.5 with divergence = kl"),
     ],
 )
@@ -237,3 +238,5 @@ def test_a_large_batch_from_python_is_refused_by_a_pairwise_loss():
     trainer = Trainer(build(text=CHAIN % "law A: f(x) ~~ x"))
     with pytest.raises(LossloomError, match="at most 16,384 at a time, not 20,000"):
         trainer.step({"s": [torch.zeros(20_000, 2)]})
+    with pytest.raises(LossloomError, match="at most 16,384"):
+        trainer.objective({"s": [torch.zeros(20_000, 2)]})

@@ -145,3 +145,19 @@ def test_one_picture_is_read_with_a_note_of_its_resizing(program, capsys):
     ((pixels, names),) = picture_batches(Path("one.jpg"), wire, 4)
     assert (pixels.shape, pixels.min(), names) == ((1, 1, 8, 8), 1, [])
     assert capsys.readouterr().err == "resized one.jpg from 20x10 to 8x8\n"
+
+
+def test_a_data_set_from_python_settles_a_range_that_apply_uses(cli, write):
+    write(
+        "import numpy as np\nfrom PIL import Image\n"
+        "data = [(Image.fromarray(np.full((2, 2), 150 * at, 'uint16')),) for at in range(21)]",
+        "d.py",
+    )
+    path = write("""type P = image[1, 2, 2] source d : P = python("d.py:data") learner f : P -> P = linear()
+        def same(x : P) = x  task T { law Copy on d: f ~ id } train main = T with steps = 1""")
+    cli("train", path, "--out", "run")
+    Image.fromarray(np.full((2, 2), 2048, "uint16")).save("new.png")
+    cli("apply", "run", "same", "new.png", "-o", "same.npy")
+    np.testing.assert_allclose(np.load("same.npy"), 2048 / 4095, atol=1e-6)
+    cli("apply", "run", "d", "--rows", 8, "-o", "rows.npy")
+    assert set((np.load("rows.npy") * 4095).round().ravel()) <= set(range(0, 3001, 150))
