@@ -69,7 +69,7 @@ def init(
     elif PATTERNS[pattern] and not attribute:
         raise click.UsageError(f"Give --attribute, the column that {pattern} is about.")
     else:
-        survey = _survey_table(data, reader, attribute if PATTERNS[pattern] else None, classes)
+        survey = _survey_table(data, reader, pattern, attribute, classes)
     for line in survey.report:
         click.echo(line)
     environment = jinja2.Environment(undefined=jinja2.StrictUndefined, trim_blocks=True, keep_trailing_newline=True)
@@ -100,7 +100,9 @@ def _is_album(data: Path) -> bool:
     return not has_tables
 
 
-def _survey_table(data: Path, reader: dict[str, Any], attribute: str | None, classes: Sequence[str]) -> "Survey":
+def _survey_table(
+    data: Path, reader: dict[str, Any], pattern: str, attribute: str | None, classes: Sequence[str]
+) -> "Survey":
     from lossloom.runtime.cli.survey_table import survey_table
     from lossloom.runtime.files.sheets import Reading
 
@@ -108,7 +110,8 @@ def _survey_table(data: Path, reader: dict[str, Any], attribute: str | None, cla
         return f"`--{option[1].replace('_', '-')} {option[2]}`"
 
     try:
-        return survey_table(data, Reading(**reader), attribute, classes)
+        target = attribute if PATTERNS[pattern] else None
+        return survey_table(data, Reading(**reader), target, classes, writes_rows=pattern != "classification")
     except LossloomError as error:
         # The readers' hints name options of `table(...)`, and there is no file to write one in yet.
         diagnostics = (replace(own, hint=re.sub(r'`(\w+) = "(.*?)"`', as_flag, own.hint)) for own in error.diagnostics)

@@ -19,11 +19,15 @@ from lossloom.runtime.files.tables import open_table
 _LINE_WIDTH = 116
 # More plain numbers than this are one vector, and not a record with a field for each.
 _MOST_FIELDS = 100
+# A law compares records field by field, which is too slow past this many.
+_MOST_WRITTEN_FIELDS = 500
 _CONVENTIONS = {Role.NUMBER: DECIMAL_MARK, Role.DATE: DATE_ORDER}
 
 
-def survey_table(path: Path, reading: Reading, attribute: str | None, classes: Sequence[str]) -> Survey:
-    """`classes` are columns that the user says hold labels."""
+def survey_table(
+    path: Path, reading: Reading, attribute: str | None, classes: Sequence[str], writes_rows: bool
+) -> Survey:
+    """`classes` are columns that the user says hold labels. `writes_rows` is for a pattern whose networks give rows."""
     training_path, candidates = table_files(path)
     sheet = open_table(training_path, reading)
     if len(sheet) < 2:
@@ -32,6 +36,8 @@ def survey_table(path: Path, reading: Reading, attribute: str | None, classes: S
     findings = _findings(sheet, target_name, set(map(sheet.name, classes)))
     target = next((finding for finding in findings if finding.name == target_name), None)
     inputs = [finding for finding in findings if finding is not target and finding.role is not Role.LEFT_OUT]
+    if writes_rows and len(inputs) > _MOST_WRITTEN_FIELDS:
+        inputs = _only_numbers(training_path, inputs)
     if target and target.role is Role.LEFT_OUT:
         raise fault("bad-data", f"`{target.name}` can't be the attribute: {target.summary}")
     if not inputs:
@@ -67,6 +73,18 @@ def _findings(sheet: Sheet, target: str | None, classes: set[str]) -> list[Findi
         # With nothing else to learn from, a column that counts 1, 2, 3 is what was measured.
         findings = [column.finding(keeps_counters=True) for column in columns]
     return findings
+
+
+def _only_numbers(path: Path, inputs: Sequence[Finding]) -> list[Finding]:
+    """Leaves out the other columns of a table that is mostly numbers."""
+    numbers = [finding for finding in inputs if finding.role is Role.NUMBER]
+    limit = f"this pattern takes over {_MOST_WRITTEN_FIELDS} columns only if all are numbers"
+    if 2 * len(numbers) < len(inputs):
+        raise fault("limit", f"{path} has {len(inputs):,} columns, and {limit}", hint="remove some columns")
+    for finding in inputs:
+        if finding.role is not Role.NUMBER:
+            finding.role, finding.summary = Role.LEFT_OUT, limit
+    return numbers
 
 
 def _cover(held_out: Sheet, findings: Iterable[Finding], target: Finding | None) -> None:

@@ -22,7 +22,7 @@ from lossloom.runtime.files.dates import DATE_ORDER
 from lossloom.runtime.files.headers import column_key
 from lossloom.runtime.files.layouts import table_files
 from lossloom.runtime.files.numbers import DECIMAL_MARK
-from lossloom.runtime.files.sheets import PLACEHOLDERS, Reading, Sheet, tell
+from lossloom.runtime.files.sheets import PLACEHOLDERS, Sheet, tell
 from lossloom.runtime.files.tables import open_table
 
 # The names of each wire's columns.
@@ -75,7 +75,7 @@ def training_rows(size: int, has_held_out_table: bool) -> np.ndarray:
 
 def held_out_table(candidates: Sequence[Path], training: Sheet, names: Names) -> Sheet | None:
     """The first that has every column, and some value for each wire."""
-    reading: Reading = replace(training.reading, header=training.header.is_written)
+    reading = replace(training.reading, header=training.header.is_written)
     for path in candidates:
         sheet = open_table(path, reading, [name for own in names for name in own])
         lacking = [name for own in names for name in own if not sheet.header.candidates(name)]

@@ -37,12 +37,13 @@ def labels_by_count(sheet: Sheet, name: str, rows: np.ndarray | slice = slice(No
 
 def _codes_like_missing(labels: Collection[str]) -> set[str]:
     """`NA` is a label among ones like `EU` and `AS`, and so is `Na` among `Cl` and `K`."""
-    if len(labels) >= 2 or "EU" in labels:
-        for code, like, short in (("NA", "[A-Z]{2}", "[A-Z]{2,5}"), ("Na", "[A-Z][a-z]", "[A-Z][a-z]?")):
-            if all(re.fullmatch(short, label) for label in labels) and any(
-                re.fullmatch(like, label) for label in labels
-            ):
-                return {code} if not {"NO", "YES"} <= set(labels) else set()
+    is_alone = len(labels) < 2 and "EU" not in labels
+    if is_alone or {"NO", "YES"} <= set(labels):
+        return set()
+    for code, twin, relative in (("NA", "[A-Z]{2}", "[A-Z]{2,5}"), ("Na", "[A-Z][a-z]", "[A-Z][a-z]?")):
+        has_twin = any(re.fullmatch(twin, label) for label in labels)
+        if has_twin and all(re.fullmatch(relative, label) for label in labels):
+            return {code}
     return set()
 
 
