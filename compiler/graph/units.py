@@ -4,7 +4,7 @@ Each comparison is a linear equation between forms. A wire has the units of some
 equal to them: under `x + f(x) ~ y`, the sum is in the units of `y`, and `f(x)` alone is in those of no column.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from lossloom.compiler.graph.diagram import Diagram
@@ -20,7 +20,7 @@ from lossloom.compiler.graph.forms import (
     nested,
     reads_data,
 )
-from lossloom.compiler.graph.task import Law, Task
+from lossloom.compiler.graph.task import Task
 
 Equation = tuple[Form, Form]
 
@@ -34,17 +34,17 @@ class Tie:
 
 
 class Ties:
-    """The equations of some tasks. Earlier tasks count first, and in each, the laws that train before the others."""
+    """The equations of some tasks. The laws that train count before the others, and then earlier tasks first."""
 
     def __init__(
-        self, tasks: Iterable[Task], data: Mapping[str, Sequence[tuple[int, ...]]], divergences: Iterable[str]
+        self, tasks: Collection[Task], data: Mapping[str, Sequence[tuple[int, ...]]], divergences: Iterable[str]
     ) -> None:
         self._forms = Forms(data, divergences)
         self._solved: dict[Atom, Form] = {}
         self._compared_with: dict[frozenset[tuple[Atom, float]], list[Data]] = {}
         self._derived: set[Atom] = set()
         self._fed: dict[tuple[str, int], list[Form]] = {}
-        groups = [group for task in tasks for group in self._equations(task)]
+        groups = [self._equations(task, is_trained) for is_trained in (True, False) for task in tasks]
         for group in groups:
             self._note_comparisons(group)
         equations = [equation for group in groups for equation in group]
@@ -60,15 +60,19 @@ class Ties:
             if any(reads_data(self._reduced(side)) for side in sides):
                 self._derived.update(atom for side in sides for form in nested(side) for atom, _ in form)
 
-    def _equations(self, task: Task) -> list[list[Equation]]:
-        """Those of the laws that train, and those of the others."""
-        forms, trained, measured = self._forms, list[Equation](), list[Equation]()
+    def _equations(self, task: Task, is_trained: bool) -> list[Equation]:
+        """Those of the laws that train, or of the others."""
+        forms, equations = self._forms, list[Equation]()
         forms.compared, forms.fed = [], {}
-        outputs = {path: forms.outputs(body.diagram) for path, body in task.bodies.items()}
-        for law in task.laws.values():
-            (trained if law.name in task.minimised_names else measured).extend(_sides(task, law, outputs[law.path]))
+        for path, body in task.bodies.items():
+            laws = [law for law in task.laws.values() if law.path == path]
+            sides = [task.sides(law) for law in laws if (law.name in task.minimised_names) == is_trained]
+            wires = [wire for left, right in sides for wire in left + right]
+            outputs = dict(zip(wires, forms.outputs(body.diagram.cone(wires)), strict=True))
+            for left, right in sides:
+                equations += _equated([outputs[wire] for wire in left], [outputs[wire] for wire in right])
         self._fed = forms.fed | self._fed
-        return [trained, [sides for sides in forms.compared if all(sides)], measured]
+        return equations + [sides for sides in forms.compared if all(sides)]
 
     def _note_comparisons(self, equations: Sequence[Equation]) -> None:
         noted: dict[frozenset[tuple[Atom, float]], list[Data]] = {}
@@ -135,10 +139,8 @@ class Ties:
         return list(map(self._tie, self._forms.outputs(diagram, forms)))
 
 
-def _sides(task: Task, law: Law, outputs: Sequence[Form]) -> Iterator[Equation]:
+def _equated(left: Sequence[Form], right: Sequence[Form]) -> Iterator[Equation]:
     """What a law makes equal. `f(x) - y ~ 0` and `minimize square(f(x) - y)` say the same as `f(x) ~ y`."""
-    positions = task.bodies[law.path].positions
-    left, right = ([outputs[at] for at in positions.get((side, law.label), ())] for side in ("left", "right"))
     for one, other in zip(left, right or [()] * len(left), strict=True):
         if one and other:
             yield one, other

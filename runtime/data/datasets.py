@@ -19,6 +19,7 @@ from lossloom.runtime.data.mnist import mnist
 from lossloom.runtime.data.overlap import without_overlap
 from lossloom.runtime.data.python import python
 from lossloom.runtime.data.schema import Schemas
+from lossloom.runtime.data.sharing import share_columns
 from lossloom.runtime.data.splits import Context, Splits
 from lossloom.runtime.data.sprites import sprites
 from lossloom.runtime.data.streams import Table
@@ -90,8 +91,9 @@ class Datasets:
 
     def prepare(self, stages: Sequence[Stage], is_resuming: bool = False) -> None:
         """Before training: opens the stages' sources, records their held-out rows, and keeps those out of training."""
-        opened = {box: self._for_training(box, is_resuming) for box in sources_of(stages)}
-        opened |= without_overlap(opened, sources_of(stages, only_trained=True))
+        trained = sources_of(stages, only_trained=True)  # These come first, and so set the scales of shared columns.
+        opened = {box: self._for_training(box, is_resuming) for box in dict.fromkeys(trained + sources_of(stages))}
+        opened |= without_overlap(opened, trained)
         self._opened |= {box.name: splits for box, splits in opened.items()}
 
     def _open(self, box: Box) -> Splits:
@@ -99,7 +101,12 @@ class Datasets:
             hint = 'give it one, such as `= python("file.py:name")`, or pass its batches from Python with `build`'
             raise fault("abstract", f"the source `{box.name}` has no provider", box.span, hint)
         context = Context(self._device, self._schemas, False, self.record.rule, self._seed_name(box), self._made)
+        is_new = box.name not in self._schemas
         splits = SOURCES[box.provider](box, box.recipe, context)
+        if is_new and box.name in self._schemas and self.record.rule > 1:
+            others = [other for other in sources_of(self._program.stages) if other != box]
+            if share_columns(box, others, self._schemas):
+                splits = SOURCES[box.provider](box, box.recipe, context)
         if splits.train.size == 0 or splits.held_out.size == 0:
             message = f"the data of `{box.name}` needs at least two rows, since some are held out"
             raise fault("bad-data", message, box.recipe.span)

@@ -10,7 +10,7 @@ from lossloom.compiler.graph.types import REAL, Type
 from lossloom.compiler.graph.units import Tie, Ties
 from lossloom.compiler.vocabulary.boxes import DIVERGENCES
 from lossloom.runtime.data.datasets import sources_of
-from lossloom.runtime.data.schema import Column
+from lossloom.runtime.data.schema import Column, label_key
 from lossloom.runtime.store.run import Run
 
 
@@ -59,10 +59,11 @@ class _Columns:
                 continue
             self.numbers[box.name] = []
             for wire, columns in zip(box.cod, run.model.schemas[box.name], strict=False):
-                for column in columns:
-                    if known.setdefault(repr(column), len(known)) == len(self._columns):
+                keys = [repr(replace(column, name=label_key(column.name), notation=None)) for column in columns]
+                for key, column in zip(keys, columns, strict=True):
+                    if known.setdefault(key, len(known)) == len(self._columns):
                         self._columns.append((column, recipes[box.name] if box.provider == "table" else None))
-                self.numbers[box.name].append(numbers := tuple(known[repr(column)] for column in columns))
+                self.numbers[box.name].append(numbers := tuple(known[key] for key in keys))
                 if numbers:
                     self._by_type.setdefault(wire, []).append(Data(numbers))
                 for part, number in zip(wire.parts if wire.fields else (), numbers, strict=False):

@@ -2,6 +2,8 @@
 
 import pytest
 
+from lossloom.runtime import load_run
+
 SOURCE = """source d : (real, real, real) = table("t.csv", columns = ["area", "price", "tax"])
 learner f : real -> real = linear()  learner g : real -> real = linear()
 """
@@ -30,7 +32,7 @@ def trained(cli, write):
         ("f(x)", "law A: f(x) - y ~ 0"),
         ("f(x)", "law A: minimize square(f(x) - y)"),
         ("f(x)", "law A: minimize mse(y, f(x))"),
-        ("f(x)", "law A: f(x) ~ y  law B: f(x) ~ 0 with weight = 0.0001  watch C: f(x) ~ z"),
+        ("f(x)", "law A: f(x) ~ y  law B: f(x) ~ 0 with weight = 0.0001  watch C: f(y) ~ z"),
         ("(f(x) + g(x)) / 2", "law A: f(x) ~ y  law B: g(x) ~ y"),
         ("clamp(f(x), -5, 5)", "law A: f(x) ~ y"),
         ("g(x)", "law A: f(x) ~ y  law B: g(x) ~ f(x) with trains = [g]"),
@@ -77,3 +79,19 @@ def test_a_code_has_no_units(trained):
     assert abs(float(code.stdout)) < 10
     assert "note" not in code.stderr
     assert float(apply("g", code.stdout.strip()).stdout) == pytest.approx(180_000, rel=0.01)
+
+
+def test_two_tables_read_a_column_on_one_scale_and_one_numbering(cli, write):
+    write("x,y,kind\n" + "".join(f"{x},{3 * x + 0.5},{'abc'[x % 3]}\n" for x in range(99)), "a.csv")
+    write("X;Y;Kind\n" + "".join(f"{x};{3 * x},5;{'bc'[x % 2]}\n" for x in range(200, 240)), "b.csv")
+    text = """type K = class[3]  learner f : real -> real = linear()
+        source later : (real, real, K) = table("b.csv", columns = ["x", "y", "kind"])
+        source first : (real, real, K) = table("a.csv", columns = ["x", "y", "kind"])
+        task T { draw u, v, l from later  watch Other: f(u) ~ v  watch First: l ~ K(0)
+          draw x, y, _ from first  law Fit: f(x) ~ y  watch Same: x ~ u }
+        train main = T with steps = 150, optimizer = sgd(lr = 0.1)"""
+    cli("train", write(text), "--out", "run")
+    laws = load_run("run").evaluate()
+    assert laws["Other"]["loss"] < 1e-6 < 10 < laws["Same"]["loss"]
+    assert laws["First"]["accuracy"] == 0
+    assert float(cli("apply", "run", "f", 200).stdout) == pytest.approx(600.5, rel=1e-3)
