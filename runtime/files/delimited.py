@@ -28,8 +28,8 @@ _NONE = "\x1f"
 _BLOCK_BYTES = 2**20
 _LONGEST_LINE = 2**26
 _HEAD_CHARACTERS = 2**18
-# A cell that starts with a quote, and isn't one quoted string.
-_LITERAL_QUOTE = re.compile(r'(?:^|\t)"(?!(?:[^"]|"")*+"(?:\t|$))', re.MULTILINE)
+# A cell that starts with a quote: one quoted string, which may have several lines, or else a literal quote.
+_QUOTE = re.compile(r'(?:^|\t)(?:"(?:[^"]|"")*+"(?=\t|$)|(?P<literal>"))', re.MULTILINE)
 
 
 class _Record(NamedTuple):
@@ -76,9 +76,15 @@ class _File:
             yield from iter(lambda: file.read(_BLOCK_BYTES) + file.readline(_BLOCK_BYTES), "")
 
     def _has_literal_quotes(self) -> bool:
+        start = 0
         for block, following in pairwise(chain(self._blocks(), [""])):
-            if '"' in block and (quote := _LITERAL_QUOTE.search(block + following)) and quote.start() < len(block):
-                return True
+            for quote in _QUOTE.finditer(block + following, start) if '"' in block else ():
+                if quote.start() >= len(block):
+                    break
+                if quote["literal"]:
+                    return True
+                start = quote.end()
+            start = max(0, start - len(block))
         return False
 
     def _may_have_spaces(self) -> bool:

@@ -145,7 +145,7 @@ def _edits(run: Run, subject: subjects.Manipulator) -> dict[str, Any]:
 
 
 def _in_units(value: float, units: Units) -> float:
-    return value * units.columns[0].scale + units.columns[0].mean if units.columns else value
+    return float(units.columns[0].in_units(value)) if units.columns else value
 
 
 def _codes(run: Run, subject: subjects.Subject) -> Iterator[dict[str, Any]]:

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import openpyxl
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from lossloom.runtime import LossloomError
@@ -152,6 +152,7 @@ def test_rows_keep_their_order_and_numbers_across_blocks(monkeypatch):
     st.lists(st.tuples(st.text('ab ,;"\n|é', max_size=6), st.integers(0, 99).map(str)), min_size=1, max_size=8),
     st.sampled_from(",;\t|"),
 )
+@example([("\n", "0")], "\t")
 def test_what_python_writes_is_read_back(rows, delimiter):
     csv.writer(text := io.StringIO(), delimiter=delimiter).writerows([("text", "n"), *rows])
     assert rows_of(opened(text.getvalue(), wanted=["text", "n"], trims=False)) == list(map(list, rows))
