@@ -8,8 +8,12 @@ from lossloom.compiler.graph.types import Type, Types
 from lossloom.compiler.schedule.emit import Emitter
 from lossloom.compiler.schedule.ir import Role, Slots
 from lossloom.compiler.schedule.missing import Masks
-from lossloom.compiler.schedule.records import activated, fields_of
+from lossloom.compiler.schedule.records import activated, parts_of, read_part
 from lossloom.compiler.vocabulary.boxes import OPERATORS
+from lossloom.compiler.vocabulary.types import TYPES
+
+# Stands for the default divergence of each wire's type, or of each field's.
+DEFAULT = ""
 
 
 def divergence(
@@ -49,10 +53,14 @@ def _one_wire(
         counted = [rows] if name == "infonce" and rows is not None else []
         return masked(out.apply(name, masked(model, mask), masked(target, mask), *counted, **params), rows)
     if wire.kind == "record":
-        pairs = zip(fields_of(out, wire, model), fields_of(out, wire, target), strict=True)
-        field_masks = [None] * len(wire.parts) if mask is None else fields_of(out, wire, mask)
-        fields = zip(wire.parts, pairs, field_masks, strict=True)
-        return added(out, [_one_wire(out, name, *field, reduce, params) for field in fields])
+        losses = []
+        for part in parts_of(wire):
+            sides = tuple(read_part(out, side, part) for side in pair)
+            known = None if mask is None else read_part(out, mask, part)
+            losses.append(_one_wire(out, name, part.type, sides, known, "sum" if part.is_run else reduce, params))
+        return added(out, losses)
+    if name == DEFAULT:
+        name = TYPES[wire.kind].divergence
     if wire.kind == "text":
         target = out.apply("tokens", target)
         loss = out.apply("token_cross_entropy", _teacher_forced(out, model, target), target, reduce=reduce)

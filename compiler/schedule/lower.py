@@ -10,11 +10,19 @@ from lossloom.compiler.graph.diagram import Box, Diagram, Kind, Node
 from lossloom.compiler.graph.substitute import expand
 from lossloom.compiler.graph.task import Law, Task, qualified
 from lossloom.compiler.graph.types import Types
-from lossloom.compiler.schedule.divergences import added, batch_average, divergence, entropy, logarithm, tempered
+from lossloom.compiler.schedule.divergences import (
+    DEFAULT,
+    added,
+    batch_average,
+    divergence,
+    entropy,
+    logarithm,
+    tempered,
+)
 from lossloom.compiler.schedule.emit import Emitter
 from lossloom.compiler.schedule.ir import Draw, Op, Role, Slots
 from lossloom.compiler.schedule.missing import Masks, reads_table
-from lossloom.compiler.schedule.records import activated, field_of, fields_of
+from lossloom.compiler.schedule.records import Part, activated, join, parts_of, read_part
 from lossloom.compiler.schedule.rows import batch_of_wires
 from lossloom.compiler.schedule.setting import Goal, Setting
 from lossloom.compiler.vocabulary.boxes import DIVERGENCES, ELEMENTWISE, OPERATORS, default_divergence
@@ -136,11 +144,13 @@ class _Lowering:
                 return out.apply(f"row_{law.reduce}", terms), None
             known_terms = out.apply("zero_missing", terms, mask.slot)
             return out.apply(f"row_{law.reduce}", known_terms), out.apply("any_known", mask.slot)
+        compared = masks.compared(types, inputs) if law.sign == "~" else None
+        if law.divergence is None and law.sign == "~":
+            return divergence(out, masks, DEFAULT, types, inputs, law.reduce, {}), compared
         self.reduce, flat = law.reduce, expand(law.divergence or default_divergence(law.sign, types))
         rows = self.diagram(flat, inputs, {})[flat.outputs[0]]
-        compared = masks.compared(types, inputs) if law.sign == "~" else None
         if law.divergence is None:
-            return rows, compared
+            return rows, None
         # A divergence of the user's own may pass a missing value through a learner, or add a constant to it.
         known = masks.slots([rows]) if compared is None else [compared, *masks.slots([rows])]
         if not known:
@@ -229,16 +239,20 @@ def _gradient(lowering: _Lowering, box: Box, inputs: Slots) -> Slots:
 
 
 def _field(lowering: _Lowering, box: Box, inputs: Slots) -> Slots:
-    return (field_of(lowering.out, box.dom[0], inputs[0], box.dom[0].fields.index(dict(box.params)["name"])),)
+    record = box.dom[0]
+    part = Part(record.starts[record.fields.index(dict(box.params)["name"])], box.cod[0])
+    return (read_part(lowering.out, inputs[0], part),)
 
 
 def _argmax(lowering: _Lowering, box: Box, inputs: Slots) -> Slots:
     out, wire = lowering.out, box.cod[0]
     if not wire.fields:
         return (out.apply(_HARDENINGS.get(wire.kind, "argmax"), *inputs),)
-    fields = zip(wire.parts, fields_of(out, wire, *inputs), strict=True)
-    hard = (out.apply(_HARDENINGS.get(part.kind, "stop_gradient"), slot) for part, slot in fields)
-    return (out.apply("record", *hard, name=wire.name),)
+    parts = parts_of(wire)
+    hard = [
+        out.apply(_HARDENINGS.get(part.type.kind, "stop_gradient"), read_part(out, inputs[0], part)) for part in parts
+    ]
+    return (join(out, hard, [part.type for part in parts]),)
 
 
 def _constant(lowering: _Lowering, box: Box, inputs: Slots) -> Slots:
@@ -283,7 +297,7 @@ LOWERINGS: Mapping[str, Lowering] = {
     "gradient": _gradient,
     "temper": lambda lowering, box, inputs: (tempered(lowering.out, box.dom[0], *inputs),),
     "field": _field,
-    "record": lambda lowering, box, inputs: (lowering.out.apply("record", *inputs, name=box.cod[0].name),),
+    "record": lambda lowering, box, inputs: (join(lowering.out, inputs, box.dom),),
     **dict.fromkeys(DIVERGENCES, _divergence),
     "argmax": _argmax,
     "constant": _constant,

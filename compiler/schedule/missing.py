@@ -124,9 +124,10 @@ class Masks:
         return (result,)
 
     def _rearranged(self, box: Box, inputs: Slots, lower: Lower) -> Slots:
-        out, first_new = self._out, len(self._out.makers)
-        results = lower(inputs)
-        if results[0] < first_new:  # A field of a record that was just joined keeps the mask that it had.
+        out, results = self._out, lower(inputs)
+        if (
+            box.name == "field" and results[0] in self._masks
+        ):  # A field of a record that was just joined keeps the mask that it had.
             return results
         if box.name != "mix":
             masks = lower(tuple(map(self.or_full, inputs)))

@@ -1,26 +1,58 @@
-"""Lowers records. One is its fields side by side, and a field that has just been joined is read without a copy."""
+"""Lowers records. One is its fields side by side, and a part that has just been joined is read without a copy."""
 
-from lossloom.compiler.graph.types import Type
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import accumulate, groupby
+from math import prod
+from typing import NamedTuple
+
+from lossloom.compiler.graph.types import Type, shaped
 from lossloom.compiler.schedule.emit import Emitter
 from lossloom.compiler.schedule.ir import Role
 
 _ACTIVATIONS = {"class": "softmax", "bit": "sigmoid"}
 
 
-def field_of(out: Emitter, wire: Type, slot: int, position: int) -> int:
+class Part(NamedTuple):
+    """A field of a record, or a run of fields that are one number each. A table may have thousands of those."""
+
+    start: int
+    type: Type
+    is_run: bool = False
+
+
+@lru_cache(64)
+def parts_of(record: Type) -> list[Part]:
+    parts = []
+    for are_numbers, group in groupby(map(Part, record.starts, record.parts), lambda part: part.type.scalar):
+        fields = list(group)
+        parts += [Part(fields[0].start, shaped("real", (len(fields),)), True)] if are_numbers else fields
+    return parts
+
+
+def join(out: Emitter, slots: Sequence[int], types: Sequence[Type]) -> int:
+    return out.apply("record", *slots, shapes=tuple(wire.shape for wire in types))
+
+
+def read_part(out: Emitter, slot: int, part: Part) -> int:
     maker = out.makers[slot]
-    if maker.role is Role.APPLY and maker.name == "record" and dict(maker.params)["name"] == wire.name:
-        return maker.inputs[position]
-    return out.apply("field", slot, start=wire.starts[position], shape=wire.parts[position].shape)
+    is_joined = maker.role is Role.APPLY and maker.name == "record"
+    positions = _positions(dict(maker.params)["shapes"]) if is_joined else {}
+    if (part.start, part.type.shape) in positions:
+        return maker.inputs[positions[part.start, part.type.shape]]
+    return out.apply("field", slot, start=part.start, shape=part.type.shape)
 
 
-def fields_of(out: Emitter, wire: Type, slot: int) -> list[int]:
-    return [field_of(out, wire, slot, position) for position in range(len(wire.parts))]
+@lru_cache(64)
+def _positions(shapes: tuple[tuple[int, ...], ...]) -> dict[tuple[int, tuple[int, ...]], int]:
+    starts = accumulate(map(prod, shapes), initial=0)
+    return {place: position for position, place in enumerate(zip(starts, shapes, strict=False))}
 
 
 def activated(out: Emitter, wire: Type, slot: int) -> int:
     """The wire's value, from what a module returns for it."""
     if wire.kind == "record" and any(part.discrete for part in wire.parts):
-        fields = [activated(out, *found) for found in zip(wire.parts, fields_of(out, wire, slot), strict=True)]
-        return out.apply("record", *fields, name=wire.name)
+        parts = parts_of(wire)
+        values = [activated(out, part.type, read_part(out, slot, part)) for part in parts]
+        return join(out, values, [part.type for part in parts])
     return out.apply(_ACTIVATIONS[wire.kind], slot) if wire.discrete else slot

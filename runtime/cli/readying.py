@@ -68,6 +68,9 @@ def ready(request: Request, device: str, stack: ExitStack) -> Training:
         manifest = Manifest.of(model, settings_of(request.settings), names, fingerprints(model.program))
     if earlier and manifest:
         require_same_training(earlier, changes(earlier, model.program, manifest))
+        model.schemas.update(earlier.manifest.schemas)
+        model.datasets.record = earlier.splits()
+    model.datasets.record.rule = ranks.value_from_first(model, model.datasets.record.rule)
     with _comparing_imports(earlier, model):
         _prepare_loading(model, stages)
         _prepare_data(model, stages, earlier)
@@ -133,9 +136,6 @@ def _prepare_loading(model: Model, stages: Sequence[Stage]) -> None:
 def _prepare_data(model: Model, stages: Sequence[Stage], earlier: RunFolder | None) -> None:
     """Opens and splits the data: as the `earlier` run did, if it is resumed, and on every rank as on the first."""
     datasets = model.datasets
-    if earlier:
-        model.schemas.update(earlier.manifest.schemas)
-        datasets.record = earlier.splits()
     if not model.rank:
         for stage in stages:
             if stage.load:

@@ -19,7 +19,7 @@ from lossloom.runtime.files.tables import open_table
 _LINE_WIDTH = 116
 # More plain numbers than this are one vector, and not a record with a field for each.
 _MOST_FIELDS = 100
-# A law compares records field by field, which is too slow past this many.
+# A law compares a record's classes and dates one by one, which is too slow past this many.
 _MOST_WRITTEN_FIELDS = 500
 _CONVENTIONS = {Role.NUMBER: DECIMAL_MARK, Role.DATE: DATE_ORDER}
 
@@ -36,8 +36,12 @@ def survey_table(
     findings = _findings(sheet, target_name, set(map(sheet.name, classes)))
     target = next((finding for finding in findings if finding.name == target_name), None)
     inputs = [finding for finding in findings if finding is not target and finding.role is not Role.LEFT_OUT]
-    if writes_rows and len(inputs) > _MOST_WRITTEN_FIELDS:
-        inputs = _only_numbers(training_path, inputs)
+    others = sum(finding.role is not Role.NUMBER for finding in inputs)
+    if writes_rows and others > _MOST_WRITTEN_FIELDS:
+        message = (
+            f"{training_path} has {others:,} columns of labels or dates, and this pattern takes {_MOST_WRITTEN_FIELDS}"
+        )
+        raise fault("limit", message, hint="remove some columns")
     if target and target.role is Role.LEFT_OUT:
         raise fault("bad-data", f"`{target.name}` can't be the attribute: {target.summary}")
     if not inputs:
@@ -73,18 +77,6 @@ def _findings(sheet: Sheet, target: str | None, classes: set[str]) -> list[Findi
         # With nothing else to learn from, a column that counts 1, 2, 3 is what was measured.
         findings = [column.finding(keeps_counters=True) for column in columns]
     return findings
-
-
-def _only_numbers(path: Path, inputs: Sequence[Finding]) -> list[Finding]:
-    """Leaves out the other columns of a table that is mostly numbers."""
-    numbers = [finding for finding in inputs if finding.role is Role.NUMBER]
-    limit = f"this pattern takes over {_MOST_WRITTEN_FIELDS} columns only if all are numbers"
-    if 2 * len(numbers) < len(inputs):
-        raise fault("limit", f"{path} has {len(inputs):,} columns, and {limit}", hint="remove some columns")
-    for finding in inputs:
-        if finding.role is not Role.NUMBER:
-            finding.role, finding.summary = Role.LEFT_OUT, limit
-    return numbers
 
 
 def _cover(held_out: Sheet, findings: Iterable[Finding], target: Finding | None) -> None:

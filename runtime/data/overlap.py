@@ -11,7 +11,7 @@ import torch
 from lossloom.compiler.diagnostics import fault, listed
 from lossloom.compiler.graph.diagram import Box
 from lossloom.runtime.data.digests import combined, identifies_rows
-from lossloom.runtime.data.splits import RowKeys, Splits
+from lossloom.runtime.data.splits import PLACE, RowKeys, Splits
 from lossloom.runtime.data.streams import Split, Table
 
 
@@ -41,11 +41,14 @@ def without_overlap(opened: Mapping[Box, Splits], trained: Collection[Box]) -> d
 
 
 def _among(rows: RowKeys, others: RowKeys, names: list[str]) -> np.ndarray:
-    """Which `rows` are among the `others`. None is, if these columns can't tell rows apart."""
-    own, theirs = (combined(keys[name] for name in names) for keys in (rows, others))
-    if not identifies_rows(own):
-        return np.zeros(len(own), bool)
-    return np.isin(own, theirs)
+    """Which `rows` are among the `others`: at their places, or equal in columns that can tell rows apart."""
+    is_among = np.zeros(len(rows[names[0]]), bool)
+    for group in ([name for name in names if name == PLACE], [name for name in names if name != PLACE]):
+        if group:
+            own, theirs = (combined(keys[name] for name in group) for keys in (rows, others))
+            if identifies_rows(own):
+                is_among |= np.isin(own, theirs)
+    return is_among
 
 
 def _without(box: Box, train: Table, shared: Mapping[str, np.ndarray]) -> Table:

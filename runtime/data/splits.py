@@ -1,7 +1,9 @@
 """What a provider is given, and what it gives back: the two splits of one source."""
 
+import os
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,13 +11,15 @@ import torch
 from torch import Tensor
 
 from lossloom.compiler.graph.types import Types
-from lossloom.runtime.data.digests import digest_wires
+from lossloom.runtime.data.digests import combined, digest_texts, digest_wires
 from lossloom.runtime.data.schema import Schemas
 from lossloom.runtime.data.streams import Rows, Source, Split, Table, block_rows
 from lossloom.runtime.execute.chance import generator, seeded
 
 # For each column, by a name that other sources would give it too, a 64-bit digest of each row's value.
 RowKeys = Mapping[str, np.ndarray]
+# The key of where each row lies, which is the same in two sources on one file whichever columns they read.
+PLACE = " place"
 # Under rule 1, each Python source makes its data under its own name, and a DataLoader is any other iterable.
 SPLIT_RULE = 2
 _FIRST_CHUNK = 16
@@ -69,6 +73,11 @@ def read_in_chunks(table: Table) -> Iterator[Rows]:
 def table_digests(table: Table) -> np.ndarray:
     """Of each wire of each row."""
     return np.concatenate([digest_wires(wires) for wires in read_in_chunks(table)])
+
+
+def place_keys(path: Path, rows: int) -> RowKeys:
+    file = digest_texts([os.fsencode(path.resolve())])
+    return {PLACE: combined([file.repeat(rows), np.arange(rows, dtype=np.uint64)])}
 
 
 def keyed_by_values(splits: Splits, wires: Types) -> Splits:

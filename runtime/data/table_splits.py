@@ -15,7 +15,7 @@ from lossloom.runtime.data.digests import digest_rows, digest_texts
 from lossloom.runtime.data.encoding import Encoder, Schema, parts_of, reading_of
 from lossloom.runtime.data.learning import learned
 from lossloom.runtime.data.schema import Column, Notation, cell_key
-from lossloom.runtime.data.splits import Context, RowKeys, Splits, rows_in, split_table
+from lossloom.runtime.data.splits import Context, RowKeys, Splits, place_keys, rows_in, split_table
 from lossloom.runtime.data.streams import Split, Table
 from lossloom.runtime.files.cells import distinct_cells
 from lossloom.runtime.files.dates import DATE_ORDER
@@ -130,7 +130,7 @@ def _encoded(sheet: Sheet, box: Box, schema: Schema, strict: Collection[int]) ->
 
 def _row_keys(sheet: Sheet, schema: Schema) -> RowKeys:
     columns = {column.name: column for own in schema for column in own}
-    keys: dict[str, np.ndarray] = {}
+    keys = dict(place_keys(sheet.path / sheet.reading.sheet, len(sheet)))
     for name, column in columns.items():
         keys[column_key(name) if column_key(name) not in keys else name] = _cell_digests(sheet, column)
     sheet.cache.clear()

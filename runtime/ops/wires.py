@@ -73,7 +73,7 @@ def field(row: Tensor, start: int, shape: tuple[int, ...]) -> Tensor:
     return torch.unflatten(row.narrow(1, start, prod(shape)), 1, shape)
 
 
-def record(*fields: Tensor, name: str) -> Tensor:
+def record(*fields: Tensor, shapes: tuple[tuple[int, ...], ...]) -> Tensor:
     return torch.cat([each.flatten(1) for each in fields], 1)
 
 

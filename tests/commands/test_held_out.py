@@ -270,3 +270,15 @@ def test_a_held_out_label_out_of_range_fails_before_the_first_step(cli, write):
     write("sets = {'train': [(0.5, 1)] * 9, 'val': [(0.5, 0)] * 900 + [(0.5, 2)]}", "data.py")
     assert "has the label 2" in cli("train", write(LABELLED), "--out", "run", status=1).stderr
     assert not Path("run").exists()
+
+
+def test_a_table_and_its_folder_share_rows_whichever_columns_they_read(write):
+    save([(x, x % 2) for x, _ in ROWS], "data/train.csv")
+    save([(x + 100, x % 2) for x, _ in ROWS[:20]], "data/val.csv")
+    text = """source d : real = table("data", columns = "x")
+        source e : class[2] = table("data/train.csv", columns = "y")
+        learner f : real -> real  learner g : class[2] -> class[2]
+        task T { law A on d: f ~ id  law B on e: g ~ id }  train main = T"""
+    model = Model(program := load_program(write(text)), 0, torch.device("cpu"))
+    model.datasets.prepare(program.stages)
+    assert [model.data[split].source(program.boxes[name]).size for name in "de" for split in Split] == [90, 20, 90, 10]

@@ -143,10 +143,9 @@ def test_a_folder_of_tables_trains_with_what_only_its_validation_table_has(cli):
 
 
 @pytest.mark.parametrize("pattern", ["manipulation", "vae"])
-def test_many_numbers_are_one_vector(cli, monkeypatch, pattern):
-    monkeypatch.setattr("lossloom.runtime.cli.survey_table._MOST_WRITTEN_FIELDS", 105)
-    columns = {f"g{n}": np.roll(NOISE[0], n) for n in range(110)}
-    save(columns | {"y": cycled(1, 2), "c": cycled("a", "b")})
+@pytest.mark.parametrize(("others", "row"), [({}, "real["), ({"c": cycled("a", "b")}, "record[")])
+def test_many_numbers_are_one_vector_unless_a_class_is_among_them(cli, pattern, others, row):
+    save({f"g{n}": np.roll(NOISE[0], n) for n in range(110)} | {"y": np.round(NOISE[1], 2)} | others)
     cli("init", "t.csv", "--pattern", pattern, "--attribute", "y")
-    assert re.search(r"type Row = real\[11\d\]", Path("t.diag").read_text(encoding="utf-8"))
+    assert f"type Row = {row}" in Path("t.diag").read_text(encoding="utf-8")
     cli("train", "t.diag", "--dry-run")

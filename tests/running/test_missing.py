@@ -142,3 +142,11 @@ def test_a_missing_row_is_no_negative():
         return sum(F.cross_entropy(way, partners, reduction="sum") for way in (scores, scores.T)) / 2 / 4
 
     agree(task("law A: f(x) ~ y with divergence = infonce", "real[2]", '["a", "b"]'), nn.Linear(1, 2), y, by_hand)
+
+
+def test_a_field_of_a_hardened_record_keeps_its_mask():
+    row = torch.tensor([[1.0, 0, 1], [2, 0, 0], [3, 1, 0], [4, 0, 0]])
+    text = "type R = record[a: real, c: class[2]] " + task("let hard = argmax(y) law A: f(x) ~ hard.c", "R", "R")
+    labels, has = torch.tensor([1, 0]), HAS[:, 0]
+    text = text.replace("real -> R task", "real -> class[2] task")
+    agree(text, nn.Linear(1, 2), row, lambda p: F.cross_entropy(p[has], labels, reduction="sum") / 4)
