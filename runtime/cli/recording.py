@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from lossloom.compiler.diagnostics import excusing, fault
+from lossloom.compiler.diagnostics import fault
 from lossloom.runtime.cli.display import progress_display, show_figures
 from lossloom.runtime.store import trust
 from lossloom.runtime.store.checkpoints import Position, save_checkpoint
@@ -70,15 +70,13 @@ class Recorder:
             self._due = (end := time.perf_counter()) + max(self._interval, (end - now) / _MOST_SPENT_SAVING)
 
     def _evaluate(self, run: StageRun) -> None:
-        # A rare `where` may match no held-out row, which is no reason to stop.
-        with excusing("no-rows", lambda found: click.echo(f"no held-out figures: {found.message}", err=True)):
-            figures = run.evaluate()
-            losses, accuracies, rows = (
-                {law: own[key] for law, own in figures.items() if key in own} for key in ("loss", "accuracy", "rows")
-            )
-            record = {"laws": losses, "accuracy": accuracies, "rows": rows}
-            self._log(run, {"split": "held_out", "step": run.trainer.steps, **record})
-            show_figures(f"held out, after stage {run.stage.name}", figures)
+        figures = run.evaluate()
+        losses, accuracies, rows = (
+            {law: own[key] for law, own in figures.items() if key in own} for key in ("loss", "accuracy", "rows")
+        )
+        record = {"laws": losses, "accuracy": accuracies, "rows": rows}
+        self._log(run, {"split": "held_out", "step": run.trainer.steps, **record})
+        show_figures(f"held out, after stage {run.stage.name}", figures)
 
     def _log(self, run: StageRun, record: Mapping[str, Any]) -> None:
         self._folder.log({"stage": run.stage.name, "round": run.round, **record})

@@ -157,7 +157,7 @@ class Datasets:
         if not isinstance(splits.held_out, Table) or (is_same_file and not (recorded and recorded.inherited)):
             return splits
         if recorded is None:
-            if path and box.name in self.fingerprints and self.record.rule == 1:
+            if path and box.name in self.fingerprints and not self.record.sources:
                 raise _changed(box, "and this run has no record of its held-out rows")
             return splits
         if recorded.are_in_place(splits.held_out):

@@ -214,7 +214,7 @@ class RunFolder:
     def splits(self) -> SplitRecord:
         """Which rows are held out. Format 1 has no record of them, and its data was split by the first rule."""
         if not (path := self.path / _SPLITS).exists():
-            return SplitRecord(rule=1)
+            return SplitRecord(rule=1) if self.manifest.modules is None else SplitRecord()
         try:
             return SplitRecord.from_bytes(path.read_bytes())
         except (SafetensorError, KeyError, TypeError, ValueError) as error:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import nn
 
-from lossloom.compiler.diagnostics import excusing, fault
+from lossloom.compiler.diagnostics import fault
 from lossloom.compiler.graph.program import Stage
 from lossloom.compiler.schedule.ir import Op
 from lossloom.compiler.schedule.setting import Goal, Setting
@@ -105,14 +105,8 @@ class StageRun:
 
     def try_batch(self) -> Losses:
         """Measures every law and makes one step, each on one batch."""
-        # A rare `where` may match no held-out row, which is no reason to stop.
-        with excusing("no-rows"):
-            evaluate(
-                self.stage,
-                self.model.planner,
-                self.model.data[Split.HELD_OUT],
-                most_rows=self.stage.batch // self.stage.accumulate,
-            )
+        rows = self.stage.batch // self.stage.accumulate
+        evaluate(self.stage, self.model.planner, self.model.data[Split.HELD_OUT], most_rows=rows)
         return self._step(0)
 
     def _step(self, step: int) -> Losses:
