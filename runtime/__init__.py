@@ -8,9 +8,9 @@ from lossloom.compiler.diagnostics import LossloomError, LossloomWarning
 if TYPE_CHECKING:
     from lossloom.runtime.analogy.puzzles import Puzzle
     from lossloom.runtime.analogy.solver import Solver
-    from lossloom.runtime.execute.losses import Losses
-    from lossloom.runtime.execute.objective import Objective, build
-    from lossloom.runtime.store.run import Run, load_run
+    from lossloom.runtime.runs.run import Run, load_run
+    from lossloom.runtime.step.losses import Losses
+    from lossloom.runtime.step.objective import Objective, build
     from lossloom.runtime.train.trainer import Trainer
 
 __all__ = [
@@ -29,11 +29,11 @@ __all__ = [
 _HOMES = {
     "Puzzle": "analogy.puzzles",
     "Solver": "analogy.solver",
-    "Losses": "execute.losses",
-    "Objective": "execute.objective",
-    "build": "execute.objective",
-    "Run": "store.run",
-    "load_run": "store.run",
+    "Losses": "step.losses",
+    "Objective": "step.objective",
+    "build": "step.objective",
+    "Run": "runs.run",
+    "load_run": "runs.run",
     "Trainer": "train.trainer",
 }
 

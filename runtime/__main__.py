@@ -1,3 +1,3 @@
-from lossloom.runtime.cli import main
+from lossloom.runtime.apps.cli import main
 
 main(prog_name="lossloom")

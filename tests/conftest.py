@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, settings
 
 from lossloom.compiler import load_program
 from lossloom.runtime import build
-from lossloom.runtime.cli import main
+from lossloom.runtime.apps.cli import main
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

@@ -6,13 +6,13 @@ import graphviz
 
 from lossloom.compiler.draw.figure import Figure, Glyph, Shape, Tone
 from lossloom.compiler.draw.palette import INK, PALE, PAPER, Palette
-from lossloom.compiler.draw.sheet import Sheet, Sign
+from lossloom.compiler.draw.sheet import Drawing, Sign
 
 _FILLS = {Tone.LEARNER: INK, Tone.FIXED: PAPER, Tone.DEF: PALE}
 _HARPOONS = {(True, False): "\u21c0", (False, True): "\u21bd", (True, True): "\u21cc", (False, False): "="}
 
 
-def dot(sheet: Sheet, palette: Palette) -> str:
+def dot(sheet: Drawing, palette: Palette) -> str:
     font = {"fontname": "monospace", "fontsize": "11"}
     graph = graphviz.Digraph(
         graph_attr={"rankdir": "LR", "ranksep": "0.2", "bgcolor": PAPER, "labeljust": "l", **font},

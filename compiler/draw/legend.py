@@ -7,7 +7,7 @@ from lossloom.compiler.draw.figure import Glyph, Shape, Tone, short
 from lossloom.compiler.draw.glyphs import harpoon, look
 from lossloom.compiler.draw.palette import GREY, Palette
 from lossloom.compiler.draw.scene import Path, Scene, Text, text_width
-from lossloom.compiler.draw.sheet import Sheet
+from lossloom.compiler.draw.sheet import Drawing
 from lossloom.compiler.graph.types import REAL
 
 _SIZE, _LINE, _APART = 9, 24, 18
@@ -16,7 +16,7 @@ _SHAPES = {Shape.BAR: "source", Shape.TRIANGLE: "constant", Shape.COPY: "copy", 
 _TONES = {Tone.LEARNER: "learner", Tone.FIXED: "fixed", Tone.DEF: "def"}
 
 
-def legend(sheet: Sheet, palette: Palette, width: float) -> Scene:
+def legend(sheet: Drawing, palette: Palette, width: float) -> Scene:
     scene = Scene(0, 0)
     for entries in (_symbols(sheet, palette), _wires(sheet, palette)):
         x = float("inf")
@@ -33,7 +33,7 @@ def legend(sheet: Sheet, palette: Palette, width: float) -> Scene:
     return scene
 
 
-def _symbols(sheet: Sheet, palette: Palette) -> Iterator[tuple[Scene, str]]:
+def _symbols(sheet: Drawing, palette: Palette) -> Iterator[tuple[Scene, str]]:
     glyphs = [glyph for row in sheet.rows for figure in row.figures for glyph in figure.glyphs]
     boxes = [
         glyph
@@ -59,7 +59,7 @@ def _symbols(sheet: Sheet, palette: Palette) -> Iterator[tuple[Scene, str]]:
         yield harpoon((True, False)).scaled(0.62), "trains the learners above it"
 
 
-def _wires(sheet: Sheet, palette: Palette) -> Iterator[tuple[Scene, str]]:
+def _wires(sheet: Drawing, palette: Palette) -> Iterator[tuple[Scene, str]]:
     for wire in sheet.types:
         shape = (
             f"{wire.kind}{list(wire.shape)}"

@@ -8,13 +8,13 @@ from lossloom.compiler.draw.layout import lay_out
 from lossloom.compiler.draw.legend import legend
 from lossloom.compiler.draw.palette import GREY, INK, PALE, PAPER, Palette
 from lossloom.compiler.draw.scene import Path, Scene, Text, rounded, text_width
-from lossloom.compiler.draw.sheet import Row, Sheet, Sign
+from lossloom.compiler.draw.sheet import Drawing, Row, Sign
 
 _MARGIN, _GAP, _TITLE_SIZE, _SIGN_SIZE, _LINE = 16, 14, 12, 9, 11
 _SIGN_COLUMNS, _NARROWEST = 22, 420
 
 
-def compose(sheet: Sheet, palette: Palette) -> Scene:
+def compose(sheet: Drawing, palette: Palette) -> Scene:
     """It has a white ground of its own, so that black learners show on a dark page too."""
     cells = [list(_cells(row, palette)) for row in sheet.rows]
     widths = [max((row[column][0].width for row in cells if row[column:]), default=0) for column in range(3)]

@@ -8,7 +8,7 @@ from lossloom.compiler.draw.figure import Figure, figure_of, short
 from lossloom.compiler.explain.formulas import divergence_of
 from lossloom.compiler.explain.notation import Notation, Term
 from lossloom.compiler.explain.terms import as_read, spell
-from lossloom.compiler.explain.training import Effect, effects
+from lossloom.compiler.explain.training import LawGradient, effects
 from lossloom.compiler.graph.diagram import Box, Diagram, Kind, Selection
 from lossloom.compiler.graph.program import Stage
 from lossloom.compiler.graph.substitute import expand
@@ -40,7 +40,7 @@ class Row:
 
 
 @dataclass(frozen=True)
-class Sheet:
+class Drawing:
     title: str
     rows: tuple[Row, ...]
 
@@ -50,28 +50,28 @@ class Sheet:
         return list(dict.fromkeys(wire for glyph in glyphs for wire in glyph.outputs))
 
 
-def sheet_of(subject: Task | Diagram, opened: bool = False) -> Sheet:
+def sheet_of(subject: Task | Diagram, opened: bool = False) -> Drawing:
     if isinstance(subject, Task):
         return task_sheet(subject, equations(subject).values(), None, opened)
     if len(subject.nodes) == 1 and subject == Diagram.of(box := subject.nodes[0].box):
         return box_sheet(box, opened)
-    return Sheet("diagram", (Row("", figure_of(expand(subject) if opened else subject)),))
+    return Drawing("diagram", (Row("", figure_of(expand(subject) if opened else subject)),))
 
 
-def box_sheet(box: Box, opened: bool) -> Sheet:
+def box_sheet(box: Box, opened: bool) -> Drawing:
     """A `def` beside its definition, a `where` source beside its conditions, and any other box alone."""
     title, alone = short(box.name), figure_of(Diagram.of(box))
     if box.body:
-        return Sheet(title, (Row(title, alone, Sign(), figure_of(expand(box.body) if opened else box.body)),))
-    if isinstance(box.recipe, Selection):
-        candidates, width, count = box.recipe.candidates, len(box.cod), box.recipe.conditions
+        return Drawing(title, (Row(title, alone, Sign(), figure_of(expand(box.body) if opened else box.body)),))
+    if isinstance(box.spec, Selection):
+        candidates, width, count = box.spec.candidates, len(box.cod), box.spec.conditions
         kept, left, right = (
             candidates.outputs[start:end] for start, end in ((0, width), (width, width + count), (width + count, None))
         )
         kept_figure, *sides = _sides(candidates, {}, [kept, left, right])
         conditions = (Row("where", sides[0], Sign(), sides[1]),) * bool(count)
-        return Sheet(title, (Row(title, alone, Sign(), kept_figure), *conditions))
-    return Sheet(title, (Row(title, alone),))
+        return Drawing(title, (Row(title, alone, Sign(), kept_figure), *conditions))
+    return Drawing(title, (Row(title, alone),))
 
 
 def equations(task: Task) -> dict[str, Equation]:
@@ -79,7 +79,7 @@ def equations(task: Task) -> dict[str, Equation]:
     return {**task.laws, **{found.name: found for found in facts}}
 
 
-def task_sheet(task: Task, shown: Iterable[Equation], stage: Stage | None, opened: bool) -> Sheet:
+def task_sheet(task: Task, shown: Iterable[Equation], stage: Stage | None, opened: bool) -> Drawing:
     bodies = {
         path: replace(body, diagram=expand(body.diagram)) if opened else body for path, body in task.bodies.items()
     }
@@ -94,7 +94,7 @@ def task_sheet(task: Task, shown: Iterable[Equation], stage: Stage | None, opene
         sign = replace(sign, below=("in distribution",) * (equation.sign == "~~") + sign.below)
         figures = _sides(body.diagram, body.names, [left, right])
         rows.append(Row(short(equation.name), figures[0], sign, None if equation.sign == "minimize" else figures[1]))
-    return Sheet(short(task.name), tuple(rows))
+    return Drawing(short(task.name), tuple(rows))
 
 
 def _sides(whole: Diagram, names: Mapping[int, str], sides: Sequence[tuple[int, ...]]) -> list[Figure]:
@@ -119,7 +119,7 @@ def _sides(whole: Diagram, names: Mapping[int, str], sides: Sequence[tuple[int, 
     return list(map(figure, sides))
 
 
-def _harpoon(task: Task, law: Law, effect: Effect, types: Types) -> Sign:
+def _harpoon(task: Task, law: Law, effect: LawGradient, types: Types) -> Sign:
     below = []
     if (
         law.sign != "minimize"

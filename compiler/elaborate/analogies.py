@@ -8,7 +8,7 @@ from lossloom.compiler.graph.program import Analogy
 from lossloom.compiler.graph.types import Types
 from lossloom.compiler.syntax import tree
 from lossloom.compiler.syntax.tree import Expr, Name
-from lossloom.compiler.vocabulary.training import ANALOGY, ANALOGY_REFERENCES
+from lossloom.compiler.words.training import ANALOGY, ANALOGY_REFERENCES
 
 
 def read_analogy(written: tree.Analogy, scope: Scope) -> Analogy:

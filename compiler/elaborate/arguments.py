@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from lossloom.compiler.diagnostics import LossloomError, Span, counted, fault, listed
-from lossloom.compiler.elaborate.expressions import Weaver, arity
+from lossloom.compiler.elaborate.expressions import ExpressionElaborator, arity
 from lossloom.compiler.elaborate.scope import PartialTypes, Scope
 from lossloom.compiler.elaborate.sketch import Sketch
-from lossloom.compiler.graph.diagram import Box, Diagram, Key, Wires
+from lossloom.compiler.graph.diagram import Box, BoxKey, Diagram, Wires
 from lossloom.compiler.graph.types import Type, Types, instantiate, show
 from lossloom.compiler.syntax.tree import Expr
 
@@ -55,7 +55,7 @@ def _signature(
     found: tuple[PartialTypes, PartialTypes] = (None,), (None,)
     for attempt in attempts:
         sketch = Sketch(attempt, expr.span)
-        outputs = Weaver(sketch, scope).feed(expr, sketch.inputs)
+        outputs = ExpressionElaborator(sketch, scope).feed(expr, sketch.inputs)
         sketch.solve(with_defaults=guess)
         found = sketch.types_of(sketch.inputs), sketch.types_of(outputs)
         if all(found[0] + found[1]):
@@ -82,7 +82,7 @@ def _match(patterns: Types, found: PartialTypes, bindings: Bindings, guess: bool
         start = end
 
 
-def fillers(arguments: Arguments, scope: Scope) -> Mapping[Key, Diagram]:
+def fillers(arguments: Arguments, scope: Scope) -> Mapping[BoxKey, Diagram]:
     """Each argument as a diagram of its hole's type, whose parameters are already replaced."""
     return {hole.key: _filler(hole, expr, scope) for hole, expr in arguments}
 
@@ -90,7 +90,7 @@ def fillers(arguments: Arguments, scope: Scope) -> Mapping[Key, Diagram]:
 def _filler(hole: Box, expr: Expr, scope: Scope) -> Diagram:
     inputs = arity(expr, scope)
     sketch = Sketch((None,) * (max(len(hole.dom), inputs.wires) if inputs.stretches else inputs.wires), expr.span)
-    outputs = Weaver(sketch, scope).feed(expr, sketch.inputs)
+    outputs = ExpressionElaborator(sketch, scope).feed(expr, sketch.inputs)
     sketch.solve(with_defaults=False)
     for wires, types in ((sketch.inputs, hole.dom), (outputs, hole.cod)):
         pairs = list(zip(sketch.types_of(wires), types, strict=False))

@@ -5,18 +5,18 @@ from dataclasses import replace
 from lossloom.compiler.diagnostics import fault
 from lossloom.compiler.elaborate.arguments import fillers
 from lossloom.compiler.elaborate.scope import Scope
-from lossloom.compiler.elaborate.values import recipe
-from lossloom.compiler.graph.diagram import Box, Diagram, Kind, Recipe, named
+from lossloom.compiler.elaborate.values import spec
+from lossloom.compiler.graph.diagram import Box, Diagram, Kind, Spec, named
 from lossloom.compiler.graph.substitute import fill
 from lossloom.compiler.syntax import tree
-from lossloom.compiler.vocabulary.providers import PROCESSES
+from lossloom.compiler.words.providers import PROCESSES
 
 
 def moving_copy(box: Box, call: tree.Call, scope: Scope) -> Box:
     """Its diagram, with each learner `f` replaced by a process `name.f` that follows it."""
     if not call.arguments:
         raise fault("arity", "`ema` needs the diagram to follow", call.span, "write `ema(enc ; head, decay = 0.99)`")
-    options = recipe(replace(call, arguments=call.arguments[1:]), PROCESSES, "process provider", scope).options
+    options = spec(replace(call, arguments=call.arguments[1:]), PROCESSES, "process provider", scope).options
     diagram = fillers([(box, call.arguments[0])], scope)[box.key]
     followers = {
         key: Diagram.of(
@@ -24,7 +24,7 @@ def moving_copy(box: Box, call: tree.Call, scope: Scope) -> Box:
                 learner,
                 kind=Kind.PROCESS,
                 name=f"{box.name}.{learner.name}",
-                recipe=Recipe("ema", {**options, "of": learner}, call.span),
+                spec=Spec("ema", {**options, "of": learner}, call.span),
             )
         )
         for key, learner in diagram.mentions.items()

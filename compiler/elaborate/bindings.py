@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from lossloom.compiler.diagnostics import counted, fault
-from lossloom.compiler.elaborate.expressions import Weaver, is_literal
+from lossloom.compiler.elaborate.expressions import ExpressionElaborator, is_literal
 from lossloom.compiler.elaborate.scope import Declared, NamedWires, Scope
 from lossloom.compiler.elaborate.types import read_type
 from lossloom.compiler.graph.diagram import Box, Kind, Wires
@@ -12,15 +12,15 @@ from lossloom.compiler.syntax import tree
 from lossloom.compiler.syntax.tree import Expr, Name
 
 
-def bind(weaver: Weaver, statement: tree.Bind) -> dict[str, Wires]:
-    """Runs a `draw`, `let` or `forall`, and returns the names that it adds to the weaver's scope."""
+def bind(elaborator: ExpressionElaborator, statement: tree.Bind) -> dict[str, Wires]:
+    """Runs a `draw`, `let` or `forall`, and returns the names that it adds to the elaborator's scope."""
     names, value = statement.names, statement.value
     if statement.keyword == "forall":
-        types = read_type(value, weaver.scope)
-        groups = [_any_value(weaver, name, types) for name in names]
+        types = read_type(value, elaborator.scope)
+        groups = [_any_value(elaborator, name, types) for name in names]
     else:
-        groups = _share_out(weaver, names, weaver.feed(value), value)
-    return name_wires(weaver.scope, names, groups)
+        groups = _share_out(elaborator, names, elaborator.feed(value), value)
+    return name_wires(elaborator.scope, names, groups)
 
 
 def name_wires(scope: Scope, names: Sequence[Name], groups: Sequence[Wires]) -> dict[str, Wires]:
@@ -36,37 +36,39 @@ def name_wires(scope: Scope, names: Sequence[Name], groups: Sequence[Wires]) -> 
     return named
 
 
-def _any_value(weaver: Weaver, name: Name, types: tuple[Type, ...]) -> Wires:
+def _any_value(elaborator: ExpressionElaborator, name: Name, types: tuple[Type, ...]) -> Wires:
     box = Box(Kind.FORALL, name.text, (), types, random=True, span=name.span)
-    return weaver.sketch.add(lambda dom, cod: box, (), types, name.span)
+    return elaborator.sketch.add(lambda dom, cod: box, (), types, name.span)
 
 
-def _share_out(weaver: Weaver, names: Sequence[Name], wires: Wires, value: Expr) -> list[Wires]:
+def _share_out(elaborator: ExpressionElaborator, names: Sequence[Name], wires: Wires, value: Expr) -> list[Wires]:
     """One wire for each name, or all for a lone name, or else as the last box's signature groups them."""
     while isinstance(value, tree.Then | tree.Call):
         value = value.parts[-1] if isinstance(value, tree.Then) else value.head
-    last = weaver.scope.get(value.text) if isinstance(value, Name) else None
+    last = elaborator.scope.get(value.text) if isinstance(value, Name) else None
     written = last.groups if isinstance(last, Declared) else ()
     for widths in ((1,) * len(wires), (len(wires),) * bool(wires), written):
         if len(widths) == len(names):
             remaining = iter(wires)
             return [tuple(next(remaining) for _ in range(width)) for width in widths]
-    message = f"there are {len(names)} names for {counted(len(wires), 'wire')}, {show(weaver.sketch.types_of(wires))}"
+    message = (
+        f"there are {len(names)} names for {counted(len(wires), 'wire')}, {show(elaborator.sketch.types_of(wires))}"
+    )
     raise fault("arity", message, names[0].span.to(names[-1].span), "name each wire, with `_` for one that is unused")
 
 
-def relate(weaver: Weaver, relation: tree.Relation, inputs: Wires = ()) -> tuple[Wires, Wires]:
+def relate(elaborator: ExpressionElaborator, relation: tree.Relation, inputs: Wires = ()) -> tuple[Wires, Wires]:
     """The two sides of `a ~ b`, each offered `inputs`. A lone literal stands for every wire of the other side."""
-    sides = [weaver.offer(side, inputs) for side in relation.sides]
+    sides = [elaborator.offer(side, inputs) for side in relation.sides]
     for position, side in enumerate(relation.sides):
-        while is_literal(side, weaver.scope) and len(sides[position]) < len(sides[1 - position]):
-            sides[position] += weaver.feed(side)
+        while is_literal(side, elaborator.scope) and len(sides[position]) < len(sides[1 - position]):
+            sides[position] += elaborator.feed(side)
     left, right = sides
     span = relation.sides[0].span.to(relation.sides[1].span)
     if len(left) != len(right) or not left:
-        types = [show(weaver.sketch.types_of(side)) for side in sides]
+        types = [show(elaborator.sketch.types_of(side)) for side in sides]
         hint = "both sides must give the same wires, and at least one"
         raise fault("arity", f"the left side gives `{types[0]}`, but the right side gives `{types[1]}`", span, hint)
     for one, other in zip(left, right, strict=True):
-        weaver.sketch.unify(one, other, f"the sides of `{relation.sign}`", span)
+        elaborator.sketch.unify(one, other, f"the sides of `{relation.sign}`", span)
     return left, right

@@ -9,7 +9,7 @@ from lossloom.compiler.elaborate.scope import Arity, Instance, PartialTypes, Tem
 from lossloom.compiler.elaborate.sketch import Sketch
 from lossloom.compiler.graph.diagram import Box, Params, Wires
 from lossloom.compiler.graph.types import REAL, Type, gaussian, joined, show
-from lossloom.compiler.vocabulary.boxes import BUILTINS, builtin
+from lossloom.compiler.words.boxes import BUILTINS, builtin
 
 ARITIES: Mapping[str, Arity] = {
     "same": Arity(1),

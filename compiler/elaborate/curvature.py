@@ -7,7 +7,7 @@ from lossloom.compiler.diagnostics import Diagnostic
 from lossloom.compiler.elaborate.computed import open_laws, word_of
 from lossloom.compiler.graph.diagram import Box, Diagram, Kind, Node
 from lossloom.compiler.graph.task import Task
-from lossloom.compiler.vocabulary.boxes import passes_gradient
+from lossloom.compiler.words.boxes import passes_gradient
 
 _PIECEWISE_LINEAR = frozenset(
     {"add", "subtract", "concat", "convert", "record", "field", "mix", "sum", "batch_mean"}

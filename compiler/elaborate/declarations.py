@@ -14,14 +14,14 @@ from lossloom.compiler.elaborate.overrides import Overrides
 from lossloom.compiler.elaborate.scope import Broken, Constant, Declared, Entity, Scope, TypeName
 from lossloom.compiler.elaborate.sources import called_word, declare_source
 from lossloom.compiler.elaborate.types import read_type, widths
-from lossloom.compiler.elaborate.values import evaluate, recipe
+from lossloom.compiler.elaborate.values import evaluate, spec
 from lossloom.compiler.graph.diagram import Box, Kind
 from lossloom.compiler.graph.types import Type
 from lossloom.compiler.syntax import tree
 from lossloom.compiler.syntax.tree import Expr, Name
-from lossloom.compiler.vocabulary.options import Word
-from lossloom.compiler.vocabulary.providers import ARCHITECTURES, PROCESSES, SOURCES
-from lossloom.compiler.vocabulary.types import TYPES
+from lossloom.compiler.words.options import Word
+from lossloom.compiler.words.providers import ARCHITECTURES, PROCESSES, SOURCES
+from lossloom.compiler.words.types import TYPES
 
 
 def declare_all(units: Sequence[Unit], overrides: Overrides, faults: Faults) -> Mapping[SourceFile, Scope]:
@@ -84,12 +84,12 @@ def declare_box(found: tree.BoxDef, kind: Kind, scope: Scope) -> Declared:
     if kind is Kind.PROCESS and isinstance(call := found.value, tree.Call) and call.head == Name(call.span, "ema"):
         box = moving_copy(Box(kind, found.name.text, dom, cod, span=found.name.span), call, scope)
         return Declared(box, widths(found.cod, scope))
-    made_by = recipe(found.value, words, what, scope, dom, cod) if found.value else None
+    made_by = spec(found.value, words, what, scope, dom, cod) if found.value else None
     if made_by and made_by.name == "augment" and not found.random:
         hint = f"write `random process {found.name.text}`"
         raise fault("misfit", "`augment` is random, so that two calls are two views", found.name.span, hint)
     params = (("role", found.keyword),) if kind is Kind.HOLE else ()
-    box = Box(kind, found.name.text, dom, cod, found.random, params, recipe=made_by, span=found.name.span)
+    box = Box(kind, found.name.text, dom, cod, found.random, params, spec=made_by, span=found.name.span)
     return Declared(box, widths(found.cod, scope))
 
 
@@ -100,7 +100,7 @@ def _references(found: tree.Declaration) -> Iterator[Name]:
         case tree.BoxDef():
             yield from _names(found.dom, found.cod)
             if found.value:
-                yield from _names_in_recipe(found.value, ARCHITECTURES if found.keyword == "learner" else PROCESSES)
+                yield from _names_in_spec(found.value, ARCHITECTURES if found.keyword == "learner" else PROCESSES)
         case tree.Def():
             parameters = found.parameters or ()
             yield from _names(found.dom, found.cod, *(parameter.type for parameter in parameters))
@@ -113,12 +113,12 @@ def _references(found: tree.Declaration) -> Iterator[Name]:
                 yield from (name for name in _names(*value.arguments) if name != found.name)
                 yield from _names(*(option.value for option in value.options))
             elif value and (word := called_word(found)) and word.text in SOURCES:
-                yield from _names_in_recipe(value, SOURCES)
+                yield from _names_in_spec(value, SOURCES)
             else:
                 yield from _names(value)
 
 
-def _names_in_recipe(expr: Expr, words: Mapping[str, Word]) -> Iterator[Name]:
+def _names_in_spec(expr: Expr, words: Mapping[str, Word]) -> Iterator[Name]:
     """Those in a call such as `mlp(activation = relu)`. The provider and its choices refer to no declaration."""
     call = expr if isinstance(expr, tree.Call) else tree.Call(expr.span, expr, (), ())
     if isinstance(call.head, Name) and call.head.text in words:

@@ -4,11 +4,11 @@ from functools import cache
 
 from lossloom.compiler.diagnostics import counted, fault
 from lossloom.compiler.elaborate.bindings import bind, name_wires
-from lossloom.compiler.elaborate.expressions import Weaver, arity
+from lossloom.compiler.elaborate.expressions import ExpressionElaborator, arity
 from lossloom.compiler.elaborate.scope import Arity, Declared, Instance, PartialTypes, Scope, Template
 from lossloom.compiler.elaborate.sketch import Sketch
 from lossloom.compiler.elaborate.types import read_type, widths
-from lossloom.compiler.graph.diagram import Key, Wires, named
+from lossloom.compiler.graph.diagram import BoxKey, Wires, named
 from lossloom.compiler.graph.types import show
 from lossloom.compiler.syntax import tree
 from lossloom.compiler.syntax.tree import Expr
@@ -16,12 +16,12 @@ from lossloom.compiler.syntax.tree import Expr
 
 def define(definition: tree.Def, scope: Scope) -> Declared | Template:
     """A plain box if the body fixes its types, else a template that each caller's types complete."""
-    mentions: set[Key] = set()
+    mentions: set[BoxKey] = set()
 
     @cache
     def instance(dom: PartialTypes, cod: PartialTypes | None, with_defaults: bool) -> Instance:
         sketch = Sketch(dom, definition.name.span)
-        outputs = _weave(definition, Weaver(sketch, scope.inner()))
+        outputs = _weave(definition, ExpressionElaborator(sketch, scope.inner()))
         for wire, wanted in zip(outputs, cod or (), strict=False):
             sketch.expect(wire, wanted, "the caller expects", definition.body.result.span)
         sketch.solve(with_defaults)
@@ -49,8 +49,8 @@ def _width(parameter: tree.Parameter, scope: Scope) -> int:
     return len(read_type(parameter.type, scope)) if parameter.type else 1
 
 
-def _weave(definition: tree.Def, weaver: Weaver) -> Wires:
-    sketch, scope, name = weaver.sketch, weaver.scope, definition.name.text
+def _weave(definition: tree.Def, elaborator: ExpressionElaborator) -> Wires:
+    sketch, scope, name = elaborator.sketch, elaborator.scope, definition.name.text
     outer = Scope(*scope.names.maps[1:])
 
     def stated(wires: Wires, annotation: Expr | None, who: str, at: Expr) -> None:
@@ -74,7 +74,7 @@ def _weave(definition: tree.Def, weaver: Weaver) -> Wires:
         if isinstance(step, tree.Relation):
             hint = "filter the rows in a source: `source s { draw ... where ... return ... }`"
             raise fault("misplaced", "`where` can't stand in a `def`", step.sides[0].span, hint)
-        bind(weaver, step)
-    outputs = weaver.feed(definition.body.result, tuple(remaining))
+        bind(elaborator, step)
+    outputs = elaborator.feed(definition.body.result, tuple(remaining))
     stated(outputs, definition.cod, f"`{name}` must give", definition.body.result)
     return outputs

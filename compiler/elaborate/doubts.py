@@ -7,12 +7,12 @@ from lossloom.compiler.diagnostics import Diagnostic, excusing
 from lossloom.compiler.elaborate.computed import OpenLaw, open_laws, word_of
 from lossloom.compiler.elaborate.curvature import flat_derivatives
 from lossloom.compiler.elaborate.sameness import laws_with_one_value
-from lossloom.compiler.graph.diagram import Box, Diagram, Kind, Recipe, Wires
+from lossloom.compiler.graph.diagram import Box, Diagram, Kind, Spec, Wires
 from lossloom.compiler.graph.program import Program, Stage
 from lossloom.compiler.graph.reach import Reach, reach
 from lossloom.compiler.graph.task import Task
-from lossloom.compiler.vocabulary.boxes import passes_gradient
-from lossloom.compiler.vocabulary.providers import default_architecture
+from lossloom.compiler.words.boxes import passes_gradient
+from lossloom.compiler.words.providers import default_architecture
 
 _LAYERED = ("linear", "mlp", "cnn", "deconv")
 _HARD = ("argmax", "above")
@@ -41,20 +41,20 @@ def _own_tasks(program: Program) -> list[Task]:
     return [task for task in tasks if task.span.file == program.files[0] or program.stage_of(task)]
 
 
-def _layered_networks(task: Task, with_defaults: bool) -> dict[str, Recipe]:
+def _layered_networks(task: Task, with_defaults: bool) -> dict[str, Spec]:
     """The built-in networks that end in a linear layer. With no stage, a learner with no `=` may come from Python."""
     networks = {}
     for name, box in task.boxes(Kind.LEARNER).items():
-        recipe = box.recipe
-        if recipe is None and with_defaults:
+        spec = box.spec
+        if spec is None and with_defaults:
             with excusing("misfit"):
-                recipe = default_architecture(box.dom, box.cod)
-        if isinstance(recipe, Recipe) and recipe.name in _LAYERED and all(wire.kind == "real" for wire in box.cod):
-            networks[name] = recipe
+                spec = default_architecture(box.dom, box.cod)
+        if isinstance(spec, Spec) and spec.name in _LAYERED and all(wire.kind == "real" for wire in box.cod):
+            networks[name] = spec
     return networks
 
 
-def _is_piecewise_linear(networks: Mapping[str, Recipe], box: Box) -> bool:
+def _is_piecewise_linear(networks: Mapping[str, Spec], box: Box) -> bool:
     if box.name not in networks:
         return False
     options = networks[box.name].options
@@ -62,7 +62,7 @@ def _is_piecewise_linear(networks: Mapping[str, Recipe], box: Box) -> bool:
     return activation in ("relu", "leaky_relu") and norm in ("auto", "none")
 
 
-def _unbounded_probabilities(opened: OpenLaw, networks: Mapping[str, Recipe]) -> Iterator[Diagnostic]:
+def _unbounded_probabilities(opened: OpenLaw, networks: Mapping[str, Spec]) -> Iterator[Diagnostic]:
     law = opened.law
     compared = [wire for node in opened.nodes if word_of(node) == "bce" for wire in node.inputs]
     if law.divergence:

@@ -17,10 +17,10 @@ from lossloom.compiler.graph.diagram import Wires
 from lossloom.compiler.graph.types import Type, show
 from lossloom.compiler.syntax import tree
 from lossloom.compiler.syntax.tree import Expr, Name
-from lossloom.compiler.vocabulary.boxes import OPERATORS, WIRING, WORDS
-from lossloom.compiler.vocabulary.constants import UNIT_GAUSSIAN
-from lossloom.compiler.vocabulary.options import Word
-from lossloom.compiler.vocabulary.providers import ARCHITECTURES, PROCESSES, SOURCES
+from lossloom.compiler.words.boxes import OPERATORS, WIRING, WORDS
+from lossloom.compiler.words.constants import UNIT_GAUSSIAN
+from lossloom.compiler.words.options import Word
+from lossloom.compiler.words.providers import ARCHITECTURES, PROCESSES, SOURCES
 
 
 def arity(expr: Expr, scope: Scope) -> Arity:
@@ -98,7 +98,7 @@ def is_literal(expr: Expr, scope: Scope) -> bool:
     return unit or is_constant(expr, scope)
 
 
-class Weaver:
+class ExpressionElaborator:
     """Feeds wires of one sketch through expressions of one scope."""
 
     def __init__(self, sketch: Sketch, scope: Scope) -> None:

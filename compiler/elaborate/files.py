@@ -11,7 +11,7 @@ from lossloom.compiler.diagnostics import Faults, LossloomError, SourceFile, Spa
 from lossloom.compiler.elaborate.order import dependencies_first
 from lossloom.compiler.syntax import tree
 from lossloom.compiler.syntax.parse import parse
-from lossloom.compiler.vocabulary.options import path_from
+from lossloom.compiler.words.options import path_from
 
 LIBRARY = Path(__file__).resolve().parents[2] / "diagrams"
 

@@ -7,7 +7,7 @@ from lossloom.compiler.diagnostics import fault
 from lossloom.compiler.graph.diagram import Box, Builder, Diagram, Kind, Node, Wires
 from lossloom.compiler.graph.task import Body
 from lossloom.compiler.graph.types import Types, instantiate, show
-from lossloom.compiler.vocabulary.boxes import BUILTINS, builtin
+from lossloom.compiler.words.boxes import BUILTINS, builtin
 
 
 class Instantiation:

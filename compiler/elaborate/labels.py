@@ -10,8 +10,8 @@ from lossloom.compiler.elaborate.scope import Constant, Scope
 from lossloom.compiler.graph.program import Program
 from lossloom.compiler.syntax import tree
 from lossloom.compiler.syntax.tree import Expr, Name
-from lossloom.compiler.vocabulary.options import is_whole
-from lossloom.compiler.vocabulary.types import LABELS_NOT_SIZES
+from lossloom.compiler.words.options import is_whole
+from lossloom.compiler.words.types import LABELS_NOT_SIZES
 
 _MOST_AXES = 4
 

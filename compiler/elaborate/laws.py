@@ -5,17 +5,17 @@ from dataclasses import replace
 
 from lossloom.compiler.diagnostics import fault
 from lossloom.compiler.elaborate import calls
-from lossloom.compiler.elaborate.expressions import Weaver, arity
+from lossloom.compiler.elaborate.expressions import ExpressionElaborator, arity
 from lossloom.compiler.elaborate.scope import Declared, Scope, Template, describe
 from lossloom.compiler.elaborate.sketch import Sketch
 from lossloom.compiler.elaborate.values import by_name, evaluate, is_constant, option_value
-from lossloom.compiler.graph.diagram import Diagram, Key
+from lossloom.compiler.graph.diagram import BoxKey, Diagram
 from lossloom.compiler.graph.task import Law, trainable
 from lossloom.compiler.graph.types import REAL, Types, show
 from lossloom.compiler.syntax import tree
 from lossloom.compiler.syntax.tree import Expr, Name
-from lossloom.compiler.vocabulary.boxes import DIVERGENCES
-from lossloom.compiler.vocabulary.training import LAW, LAW_REFERENCES
+from lossloom.compiler.words.boxes import DIVERGENCES
+from lossloom.compiler.words.training import LAW, LAW_REFERENCES
 
 LAW_OPTIONS = (*LAW.options, *LAW_REFERENCES)
 
@@ -33,9 +33,9 @@ def with_options(law: Law, types: Types, options: Sequence[tree.Option], scope: 
     return law
 
 
-def learners_named(expr: Expr, scope: Scope) -> list[Key]:
+def learners_named(expr: Expr, scope: Scope) -> list[BoxKey]:
     """The learners in a list such as `[enc, put]`, where a `def` stands for all those inside it."""
-    keys: dict[Key, None] = {}
+    keys: dict[BoxKey, None] = {}
     for item in expr.parts if isinstance(expr, tree.List) else [expr]:
         if not isinstance(item, Name):
             raise fault("bad-value", "this place needs the name of a learner or a def", item.span)
@@ -59,7 +59,7 @@ def _divergence(expr: Expr, law: Law, types: Types, scope: Scope) -> Diagram:
     if isinstance(expr, Name) and expr.text not in DIVERGENCES and not scope.get(expr.text):
         raise scope.missing("divergence", expr, (Declared, Template), DIVERGENCES)
     sketch = Sketch(types + types, law.span)
-    weaver = Weaver(sketch, scope)
+    elaborator = ExpressionElaborator(sketch, scope)
     model, target = sketch.inputs[: len(types)], sketch.inputs[len(types) :]
     pairs: list[tuple[int, ...]] = list(zip(model, target, strict=True))
     if arity(expr, scope).wires == len(sketch.inputs):
@@ -68,7 +68,7 @@ def _divergence(expr: Expr, law: Law, types: Types, scope: Scope) -> Diagram:
         pairs = [tuple(calls.call_builtin(sketch, "concat", side, expr.span) for side in (model, target))]
     terms: list[int] = []
     for pair in pairs:
-        outputs = weaver.feed(expr, pair)
+        outputs = elaborator.feed(expr, pair)
         sketch.solve(with_defaults=True)
         found = sketch.types_of(outputs)
         if len(found) != 1 or not (found[0] and found[0].scalar):

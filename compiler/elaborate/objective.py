@@ -8,8 +8,8 @@ from lossloom.compiler.elaborate.values import evaluate, is_constant
 from lossloom.compiler.graph.task import Formula
 from lossloom.compiler.syntax import tree
 from lossloom.compiler.syntax.tree import Expr, Name
-from lossloom.compiler.vocabulary.boxes import FORMULA_FUNCTIONS
-from lossloom.compiler.vocabulary.options import Open
+from lossloom.compiler.words.boxes import FORMULA_FUNCTIONS
+from lossloom.compiler.words.options import Open
 
 _MINUS_ONE = Formula("number", value=-1)
 

@@ -10,14 +10,14 @@ from lossloom.compiler.graph.diagram import Kind, Selection, Wires
 from lossloom.compiler.graph.program import Stage
 from lossloom.compiler.graph.substitute import expand
 from lossloom.compiler.graph.task import Task
-from lossloom.compiler.vocabulary.boxes import DIVERGENCES
+from lossloom.compiler.words.boxes import DIVERGENCES
 
 _PAIRWISE = frozenset(name for name, word in DIVERGENCES.items() if word.across_rows)
 
 
 def require_few_pairs_in(stage: Stage) -> None:
     sources = stage.task.boxes(Kind.SOURCE).values()
-    rows = {box.name: box.recipe.batch for box in sources if isinstance(box.recipe, Selection) and box.recipe.batch}
+    rows = {box.name: box.spec.batch for box in sources if isinstance(box.spec, Selection) and box.spec.batch}
     require_few_pairs(stage.task, rows, stage.batch, stage.accumulate)
 
 

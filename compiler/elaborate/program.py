@@ -26,7 +26,7 @@ from lossloom.compiler.graph.task import Task
 from lossloom.compiler.graph.types import ANY, gaussian
 from lossloom.compiler.syntax import tree
 from lossloom.compiler.syntax.tree import Name
-from lossloom.compiler.vocabulary.options import Value
+from lossloom.compiler.words.options import Value
 
 TaskId = tuple[SourceFile, str]
 

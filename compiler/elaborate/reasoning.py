@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from lossloom.compiler.diagnostics import fault
-from lossloom.compiler.elaborate.expressions import Weaver, arity
+from lossloom.compiler.elaborate.expressions import ExpressionElaborator, arity
 from lossloom.compiler.elaborate.laws import learners_named
 from lossloom.compiler.elaborate.scope import Declared, Scope
 from lossloom.compiler.elaborate.sketch import Sketch
@@ -19,7 +19,7 @@ from lossloom.compiler.syntax.tree import Name
 def read_property(law: tree.Law, scope: Scope) -> Property:
     predicate, (expr,) = law.relation.sign, law.relation.sides
     sketch = Sketch((None,) * arity(expr, scope).wires, expr.span)
-    subject = sketch.finish(Weaver(sketch, scope).feed(expr, sketch.inputs), expr.span)
+    subject = sketch.finish(ExpressionElaborator(sketch, scope).feed(expr, sketch.inputs), expr.span)
     dom, cod, half = subject.dom, subject.cod, len(subject.dom) // 2
     if predicate == "covers":
         fits, wanted = not dom, "a source"

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from lossloom.compiler.diagnostics import LossloomError, unknown
-from lossloom.compiler.graph.diagram import Box, Key, Wires
+from lossloom.compiler.graph.diagram import Box, BoxKey, Wires
 from lossloom.compiler.graph.types import Type, Types
 from lossloom.compiler.syntax.tree import Name
-from lossloom.compiler.vocabulary.options import Value
+from lossloom.compiler.words.options import Value
 
 PartialTypes = tuple[Type | None, ...]
 
@@ -56,7 +56,7 @@ class Template:
 
     arity: Arity
     instance: Callable[[PartialTypes, PartialTypes | None, bool], Instance]
-    mentions: frozenset[Key]
+    mentions: frozenset[BoxKey]
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from lossloom.compiler import limits
 from lossloom.compiler.diagnostics import LossloomError, Note, Span, fault
 from lossloom.compiler.elaborate.scope import PartialTypes
-from lossloom.compiler.graph.diagram import Box, Builder, Diagram, Key, Wires
+from lossloom.compiler.graph.diagram import Box, BoxKey, Builder, Diagram, Wires
 from lossloom.compiler.graph.types import REAL, Type, Types
 
 # Learns what it can of some wires' types, guessing if its argument is true. It returns whether it is finished.
@@ -33,7 +33,7 @@ class Sketch:
         self._progress = 0
         self.origins: list[Span] = []
         self.numbers: set[int] = set()
-        self.mentions: set[Key] = set()
+        self.mentions: set[BoxKey] = set()
         self.inputs = self._wires(dom, span)
 
     def _wires(self, types: PartialTypes, span: Span) -> Wires:

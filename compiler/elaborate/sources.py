@@ -5,21 +5,21 @@ from dataclasses import replace
 
 from lossloom.compiler.diagnostics import counted, fault, unknown
 from lossloom.compiler.elaborate.bindings import bind, relate
-from lossloom.compiler.elaborate.expressions import Weaver
+from lossloom.compiler.elaborate.expressions import ExpressionElaborator
 from lossloom.compiler.elaborate.scope import Declared, Scope
 from lossloom.compiler.elaborate.sketch import Sketch
 from lossloom.compiler.elaborate.types import read_type, widths
-from lossloom.compiler.elaborate.values import by_name, read_options, recipe
+from lossloom.compiler.elaborate.values import by_name, read_options, spec
 from lossloom.compiler.graph.diagram import Box, Builder, Diagram, Kind, Selection, Wires, named
 from lossloom.compiler.graph.mixture import mixture, unrolled
 from lossloom.compiler.graph.substitute import expand
 from lossloom.compiler.graph.types import Types, show
 from lossloom.compiler.syntax import tree
 from lossloom.compiler.syntax.tree import Expr, Name
-from lossloom.compiler.vocabulary.boxes import WIRING, WORDS
-from lossloom.compiler.vocabulary.providers import MIX, SOURCES
-from lossloom.compiler.vocabulary.training import SOURCE
-from lossloom.compiler.vocabulary.types import TYPES
+from lossloom.compiler.words.boxes import WIRING, WORDS
+from lossloom.compiler.words.providers import MIX, SOURCES
+from lossloom.compiler.words.training import SOURCE
+from lossloom.compiler.words.types import TYPES
 
 
 def called_word(source: tree.Source) -> Name | None:
@@ -49,38 +49,40 @@ def declare_source(source: tree.Source, scope: Scope) -> Declared:
     if not cod:
         hint = f"write it after the name: `source {name.text} : (Picture, Label)`"
         raise fault("cannot-infer", f"`{name.text}` needs a type of at least one wire", name.span, hint)
-    provider = recipe(value, SOURCES, "provider", scope, (), cod) if isinstance(value, Expr) else None
-    box = Box(Kind.SOURCE, name.text, (), cod, random=True, recipe=provider, span=name.span)
+    provider = spec(value, SOURCES, "provider", scope, (), cod) if isinstance(value, Expr) else None
+    box = Box(Kind.SOURCE, name.text, (), cod, random=True, spec=provider, span=name.span)
     if is_sized:
         box = _filtered(name, Diagram.of(replace(box, name=f"all of {name.text}")), len(cod), sizes)
     return Declared(box, groups)
 
 
-def _gives(weaver: Weaver, expr: Expr, cod: Types | None, source: tree.Source) -> Wires:
-    outputs, name = weaver.feed(expr), source.name.text
+def _gives(elaborator: ExpressionElaborator, expr: Expr, cod: Types | None, source: tree.Source) -> Wires:
+    outputs, name = elaborator.feed(expr), source.name.text
     if not outputs or (cod is not None and len(cod) != len(outputs)):
         wanted = show(cod) if cod else "at least one wire"
-        message = f"`{name}` must give {wanted}, but this gives {show(weaver.sketch.types_of(outputs))}"
+        message = f"`{name}` must give {wanted}, but this gives {show(elaborator.sketch.types_of(outputs))}"
         raise fault("arity", message, expr.span, "`id` passes a wire on, and `discard` drops one")
     for wire, declared in zip(outputs, cod or (), strict=False):
-        weaver.sketch.expect(wire, declared, f"`{name}` must give", expr.span, source.cod.span if source.cod else None)
+        elaborator.sketch.expect(
+            wire, declared, f"`{name}` must give", expr.span, source.cod.span if source.cod else None
+        )
     return outputs
 
 
 def _derived(source: tree.Source, block: tree.Block, cod: Types | None, scope: Scope) -> tuple[Diagram, int]:
     """A diagram of its wires and then the sides of its conditions, with the number of those wires."""
     name = source.name
-    weaver = Weaver(Sketch((), name.span), scope.inner())
+    elaborator = ExpressionElaborator(Sketch((), name.span), scope.inner())
     lefts: Wires = ()
     rights: Wires = ()
     for step in block.steps:
         if isinstance(step, tree.Bind):
-            bind(weaver, step)
+            bind(elaborator, step)
         else:
-            left, right = relate(weaver, step)
+            left, right = relate(elaborator, step)
             lefts, rights = lefts + left, rights + right
-    outputs = _gives(weaver, block.result, cod, source)
-    return weaver.sketch.finish(outputs + lefts + rights, name.span), len(outputs)
+    outputs = _gives(elaborator, block.result, cod, source)
+    return elaborator.sketch.finish(outputs + lefts + rights, name.span), len(outputs)
 
 
 def _filtered(name: Name, body: Diagram, width: int, sizes: Mapping[str, int | None]) -> Box:
@@ -125,8 +127,8 @@ def _mixed(source: tree.Source, call: tree.Call, cod: Types | None, scope: Scope
     inner.names[name.text] = Declared(itself)
     parts = []
     for part in call.arguments:
-        weaver = Weaver(Sketch((), part.span), inner)
-        parts.append(weaver.sketch.finish(_gives(weaver, part, cod, source), part.span))
+        elaborator = ExpressionElaborator(Sketch((), part.span), inner)
+        parts.append(elaborator.sketch.finish(_gives(elaborator, part, cod, source), part.span))
         cod = parts[0].cod
     steps = [part for part in parts if itself.key in part.mentions]
     weights, depth = options["weights"], options["depth"]

@@ -7,16 +7,16 @@ from lossloom.compiler.diagnostics import counted, fault, listed, unknown
 from lossloom.compiler.elaborate.laws import learners_named
 from lossloom.compiler.elaborate.overrides import Overrides
 from lossloom.compiler.elaborate.scope import Scope
-from lossloom.compiler.elaborate.values import by_name, read_options, recipe
-from lossloom.compiler.graph.diagram import Recipe
+from lossloom.compiler.elaborate.values import by_name, read_options, spec
+from lossloom.compiler.graph.diagram import Spec
 from lossloom.compiler.graph.program import Stage
 from lossloom.compiler.graph.reach import reach
 from lossloom.compiler.graph.task import Task, trainable
 from lossloom.compiler.syntax import tree
 from lossloom.compiler.syntax.tree import Expr, Name
-from lossloom.compiler.vocabulary.boxes import passes_gradient
-from lossloom.compiler.vocabulary.options import Word
-from lossloom.compiler.vocabulary.training import DEFAULT_STEPS, OPTIMIZERS, SCHEDULES, STAGE, STAGE_REFERENCES
+from lossloom.compiler.words.boxes import passes_gradient
+from lossloom.compiler.words.options import Word
+from lossloom.compiler.words.training import DEFAULT_STEPS, OPTIMIZERS, SCHEDULES, STAGE, STAGE_REFERENCES
 
 
 def read_stage(train: tree.Train, task: Task, scope: Scope, overrides: Overrides, earlier: Sequence[str]) -> Stage:
@@ -35,9 +35,9 @@ def read_stage(train: tree.Train, task: Task, scope: Scope, overrides: Overrides
     def learners(expr: Expr | None) -> tuple[str, ...]:
         return tuple(learner for _, learner in learners_named(expr, scope)) if expr else ()
 
-    def chosen(option: str, words: Mapping[str, Word]) -> list[Recipe]:
+    def chosen(option: str, words: Mapping[str, Word]) -> list[Spec]:
         return [
-            recipe(expr, words, option, scope) for expr in _items(given.get(option, Name(name.span, next(iter(words)))))
+            spec(expr, words, option, scope) for expr in _items(given.get(option, Name(name.span, next(iter(words)))))
         ]
 
     groups = given.get("phases")

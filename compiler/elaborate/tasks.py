@@ -7,7 +7,7 @@ from lossloom.compiler import limits
 from lossloom.compiler.diagnostics import Faults, LossloomError, Span, fault, listed, unknown
 from lossloom.compiler.elaborate.bindings import bind, relate
 from lossloom.compiler.elaborate.declarations import declare_box
-from lossloom.compiler.elaborate.expressions import Weaver
+from lossloom.compiler.elaborate.expressions import ExpressionElaborator
 from lossloom.compiler.elaborate.laws import LAW_OPTIONS, with_options
 from lossloom.compiler.elaborate.objective import read_formula
 from lossloom.compiler.elaborate.overrides import Overrides
@@ -19,11 +19,11 @@ from lossloom.compiler.elaborate.types import read_type, widths
 from lossloom.compiler.elaborate.uses import Pattern, parts_of, specialise
 from lossloom.compiler.elaborate.values import by_name, evaluate, is_constant
 from lossloom.compiler.graph.diagram import Box, Kind, Wires
-from lossloom.compiler.graph.task import Body, Equation, Formula, Law, Port, Property, Refinement, Task, trainable
+from lossloom.compiler.graph.task import Body, Equation, Formula, Law, Property, Refinement, Task, WireRef, trainable
 from lossloom.compiler.graph.types import Type, show
 from lossloom.compiler.syntax import tree
 from lossloom.compiler.syntax.tree import Name
-from lossloom.compiler.vocabulary.options import Open, Value
+from lossloom.compiler.words.options import Open, Value
 
 _SIGNS = {
     "law": ("~", "~~", "minimize"),
@@ -39,11 +39,11 @@ class TaskChecker:
     def __init__(self, written: tree.Task, scope: Scope, pattern: Callable[[Name], Pattern]) -> None:
         self._written, self._pattern = written, pattern
         self._scope = scope.inner()
-        self._weaver = Weaver(Sketch((), written.name.span), self._scope.inner())
+        self._elaborator = ExpressionElaborator(Sketch((), written.name.span), self._scope.inner())
         self._faults = Faults()
         self._names: dict[str, Span] = {}
         self._failed: set[str] = set()
-        self._ports: dict[Port, Wires] = {}
+        self._ports: dict[WireRef, Wires] = {}
         self._bodies: dict[str, Body] = {}
         self._laws: dict[str, Law] = {}
         self._terms: dict[str, Formula] = {}
@@ -62,7 +62,7 @@ class TaskChecker:
         ports = tuple(port for port, wires in self._ports.items() for _ in wires)
         outputs = tuple(wire for wires in self._ports.values() for wire in wires)
         with self._faults.gathering():
-            diagram = self._weaver.sketch.finish(outputs, written.name.span)
+            diagram = self._elaborator.sketch.finish(outputs, written.name.span)
             boxes = {node.box.name: node.box for node in diagram.nodes}
             parts = {name: trainable(box.body.mentions if box.body else [box.key]) for name, box in boxes.items()}
             self._bodies[""] = Body(diagram, ports, parts)
@@ -130,10 +130,10 @@ class TaskChecker:
     def _statement(self, member: tree.Bind | tree.Law | tree.Use) -> None:
         names: tuple[Name, ...] = ()
         try:
-            with self._weaver.sketch.statement():
+            with self._elaborator.sketch.statement():
                 if isinstance(member, tree.Bind):
                     names = member.names
-                    bound = bind(self._weaver, member)
+                    bound = bind(self._elaborator, member)
                     ports = {} if member.keyword == "forall" else {("wire", name): bound[name] for name in bound}
                 elif isinstance(member, tree.Use):
                     names = (member.alias or parts_of(member.pattern)[0],)
@@ -147,7 +147,7 @@ class TaskChecker:
             if isinstance(member, tree.Law):
                 self._laws.pop(member.name.text, None)
             else:
-                self._weaver.scope.spoil(name for name in names if name.text != "_")
+                self._elaborator.scope.spoil(name for name in names if name.text != "_")
             self._failed.update(name.text for name in names)
 
     def _claim_name(self, name: Name, hint: str) -> None:
@@ -155,9 +155,9 @@ class TaskChecker:
             message = f"this task already has something called `{name.text}`"
             raise fault("duplicate", message, name.span, hint, [(first, "it is first written here")])
 
-    def _use(self, use: tree.Use, alias: Name) -> dict[Port, Wires]:
+    def _use(self, use: tree.Use, alias: Name) -> dict[WireRef, Wires]:
         self._claim_name(alias, "name this use with `as`")
-        used = specialise(self._pattern(parts_of(use.pattern)[0]), use.pattern, alias.text, self._weaver.scope)
+        used = specialise(self._pattern(parts_of(use.pattern)[0]), use.pattern, alias.text, self._elaborator.scope)
         self._size += sum(body.diagram.size for body in used.bodies.values())
         if self._size > limits.BOXES or len(self._bodies) + len(used.bodies) > limits.USES:
             message = f"this makes a task of more than {limits.BOXES:,} boxes or {limits.USES:,} uses"
@@ -178,22 +178,22 @@ class TaskChecker:
         self._scope.names.update(made)
         return {}
 
-    def _law(self, law: tree.Law) -> dict[Port, Wires]:
-        name, sign, weaver = law.name, law.relation.sign, self._weaver
+    def _law(self, law: tree.Law) -> dict[WireRef, Wires]:
+        name, sign, elaborator = law.name, law.relation.sign, self._elaborator
         self._claim_name(name, "rename one")
         if sign not in _SIGNS[law.keyword] or (law.source and sign in ("covers", "positive", "refines")):
             message = f"`{sign}` can't stand in this `{law.keyword}`"
             raise fault("misplaced", message, name.span, f"a `{law.keyword}` takes {listed(_SIGNS[law.keyword])}")
         if sign == "refines":
-            self._claims.append(read_refinement(law, self._pattern, weaver.scope))
+            self._claims.append(read_refinement(law, self._pattern, elaborator.scope))
             return {}
         if law.keyword in ("assume", "claim"):
             by_name(law.options, (), f"`{law.keyword}`")
         if sign in ("covers", "positive"):
             self._assumptions.append(read_property(law, self._scope))
             return {}
-        inputs = weaver.feed(law.source) if law.source else ()
-        left, right = (self._term(law, inputs), ()) if sign == "minimize" else relate(weaver, law.relation, inputs)
+        inputs = elaborator.feed(law.source) if law.source else ()
+        left, right = (self._term(law, inputs), ()) if sign == "minimize" else relate(elaborator, law.relation, inputs)
         if law.keyword in ("law", "watch"):
             self._laws[name.text] = Law("", name.text, sign, name.span, weight=float(law.keyword == "law"))
             self._terms[name.text] = Formula("law", value=name.text)
@@ -208,10 +208,10 @@ class TaskChecker:
         return ports
 
     def _weights_rows(self, option: tree.Option) -> bool:
-        return option.name.text == "weight" and not is_constant(option.value, self._weaver.scope)
+        return option.name.text == "weight" and not is_constant(option.value, self._elaborator.scope)
 
     def _row_weight(self, expr: tree.Expr, inputs: Wires, sign: str) -> Wires:
-        sketch, wires = self._weaver.sketch, self._weaver.offer(expr, inputs)
+        sketch, wires = self._elaborator.sketch, self._elaborator.offer(expr, inputs)
         if sign == "~~":
             raise fault("bad-value", "a `~~` law compares whole batches, so its weight is a number", expr.span)
 
@@ -225,8 +225,8 @@ class TaskChecker:
         return wires
 
     def _term(self, law: tree.Law, inputs: Wires) -> Wires:
-        sketch, (expr,) = self._weaver.sketch, law.relation.sides
-        wires = self._weaver.offer(expr, inputs)
+        sketch, (expr,) = self._elaborator.sketch, law.relation.sides
+        wires = self._elaborator.offer(expr, inputs)
 
         def is_scalar(guess: bool) -> bool:
             types = sketch.types_of(wires)

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Mapping
 
 from lossloom.compiler.diagnostics import LossloomError, Span, fault, listed
-from lossloom.compiler.graph.diagram import Key, Kind
+from lossloom.compiler.graph.diagram import BoxKey, Kind
 from lossloom.compiler.graph.reach import reach
 from lossloom.compiler.graph.task import Law, Task, trainable
-from lossloom.compiler.vocabulary.boxes import passes_gradient
+from lossloom.compiler.words.boxes import passes_gradient
 
 
 def untrainable(task: Task, used_at: Mapping[str, Span]) -> Iterator[LossloomError]:
@@ -30,11 +30,11 @@ def untrainable(task: Task, used_at: Mapping[str, Span]) -> Iterator[LossloomErr
             yield fault("trains-nothing", f"`{law.name}` trains nothing: {reason}", span, hint, notes)
 
 
-def _may_train(law: Law, reached: frozenset[Key]) -> bool:
+def _may_train(law: Law, reached: frozenset[BoxKey]) -> bool:
     """A hole may yet be filled with any learner, so a pattern's law is checked again at each `use`."""
     named = reached if law.trains is None else law.trains
     return bool(named & reached) or (bool(named and reached) and any(kind is Kind.HOLE for kind, _ in named | reached))
 
 
-def _names(keys: frozenset[Key]) -> str:
+def _names(keys: frozenset[BoxKey]) -> str:
     return listed(name for _, name in sorted(keys)) or "no learner"

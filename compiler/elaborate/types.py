@@ -9,8 +9,8 @@ from lossloom.compiler.elaborate.values import by_name, evaluate, is_constant
 from lossloom.compiler.graph.types import Type, Types
 from lossloom.compiler.syntax import tree
 from lossloom.compiler.syntax.tree import Expr, Name
-from lossloom.compiler.vocabulary.options import Open
-from lossloom.compiler.vocabulary.types import TYPES
+from lossloom.compiler.words.options import Open
+from lossloom.compiler.words.types import TYPES
 
 
 def is_type(expr: Expr, scope: Scope) -> bool:

@@ -9,12 +9,12 @@ from lossloom.compiler.elaborate.instantiate import Instantiation
 from lossloom.compiler.elaborate.scope import NamedWires, Scope
 from lossloom.compiler.elaborate.types import read_type
 from lossloom.compiler.elaborate.values import by_name, evaluate
-from lossloom.compiler.graph.diagram import Box, Diagram, Key, Kind, named
+from lossloom.compiler.graph.diagram import Box, BoxKey, Diagram, Kind, named
 from lossloom.compiler.graph.substitute import fill
 from lossloom.compiler.graph.task import Body, Equation, Law, Property, Task, qualified, trainable
 from lossloom.compiler.syntax import tree
 from lossloom.compiler.syntax.tree import Expr, Name
-from lossloom.compiler.vocabulary.options import Value
+from lossloom.compiler.words.options import Value
 
 
 @dataclass(frozen=True)
@@ -99,14 +99,14 @@ def _refuse_wires(expr: Expr, scope: Scope) -> None:
 
 
 def _substituted(
-    task: Task, functor: Instantiation, diagrams: Mapping[Key, Diagram], prefix: str, holes: tuple[Box, ...]
+    task: Task, functor: Instantiation, diagrams: Mapping[BoxKey, Diagram], prefix: str, holes: tuple[Box, ...]
 ) -> Task:
     fillings = ((hole, diagrams[hole.key]) for hole in task.holes if hole.role is Kind.LEARNER)
     boxed = {
         hole.key: Diagram.of(named(qualified(prefix, hole.name), found)) for hole, found in fillings if found.nodes[1:]
     }
 
-    def filled(keys: frozenset[Key]) -> frozenset[Key]:
+    def filled(keys: frozenset[BoxKey]) -> frozenset[BoxKey]:
         return trainable(found for key in keys for found in (diagrams[key].mentions if key in diagrams else [key]))
 
     def move_body(body: Body) -> Body:

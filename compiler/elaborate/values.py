@@ -8,11 +8,11 @@ from typing import Any, TypeGuard
 from lossloom.compiler import limits
 from lossloom.compiler.diagnostics import counted, fault, unknown
 from lossloom.compiler.elaborate.scope import Constant, Scope, TypeName, describe
-from lossloom.compiler.graph.diagram import Recipe
+from lossloom.compiler.graph.diagram import Spec
 from lossloom.compiler.graph.types import Types
 from lossloom.compiler.syntax import tree
 from lossloom.compiler.syntax.tree import Expr, Name
-from lossloom.compiler.vocabulary.options import REQUIRED, Open, Option, Text, Value, Word, is_number
+from lossloom.compiler.words.options import REQUIRED, Open, Option, Text, Value, Word, is_number
 
 _TRUTH = {"true": True, "false": False, "True": True, "False": False}
 _OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv, "**": math.pow}
@@ -133,7 +133,7 @@ def read_options(word: Word, given: Mapping[str, Expr], scope: Scope) -> dict[st
     }
 
 
-def recipe(expr: Expr, words: Mapping[str, Word], what: str, scope: Scope, dom: Types = (), cod: Types = ()) -> Recipe:
+def spec(expr: Expr, words: Mapping[str, Word], what: str, scope: Scope, dom: Types = (), cod: Types = ()) -> Spec:
     """A call such as `mlp(hidden = [64])`. Arguments without names fill the options in order."""
     call = expr if isinstance(expr, tree.Call) else tree.Call(expr.span, expr, (), ())
     if not isinstance(call.head, Name):
@@ -157,4 +157,4 @@ def recipe(expr: Expr, words: Mapping[str, Word], what: str, scope: Scope, dom: 
             raise fault("arity", f"`{name}` needs its `{key}`", expr.span, f"give {option.wanted}")
     if misfit := word.misfit(dom, cod, values):
         raise fault("misfit", f"`{name}` {misfit}", expr.span)
-    return Recipe(name, values, expr.span)
+    return Spec(name, values, expr.span)

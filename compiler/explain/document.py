@@ -7,12 +7,12 @@ from lossloom.compiler.diagnostics import listed
 from lossloom.compiler.explain.formulas import LawFormula, definitions, law_formula, objective_terms
 from lossloom.compiler.explain.notation import Latex, Notation, Term, printable
 from lossloom.compiler.explain.terms import divergence_name
-from lossloom.compiler.explain.training import Effect, effects, learners_of, side_effects
+from lossloom.compiler.explain.training import LawGradient, effects, learners_of, side_effects
 from lossloom.compiler.explain.work import draws, text_calls, work
 from lossloom.compiler.graph.diagram import Box, Kind, Selection
 from lossloom.compiler.graph.program import Stage
 from lossloom.compiler.graph.task import Law, Task
-from lossloom.compiler.vocabulary.boxes import DIVERGENCES
+from lossloom.compiler.words.boxes import DIVERGENCES
 
 _WIDTH = 110
 _WIDEST_GRID = 10
@@ -118,7 +118,7 @@ def _paragraph(text: str) -> str:
     return textwrap.fill(text, _WIDTH, initial_indent="  ", subsequent_indent="  ", break_long_words=False)
 
 
-def _training(task: Task, stage: Stage | None, found: Mapping[str, Effect]) -> Iterator[str]:
+def _training(task: Task, stage: Stage | None, found: Mapping[str, LawGradient]) -> Iterator[str]:
     learners = list(learners_of(task).values())
     if len(learners) > _WIDEST_GRID:
         rows = [
@@ -169,7 +169,7 @@ def _batches(task: Task, stage: Stage | None) -> Iterator[str]:
         for (source, number), laws in draws(task).items()
     ]
     if rows:
-        own = any(isinstance(box.recipe, Selection) and box.recipe.batch for box in task.mentions.values())
+        own = any(isinstance(box.spec, Selection) and box.spec.batch for box in task.mentions.values())
         size = f", {stage.batch} rows each{' unless a source sets its own' * own}" if stage else ""
         yield f"Batches that a step draws{size}\n{table([('draw', 'read by'), *rows])}"
 

@@ -9,7 +9,7 @@ from lossloom.compiler.explain.terms import as_read, spell
 from lossloom.compiler.graph.diagram import Box, Builder, Diagram, Selection
 from lossloom.compiler.graph.task import Formula, Law, Task
 from lossloom.compiler.graph.types import REAL, Types
-from lossloom.compiler.vocabulary.boxes import default_divergence
+from lossloom.compiler.words.boxes import default_divergence
 
 _MINUS_ONE = Formula("number", value=-1)
 
@@ -98,7 +98,7 @@ def definitions(task: Task, notation: Notation) -> list[tuple[str, list[str]]]:
     boxes += [node.box for law in task.laws.values() if law.divergence for node in law.divergence.nodes]
     seen, found = set[int](), dict[tuple[str, ...], None]()
     for box in boxes:  # The list grows with the boxes inside each.
-        body = box.recipe.candidates if isinstance(box.recipe, Selection) else box.body
+        body = box.spec.candidates if isinstance(box.spec, Selection) else box.body
         if body is None or id(body) in seen:
             continue
         seen.add(id(body))

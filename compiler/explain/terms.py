@@ -8,9 +8,9 @@ from typing import Any
 
 from lossloom.compiler.explain.notation import Notation, Term
 from lossloom.compiler.graph.diagram import Box, Diagram, Kind, Node
-from lossloom.compiler.vocabulary.boxes import BUILTINS, DIVERGENCES, OPERATORS
-from lossloom.compiler.vocabulary.constants import UNIT_GAUSSIAN
-from lossloom.compiler.vocabulary.options import Open
+from lossloom.compiler.words.boxes import BUILTINS, DIVERGENCES, OPERATORS
+from lossloom.compiler.words.constants import UNIT_GAUSSIAN
+from lossloom.compiler.words.options import Open
 
 SIGNS = {name: sign for sign, name in OPERATORS.items()}
 _LONGEST_TERM = 140

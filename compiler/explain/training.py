@@ -3,17 +3,17 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from lossloom.compiler.graph.diagram import Key, Kind
+from lossloom.compiler.graph.diagram import BoxKey, Kind
 from lossloom.compiler.graph.program import Stage
 from lossloom.compiler.graph.reach import reach
 from lossloom.compiler.graph.task import Law, Task
-from lossloom.compiler.schedule.routes import Routes
+from lossloom.compiler.schedule.routes import GradientRoutes
 from lossloom.compiler.schedule.setting import Setting
-from lossloom.compiler.vocabulary.boxes import passes_gradient
+from lossloom.compiler.words.boxes import passes_gradient
 
 
 @dataclass(frozen=True)
-class Effect:
+class LawGradient:
     """`moves` says whether the gradient trains something on the left side, and on the right."""
 
     trains: tuple[str, ...]
@@ -26,20 +26,20 @@ def setting_of(stage: Stage | None) -> Setting:
     return Setting(frozen=frozenset(stage.freeze), phases=stage.phases) if stage else Setting()
 
 
-def learners_of(task: Task) -> dict[Key, str]:
+def learners_of(task: Task) -> dict[BoxKey, str]:
     """The learners, and a pattern's learner holes."""
     return {key: box.name for key, box in task.mentions.items() if box.role is Kind.LEARNER}
 
 
-def effects(task: Task, stage: Stage | None = None) -> Mapping[str, Effect]:
-    routes, reached, learners = Routes(task, setting_of(stage)), reach(task, passes_gradient), learners_of(task)
+def effects(task: Task, stage: Stage | None = None) -> Mapping[str, LawGradient]:
+    routes, reached, learners = GradientRoutes(task, setting_of(stage)), reach(task, passes_gradient), learners_of(task)
     order = {key: position for position, key in enumerate(learners)}
     found = {}
     for name, law in task.laws.items():
         on_path = [learners[key] for key in sorted(reached[name].all & learners.keys(), key=order.__getitem__)]
         trained = routes.trains.get(name, frozenset()) & routes.trained
         left, right = (any(box in trained for _, box in side) for side in (reached[name].left, reached[name].right))
-        found[name] = Effect(
+        found[name] = LawGradient(
             tuple(box for box in on_path if box in trained),
             tuple(box for box in on_path if box not in trained),
             (left, right),

@@ -30,11 +30,11 @@ class Kind(StrEnum):
     DEF = "def"
 
 
-Key = tuple[Kind, str]
+BoxKey = tuple[Kind, str]
 
 
 @dataclass(frozen=True)
-class Recipe:
+class Spec:
     """A provider, architecture, optimizer or schedule, with its checked options."""
 
     name: str
@@ -67,14 +67,14 @@ class Box:
     random: bool = False
     params: Params = ()
     body: Diagram | None = field(default=None, compare=False, repr=False)
-    recipe: Recipe | Selection | None = field(default=None, compare=False, repr=False)
+    spec: Spec | Selection | None = field(default=None, compare=False, repr=False)
     span: Span | None = field(default=None, compare=False, repr=False)
 
     def __hash__(self) -> int:
         return hash(self.name)
 
     @property
-    def key(self) -> Key:
+    def key(self) -> BoxKey:
         return self.kind, self.name
 
     @property
@@ -85,7 +85,7 @@ class Box:
     @property
     def provider(self) -> str:
         """The word after its `=`, if it has one."""
-        return self.recipe.name if isinstance(self.recipe, Recipe) else ""
+        return self.spec.name if isinstance(self.spec, Spec) else ""
 
     @property
     def signature(self) -> str:
@@ -111,11 +111,11 @@ class Diagram:
     outputs: Wires
     types: Types = field(init=False, repr=False)
     size: int = field(init=False, repr=False)
-    mentions: Mapping[Key, Box] = field(init=False, repr=False)
+    mentions: Mapping[BoxKey, Box] = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
         types, size = list(self.dom), 0
-        mentions: dict[Key, Box] = {}
+        mentions: dict[BoxKey, Box] = {}
         for node in self.nodes:
             box = node.box
             assert tuple(types[wire] for wire in node.inputs) == box.dom, f"{box.name} is wired to other types"

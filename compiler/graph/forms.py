@@ -102,8 +102,8 @@ class Forms:
         return [forms[wire] for wire in flat.outputs]
 
     def _call(self, box: Box, arguments: Sequence[Form]) -> list[Form]:
-        if isinstance(box.recipe, Selection):
-            return self.outputs(box.recipe.candidates)[: len(box.cod)]
+        if isinstance(box.spec, Selection):
+            return self.outputs(box.spec.candidates)[: len(box.cod)]
         name = (follows(box) or box).name
         for position, argument in enumerate(arguments):
             self.fed.setdefault((name, position), []).append(argument)

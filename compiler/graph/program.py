@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from lossloom.compiler.diagnostics import SourceFile, Span, fault, unknown
-from lossloom.compiler.graph.diagram import Box, Diagram, Kind, Recipe, Selection
+from lossloom.compiler.graph.diagram import Box, Diagram, Kind, Selection, Spec
 from lossloom.compiler.graph.task import Task
 
 
@@ -19,8 +19,8 @@ class Stage:
     epochs: float | None
     steps: int | None
     batch: int
-    optimizers: tuple[Recipe, ...]
-    schedule: Recipe
+    optimizers: tuple[Spec, ...]
+    schedule: Spec
     clip: float | None
     freeze: tuple[str, ...]
     reset: tuple[str, ...]
@@ -82,23 +82,23 @@ class Program:
         return Diagram.of(self.boxes[name])
 
 
-def recipes_of(program: Program) -> dict[str, Recipe]:
+def specs_of(program: Program) -> dict[str, Spec]:
     """The provider of every box that has one, by the box's name."""
     boxes = [*program.boxes.values(), *(box for task in program.tasks.values() for box in task.mentions.values())]
-    recipes, seen = {}, set[int]()
+    specs, seen = {}, set[int]()
     for box in boxes:  # The list grows with the boxes inside each.
-        inner = box.recipe.candidates if isinstance(box.recipe, Selection) else box.body
+        inner = box.spec.candidates if isinstance(box.spec, Selection) else box.body
         if inner and id(inner) not in seen:
             seen.add(id(inner))
             boxes += inner.mentions.values()
-        if isinstance(box.recipe, Recipe):
-            recipes[box.name] = box.recipe
-    return recipes
+        if isinstance(box.spec, Spec):
+            specs[box.name] = box.spec
+    return specs
 
 
 def follows(box: Box) -> Box | None:
     """The learner of which it is a moving copy."""
-    return box.recipe.options["of"] if isinstance(box.recipe, Recipe) and box.provider == "ema" else None
+    return box.spec.options["of"] if isinstance(box.spec, Spec) and box.provider == "ema" else None
 
 
 def in_rounds(stages: Sequence[Stage]) -> list[Stage]:
@@ -121,7 +121,7 @@ def modules_of(boxes: Mapping[tuple[Kind, str], Box]) -> dict[str, Box]:
             if followed := follows(box):
                 found[followed.name] = followed
             found[box.name] = box
-        elif isinstance(box.recipe, Selection) and box.name not in seen:
+        elif isinstance(box.spec, Selection) and box.name not in seen:
             seen.add(box.name)
-            stack += box.recipe.candidates.mentions.values()
+            stack += box.spec.candidates.mentions.values()
     return found

@@ -3,19 +3,19 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from lossloom.compiler.graph.diagram import Box, Diagram, Key, Kind
+from lossloom.compiler.graph.diagram import Box, BoxKey, Diagram, Kind
 from lossloom.compiler.graph.substitute import expand
 from lossloom.compiler.graph.task import Task
 
 
 @dataclass(frozen=True)
 class Reach:
-    left: frozenset[Key]
-    right: frozenset[Key]
-    divergence: frozenset[Key]
+    left: frozenset[BoxKey]
+    right: frozenset[BoxKey]
+    divergence: frozenset[BoxKey]
 
     @property
-    def all(self) -> frozenset[Key]:
+    def all(self) -> frozenset[BoxKey]:
         return self.left | self.right | self.divergence
 
 
@@ -34,7 +34,7 @@ def reach(task: Task, passes_gradient: Callable[[Box], bool]) -> Mapping[str, Re
             masks += [mask] * len(node.outputs)
         return [masks[wire] for wire in flat.outputs]
 
-    def members(masks: list[int]) -> frozenset[Key]:
+    def members(masks: list[int]) -> frozenset[BoxKey]:
         found = []
         for mask in masks:
             while mask:

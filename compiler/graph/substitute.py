@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
-from lossloom.compiler.graph.diagram import Box, Builder, Diagram, Key, Node
+from lossloom.compiler.graph.diagram import Box, BoxKey, Builder, Diagram, Node
 
 Rule = Callable[[Node], Diagram | None]
 
@@ -39,7 +39,7 @@ def expand(diagram: Diagram) -> Diagram:
     return substitute(diagram, lambda node: node.box.body, repeat=True)
 
 
-def fill(diagram: Diagram, fillers: Mapping[Key, Diagram]) -> Diagram:
+def fill(diagram: Diagram, fillers: Mapping[BoxKey, Diagram]) -> Diagram:
     """Substitutes for the named boxes all at once, inside `def`s too, which stay folded."""
     filled: dict[int, Diagram] = {}
 

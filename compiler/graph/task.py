@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from lossloom.compiler.diagnostics import Span
-from lossloom.compiler.graph.diagram import Box, Diagram, Key, Kind, Wires
+from lossloom.compiler.graph.diagram import Box, BoxKey, Diagram, Kind, Wires
 from lossloom.compiler.graph.substitute import expand
 from lossloom.compiler.graph.types import Types
 
 # What an output of a body is: ("wire", name), or ("left", law), ("right", law) or ("weight", law).
-Port = tuple[str, str]
+WireRef = tuple[str, str]
 
 
 def qualified(prefix: str, name: str) -> str:
@@ -28,13 +28,13 @@ class Body:
     """
 
     diagram: Diagram
-    ports: tuple[Port, ...]
-    parts: Mapping[str, frozenset[Key]]
+    ports: tuple[WireRef, ...]
+    parts: Mapping[str, frozenset[BoxKey]]
     folded: Diagram | None = None
 
     @cached_property
-    def positions(self) -> Mapping[Port, tuple[int, ...]]:
-        found: dict[Port, tuple[int, ...]] = {}
+    def positions(self) -> Mapping[WireRef, tuple[int, ...]]:
+        found: dict[WireRef, tuple[int, ...]] = {}
         for position, port in enumerate(self.ports):
             found[port] = (*found.get(port, ()), position)
         return found
@@ -71,11 +71,11 @@ class Law(Equation):
     reduce: str = "mean"
     divergence: Diagram | None = None
     # The learners inside each entry of the `trains` list.
-    named: tuple[frozenset[Key], ...] | None = None
+    named: tuple[frozenset[BoxKey], ...] | None = None
 
     @property
-    def trains(self) -> frozenset[Key] | None:
-        return None if self.named is None else frozenset[Key]().union(*self.named)
+    def trains(self) -> frozenset[BoxKey] | None:
+        return None if self.named is None else frozenset[BoxKey]().union(*self.named)
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,7 @@ class Refinement:
 
     name: str
     goal: Task
-    excluding: frozenset[Key]
+    excluding: frozenset[BoxKey]
     span: Span = field(compare=False)
 
 
@@ -140,7 +140,7 @@ class Task:
         return bool(self.variables or self.holes or self.open_consts)
 
     @cached_property
-    def mentions(self) -> Mapping[Key, Box]:
+    def mentions(self) -> Mapping[BoxKey, Box]:
         diagrams = [body.diagram for body in self.bodies.values()]
         diagrams += [law.divergence for law in self.laws.values() if law.divergence]
         diagrams += [found.subject for found in self.assumptions if isinstance(found, Property)]
@@ -205,6 +205,6 @@ class Task:
         return [self.bodies[law.path].diagram.cone(wires), *filter(None, [law.divergence])]
 
 
-def trainable(keys: Iterable[Key]) -> frozenset[Key]:
+def trainable(keys: Iterable[BoxKey]) -> frozenset[BoxKey]:
     """The learners among `keys`, with the holes, which may yet be filled with learners."""
     return frozenset(key for key in keys if key[0] in (Kind.LEARNER, Kind.HOLE))

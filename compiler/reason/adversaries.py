@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from lossloom.compiler.diagnostics import listed
-from lossloom.compiler.graph.diagram import Box, Diagram, Key, Kind
+from lossloom.compiler.graph.diagram import Box, BoxKey, Diagram, Kind
 from lossloom.compiler.graph.substitute import expand
 from lossloom.compiler.graph.task import Law, Task, trainable
 from lossloom.compiler.reason.objective import Demands
@@ -25,11 +25,11 @@ class _Score(NamedTuple):
 
 
 def without_adversaries(
-    task: Task, demands: Demands, excluding: Collection[Key], translator: Translator
+    task: Task, demands: Demands, excluding: Collection[BoxKey], translator: Translator
 ) -> tuple[list[Law], list[Alike], list[str]]:
     """The laws that mention no excluded learner, `fake ~~ real` for each GAN, and a reason for each other game."""
     kept: list[Law] = []
-    dropped: dict[Key, list[Law]] = {}
+    dropped: dict[BoxKey, list[Law]] = {}
     for law in demands.laws:
         mentioned = sorted(_mentions(task, law).intersection(excluding))
         if len(mentioned) > 1:
@@ -50,16 +50,16 @@ def without_adversaries(
     return kept, gans, unread
 
 
-def _mentions(task: Task, law: Law) -> set[Key]:
+def _mentions(task: Task, law: Law) -> set[BoxKey]:
     return {key for diagram in task.diagrams(law) for key in diagram.mentions}
 
 
 def _gan(
     task: Task,
-    judge: Key,
+    judge: BoxKey,
     judging: Sequence[Law],
     fooling: Sequence[Law],
-    busy: Collection[Key],
+    busy: Collection[BoxKey],
     translator: Translator,
 ) -> Alike | None:
     """The judge is the box that was written, such as a filled hole, or else the learner at the end of it.
@@ -79,14 +79,14 @@ def _gan(
     return None
 
 
-def _is_free(judge: Box, judging: Sequence[Law], busy: Collection[Key]) -> bool:
+def _is_free(judge: Box, judging: Sequence[Law], busy: Collection[BoxKey]) -> bool:
     """Whether it can become any function. A part that is fixed, or has other work, may hide what tells fakes apart."""
     parts = {node.box.key for node in expand(Diagram.of(judge)).nodes} - _LOSSLESS
     is_trained = all(law.trains is None or parts <= law.trains for law in judging)
     return parts == trainable(parts) and is_trained and parts.isdisjoint(busy)
 
 
-def _score(task: Task, law: Law, judge: Key, translator: Translator, unfolded: bool) -> _Score | None:
+def _score(task: Task, law: Law, judge: BoxKey, translator: Translator, unfolded: bool) -> _Score | None:
     body = task.bodies[law.path]
     written = replace(body, diagram=body.folded or body.diagram)
     left, right = written.wires("left", law.label), written.wires("right", law.label)

@@ -14,7 +14,7 @@ from lossloom.compiler.reason.statements import Equal, Statement
 from lossloom.compiler.reason.terms import Term, Terms, parts_of
 from lossloom.compiler.reason.theory import AXIOMS, Theory
 from lossloom.compiler.reason.universe import terms_of
-from lossloom.compiler.vocabulary.options import Open
+from lossloom.compiler.words.options import Open
 
 _MOST_CONSTANTS = 40
 _STEPS_FOR_DISTRIBUTIONS = 400

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from lossloom.compiler.diagnostics import listed
-from lossloom.compiler.graph.diagram import Diagram, Key
+from lossloom.compiler.graph.diagram import BoxKey, Diagram
 from lossloom.compiler.graph.substitute import fill
 from lossloom.compiler.graph.task import Equation, Refinement, Task
 from lossloom.compiler.reason.adversaries import without_adversaries
@@ -129,7 +129,7 @@ def _decide(task: Task, claim: Claim, seconds: float, may_refute: bool) -> Verdi
     if attempt.can_contradict or has_holes:
         attempt.search((), _QUICK_STEPS, start + seconds / 4)
     for steps, search_until, size, refute_until in _ROUNDS if may_refute else ((_QUICK_STEPS, 1.0, 0, 0.0),):
-        witnesses: Mapping[Key, Diagram] | None = {}
+        witnesses: Mapping[BoxKey, Diagram] | None = {}
         if has_holes:
             witnesses = find_witnesses(theory, holes, goals.all, attempt.holds, start + search_until * seconds)
         if names := attempt.contradiction():

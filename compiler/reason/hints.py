@@ -36,8 +36,8 @@ def _with_parents(boxes: list[Box]) -> list[Box]:
     """With the named boxes behind each `where` source."""
     known = dict.fromkeys(boxes)
     for box in boxes:
-        if isinstance(box.recipe, Selection):
-            parents = [parent for parent in box.recipe.candidates.mentions.values() if " " not in parent.name]
+        if isinstance(box.spec, Selection):
+            parents = [parent for parent in box.spec.candidates.mentions.values() if " " not in parent.name]
             known |= dict.fromkeys(_with_parents(parents))
     return list(known)
 

@@ -11,8 +11,8 @@ from lossloom.compiler.graph.diagram import Box, Kind
 from lossloom.compiler.graph.types import Type
 from lossloom.compiler.reason.statements import Equal
 from lossloom.compiler.reason.terms import Signature, Term
-from lossloom.compiler.vocabulary.constants import constant_values
-from lossloom.compiler.vocabulary.options import Open
+from lossloom.compiler.words.constants import constant_values
+from lossloom.compiler.words.options import Open
 
 HARD_LABELS = "hard labels"
 # Any other source, such as `arrays` or one that Python supplies, may give probabilities.

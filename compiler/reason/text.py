@@ -1,6 +1,7 @@
 """The text of `lossloom prove` and `lossloom audit`."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from lossloom.compiler.diagnostics import listed
 from lossloom.compiler.explain.document import table
@@ -12,7 +13,7 @@ from lossloom.compiler.reason import proofs
 from lossloom.compiler.reason.attempt import Checked
 from lossloom.compiler.reason.audit import Audit, Cheat
 from lossloom.compiler.reason.countermodel import Countermodel, Row, Value
-from lossloom.compiler.reason.decide import Proved, Refuted, Verdict
+from lossloom.compiler.reason.decide import Proved, Refuted, Unknown, Verdict
 from lossloom.compiler.reason.labels import label_count
 from lossloom.compiler.reason.proofs import Cases, Derived, Rule
 from lossloom.compiler.reason.statements import Equal
@@ -231,3 +232,15 @@ def audit_text(name: str, found: Audit) -> str:
     return "\n\n".join(
         [f"Audit of {name}", *("\n  ".join([title, *(lines or ["none found"])]) for title, lines in sections.items())]
     )
+
+
+def verdict_record(verdict: Verdict) -> dict[str, Any]:
+    """A verdict as `prove --json` gives it."""
+    record: dict[str, Any] = {"verdict": verdict_name(verdict)}
+    if isinstance(verdict, Proved):
+        record["witnesses"] = [as_def(name, witness) for name, witness in verdict.witnesses.items()]
+        record["assuming"] = assumptions_of(verdict)
+    else:
+        record["hint"] = verdict.hint.assumption.name if verdict.hint else ""
+        record["reason"] = verdict.reason if isinstance(verdict, Unknown) else ""
+    return {key: value for key, value in record.items() if value}

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 
-from lossloom.compiler.graph.diagram import Box, Key, Kind, Recipe
+from lossloom.compiler.graph.diagram import Box, BoxKey, Kind, Spec
 from lossloom.compiler.graph.task import Equation, Property, Task
 from lossloom.compiler.graph.types import REAL, Type
 from lossloom.compiler.reason.adversaries import without_adversaries
@@ -143,11 +143,11 @@ class Theory:
 
 
 def covers_by_itself(box: Box) -> bool:
-    provider = box.recipe.name if isinstance(box.recipe, Recipe) else ""
+    provider = box.spec.name if isinstance(box.spec, Spec) else ""
     return provider == "uniform" and all(wire.discrete for wire in box.cod)
 
 
-def theory_of(task: Task, demands: Demands, excluding: Collection[Key] = ()) -> Theory:
+def theory_of(task: Task, demands: Demands, excluding: Collection[BoxKey] = ()) -> Theory:
     """The task's assumptions, and the laws that its objective needs."""
     translator, omitted = Translator.of(task)
     theory = Theory(translator, omitted=omitted)

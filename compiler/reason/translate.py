@@ -21,8 +21,8 @@ from lossloom.compiler.reason.terms import (
     sample_type,
     variables_of,
 )
-from lossloom.compiler.vocabulary.boxes import BUILTINS, DIVERGENCES
-from lossloom.compiler.vocabulary.constants import constant_values
+from lossloom.compiler.words.boxes import BUILTINS, DIVERGENCES
+from lossloom.compiler.words.constants import constant_values
 
 LARGEST_TERM, DEEPEST_TERM, MOST_CASES = 2000, 80, 64
 # Off the probabilities these can be zero, or negative, on unequal values.
@@ -87,8 +87,8 @@ class Translator:
             else:
                 samples = [signature.variable(sample_type(box.name))] if box.random else []
                 made = signature.call(derandomised(told_of_logits(signature, box, arguments)), arguments + samples)
-                if isinstance(box.recipe, Selection):
-                    self.selections[box.name] = box, box.recipe
+                if isinstance(box.spec, Selection):
+                    self.selections[box.name] = box, box.spec
             self._measure(made, arguments)
             wires.update(zip(node.outputs, made, strict=True))
         return tuple(wires[wire] for wire in flat.outputs)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
 
-from lossloom.compiler.graph.diagram import Box, Kind, Recipe, Selection
+from lossloom.compiler.graph.diagram import Box, Kind, Selection, Spec
 from lossloom.compiler.graph.types import Type
 from lossloom.compiler.reason.labels import draws_labels, is_label, label_count
 from lossloom.compiler.reason.statements import Alike, Equal, Statement, Unsupported
@@ -78,9 +78,9 @@ class Universe:
 
     def _admit_provider(self, box: Box) -> None:
         """A built-in source is known to draw every label, and `uniform` and `normal` every value."""
-        provider = box.recipe.name if box.kind is Kind.SOURCE and isinstance(box.recipe, Recipe) else "python"
+        provider = box.spec.name if box.kind is Kind.SOURCE and isinstance(box.spec, Spec) else "python"
         if box.provider in ("augment", "warp", "resize", "grid", "ema") or (
-            isinstance(box.recipe, Selection) and not box.recipe.conditions
+            isinstance(box.spec, Selection) and not box.spec.conditions
         ):
             raise Unsupported(f"`{box.name}` has no finite model here")
         if provider not in ("mnist", "sprites", "uniform", "normal"):

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import islice, product
 
-from lossloom.compiler.graph.diagram import Box, Diagram, Key, Kind
+from lossloom.compiler.graph.diagram import Box, BoxKey, Diagram, Kind
 from lossloom.compiler.graph.types import Type
 from lossloom.compiler.reason.rewriting import instance
 from lossloom.compiler.reason.statements import Alike, Equal, Statement
@@ -23,7 +23,7 @@ def find_witnesses(
     goals: Sequence[Statement],
     holds: Callable[[Statement], bool],
     deadline: float,
-) -> dict[Key, Diagram] | None:
+) -> dict[BoxKey, Diagram] | None:
     """A diagram for each hole that the goals mention, made of the premises' deterministic boxes and labels."""
     signature, keys = theory.signature, {hole.key for hole in holes}
     inputs = {hole.key: tuple(map(signature.variable, hole.dom)) for hole in holes}

@@ -9,7 +9,7 @@ from lossloom.compiler.explain.notation import Notation, Term
 from lossloom.compiler.explain.terms import SIGNS, constant_label
 from lossloom.compiler.graph.diagram import Box, Diagram, Kind
 from lossloom.compiler.graph.types import Type
-from lossloom.compiler.vocabulary.constants import UNIT_GAUSSIAN
+from lossloom.compiler.words.constants import UNIT_GAUSSIAN
 
 
 def letter(wire: Type, among: Iterable[Type] = ()) -> str:

@@ -9,8 +9,8 @@ from lossloom.compiler.schedule.emit import Emitter
 from lossloom.compiler.schedule.ir import Role, Slots
 from lossloom.compiler.schedule.missing import Masks
 from lossloom.compiler.schedule.records import activated, parts_of, read_part
-from lossloom.compiler.vocabulary.boxes import OPERATORS
-from lossloom.compiler.vocabulary.types import TYPES
+from lossloom.compiler.words.boxes import OPERATORS
+from lossloom.compiler.words.types import TYPES
 
 # Stands for the default divergence of each wire's type, or of each field's.
 DEFAULT = ""

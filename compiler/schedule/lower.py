@@ -25,9 +25,9 @@ from lossloom.compiler.schedule.missing import Masks, reads_table
 from lossloom.compiler.schedule.records import Part, activated, join, parts_of, read_part
 from lossloom.compiler.schedule.rows import batch_of_wires
 from lossloom.compiler.schedule.setting import Goal, Setting
-from lossloom.compiler.vocabulary.boxes import DIVERGENCES, ELEMENTWISE, OPERATORS, default_divergence
-from lossloom.compiler.vocabulary.constants import constant_values
-from lossloom.compiler.vocabulary.providers import AUGMENT_NOISE
+from lossloom.compiler.words.boxes import DIVERGENCES, ELEMENTWISE, OPERATORS, default_divergence
+from lossloom.compiler.words.constants import constant_values
+from lossloom.compiler.words.providers import AUGMENT_NOISE
 
 # The draw that holds the inputs of a diagram that runs on its own.
 ARGUMENTS: Draw = ("inputs", -1)

@@ -11,7 +11,7 @@ from lossloom.compiler.graph.diagram import Box, Kind, Selection
 from lossloom.compiler.graph.types import Type, Types
 from lossloom.compiler.schedule.emit import Emitter
 from lossloom.compiler.schedule.ir import Slots
-from lossloom.compiler.vocabulary.boxes import DIVERGENCES
+from lossloom.compiler.words.boxes import DIVERGENCES
 
 Lower = Callable[[Slots], Slots]
 # These treat a mask as they treat a value.
@@ -30,8 +30,8 @@ class Mask:
 
 
 def reads_table(source: Box) -> bool:
-    if isinstance(source.recipe, Selection):
-        return any(map(reads_table, source.recipe.candidates.mentions.values()))
+    if isinstance(source.spec, Selection):
+        return any(map(reads_table, source.spec.candidates.mentions.values()))
     return source.provider == "table"
 
 

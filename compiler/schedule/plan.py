@@ -15,7 +15,7 @@ from lossloom.compiler.schedule.derivatives import differentiated
 from lossloom.compiler.schedule.ir import Backward, Op, Phase, Role, Schedule, Slots, Weights, validate
 from lossloom.compiler.schedule.lower import Lowered, lower_diagram, lower_task
 from lossloom.compiler.schedule.merge import Merger
-from lossloom.compiler.schedule.routes import Routes
+from lossloom.compiler.schedule.routes import GradientRoutes
 from lossloom.compiler.schedule.setting import Goal, Setting
 from lossloom.compiler.schedule.stack import stack_calls
 from lossloom.compiler.schedule.tracking import Flow, flows
@@ -34,7 +34,7 @@ class _Planning:
     """Copies what each phase needs from the task as written, through the merger."""
 
     def __init__(self, task: Task, setting: Setting) -> None:
-        self._setting, self._routes, self._objective = setting, Routes(task, setting), compound(task)
+        self._setting, self._routes, self._objective = setting, GradientRoutes(task, setting), compound(task)
         self._lowered = lower_task(task, self._routes.left_is_target, setting)
         used = laws_in(self._objective)
         self._minimised = [name for name in task.laws if name in used]
@@ -180,7 +180,7 @@ def _tuned(phases: Sequence[Phase], setting: Setting, fresh: Iterator[int]) -> t
 
 
 def _most_stacked(setting: Setting, call: Op) -> int:
-    return max(1, setting.room[call.tracked] // setting.traits(call.name, call.evaluating).widest)
+    return max(1, setting.stack_budget[call.tracked] // setting.traits(call.name, call.evaluating).widest)
 
 
 def _stackable(flow: Mapping[Slots, Flow], setting: Setting, op: Op) -> Hashable | None:

@@ -4,15 +4,15 @@ from collections.abc import Iterable, Sequence
 
 import networkx as nx
 
-from lossloom.compiler.graph.diagram import Key, Kind
+from lossloom.compiler.graph.diagram import BoxKey, Kind
 from lossloom.compiler.graph.reach import reach
 from lossloom.compiler.graph.task import Law, Task
 from lossloom.compiler.schedule.ir import Weights
 from lossloom.compiler.schedule.setting import Setting
-from lossloom.compiler.vocabulary.boxes import passes_gradient
+from lossloom.compiler.words.boxes import passes_gradient
 
 
-class Routes:
+class GradientRoutes:
     def __init__(self, task: Task, setting: Setting) -> None:
         self._setting, self._boxes = setting, task.mentions
         self._reach = reach(task, passes_gradient)
@@ -25,7 +25,7 @@ class Routes:
         )
         self.trained = frozenset[str]().union(*self.phases)
 
-    def _weights(self, keys: Iterable[Key]) -> Weights:
+    def _weights(self, keys: Iterable[BoxKey]) -> Weights:
         tracked = self._setting.tracked_draws
         return self._setting.weights_of(*(name for kind, name in keys if kind is not Kind.SOURCE or name in tracked))
 

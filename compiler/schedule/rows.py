@@ -7,7 +7,7 @@ import networkx as nx
 from lossloom.compiler.diagnostics import fault
 from lossloom.compiler.graph.diagram import Diagram, Kind, Wires
 from lossloom.compiler.schedule.ir import Draw
-from lossloom.compiler.vocabulary.boxes import BUILTINS
+from lossloom.compiler.words.boxes import BUILTINS
 
 
 def batch_of_wires(

@@ -34,7 +34,7 @@ class Setting:
 
     `traits` takes a box's name and whether it runs in evaluation mode. `batches` numbers the draws by their size,
     where it isn't the usual one, which is 0. `tracked_draws` are those whose own gradient the caller wants.
-    `room` is how many elements of one row's activation a stack of calls may have: without autograd, and with it.
+    `stack_budget` is the most elements in one row of a stack of calls: without autograd, and with it.
     `only` is the one phase to run, if not all. It computes the other phases' laws too if it `measures_all`.
     If `balanced`, each law is scaled by an input of its name. `measured` are the laws to measure, if not all.
     `empty_lengths` has the tokens in each tokenizer's empty sentence.
@@ -47,7 +47,7 @@ class Setting:
     traits: Callable[[str, bool], Traits] = lambda name, evaluating: Traits()
     batches: Mapping[Draw, int] = field(default_factory=dict)
     tracked_draws: frozenset[str] = frozenset()
-    room: tuple[int, int] = (2**62, 2**62)
+    stack_budget: tuple[int, int] = (2**62, 2**62)
     passes: frozenset[str] = PASSES
     only: int | None = None
     measures_all: bool = True

@@ -9,7 +9,7 @@ from PIL import Image
 from torch import Tensor
 
 from lossloom.compiler.diagnostics import fault
-from lossloom.runtime.files.pictures import fitted, is_on_white, is_picture_file, open_picture
+from lossloom.runtime.data.images.pixels import fitted, is_on_white, is_picture_file, open_picture
 
 _EXAMPLE = re.compile(r"0*(\d+)[ _-]*(in|out)(?:put)?")
 

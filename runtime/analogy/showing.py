@@ -12,10 +12,10 @@ from lossloom.compiler.draw.scene import Picture, Scene, polygon, rounded
 from lossloom.compiler.draw.svg import svg
 from lossloom.compiler.elaborate.files import LIBRARY
 from lossloom.compiler.graph.diagram import Builder
-from lossloom.compiler.vocabulary.boxes import builtin
+from lossloom.compiler.words.boxes import builtin
 from lossloom.runtime.analogy.puzzles import Look
 from lossloom.runtime.analogy.space import OUT, RESET, Space
-from lossloom.runtime.report.charts import data_uri
+from lossloom.runtime.apps.report.charts import data_uri
 
 _SIDE, _GAP, _MARGIN = 56, 5, 14
 

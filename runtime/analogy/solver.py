@@ -9,7 +9,7 @@ from lossloom.runtime.analogy.matching import Target
 from lossloom.runtime.analogy.puzzles import Puzzle, as_ink, pictures_in, read_picture, read_puzzle
 from lossloom.runtime.analogy.search import MOST_WORDS, Solution, solve
 from lossloom.runtime.analogy.space import Space
-from lossloom.runtime.store.run import Run, load_run
+from lossloom.runtime.runs.run import Run, load_run
 
 
 class Solver:

@@ -8,8 +8,8 @@ from torch import Tensor
 from lossloom.compiler.diagnostics import fault
 from lossloom.compiler.graph.diagram import Builder
 from lossloom.runtime.analogy.objects import objects_in
-from lossloom.runtime.execute.diagrams import run_diagram
-from lossloom.runtime.store.run import Run
+from lossloom.runtime.runs.run import Run
+from lossloom.runtime.step.diagrams import run_diagram
 
 OUT, RESET = "out", "reset"
 

@@ -13,8 +13,8 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from lossloom.compiler.diagnostics import counted, fault, listed, noting, unknown
-from lossloom.compiler.graph.diagram import Box, Recipe
-from lossloom.runtime.data.samples import checked_wires
+from lossloom.compiler.graph.diagram import Box, Spec
+from lossloom.runtime.data.python.samples import checked_wires
 from lossloom.runtime.data.splits import Context, Splits, keyed_by_values, split_table
 from lossloom.runtime.data.streams import Table
 
@@ -43,11 +43,11 @@ def read_arrays(path: Path) -> dict[str, Tensor]:
         return {name: array_tensor(array) for name, array in named.items()}
 
 
-def arrays(box: Box, recipe: Recipe, context: Context) -> Splits:
-    path = recipe.options["file"]
-    with noting(recipe.span, "the data is named here"):
+def arrays(box: Box, spec: Spec, context: Context) -> Splits:
+    path = spec.options["file"]
+    with noting(spec.span, "the data is named here"):
         found = read_arrays(path)
-        keys = recipe.options["keys"] or _keys(box, path, found)
+        keys = spec.options["keys"] or _keys(box, path, found)
         for key in keys:
             if key not in found:
                 raise unknown(f"array in {path.name} called", key, found)

@@ -8,10 +8,10 @@ from lossloom.compiler.schedule.ir import Op
 from lossloom.runtime.data.datasets import Datasets, provided_sources
 from lossloom.runtime.data.selection import selected
 from lossloom.runtime.data.streams import Source, Split, Table
-from lossloom.runtime.execute.batches import Batch
-from lossloom.runtime.execute.chance import Key
-from lossloom.runtime.execute.planner import Planner
-from lossloom.runtime.execute.team import Share
+from lossloom.runtime.distributed import Shard
+from lossloom.runtime.rng import RngKey
+from lossloom.runtime.step.batches import Batch
+from lossloom.runtime.step.planner import Planner
 
 
 class Catalog:
@@ -22,23 +22,23 @@ class Catalog:
         self._selections: dict[str, Source] = {}
 
     def source(self, box: Box) -> Source:
-        if not isinstance(box.recipe, Selection):
+        if not isinstance(box.spec, Selection):
             return self._datasets.splits(box)[self._split]
         if box.name not in self._selections:
-            selection = box.recipe
+            selection = box.spec
             if any(source.name in self._datasets.replaced for source in provided_sources([selection.candidates])):
                 selection = replace(selection, held_out=None)
             self._selections[box.name] = selected(box, selection, self._split, self._planner, self.source)
         return self._selections[box.name]
 
-    def batch(self, draws: Iterable[Op], key: Key, step: int, rows: int, share: Share | None = None) -> Batch:
-        """A training step gives its `share`. Without one, every source gives `rows` rows, whatever its own size."""
+    def batch(self, draws: Iterable[Op], key: RngKey, step: int, rows: int, shard: Shard | None = None) -> Batch:
+        """A training step gives its `shard`. Without one, every source gives `rows` rows, whatever its own size."""
         batch = {}
         for op in draws:
             assert op.box
             source, stream = self.source(op.box), (*key, self._split.value, *op.draw)
-            total = rows_of(op, rows) if share else rows
-            own = share.own(total) if share else range(total)
+            total = rows_of(op, rows) if shard else rows
+            own = shard.own(total) if shard else range(total)
             if isinstance(source, Table):
                 batch[op.draw] = source.batch(stream, step, total, own)
             else:
@@ -47,4 +47,4 @@ class Catalog:
 
 
 def rows_of(draw: Op, usual: int) -> int:
-    return (draw.box.recipe.batch if draw.box and isinstance(draw.box.recipe, Selection) else None) or usual
+    return (draw.box.spec.batch if draw.box and isinstance(draw.box.spec, Selection) else None) or usual

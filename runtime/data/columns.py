@@ -12,13 +12,13 @@ import torch
 from torch import Tensor
 
 from lossloom.compiler.diagnostics import fault
-from lossloom.compiler.graph.diagram import Recipe
+from lossloom.compiler.graph.diagram import Spec
 from lossloom.compiler.graph.types import Type
-from lossloom.runtime.data.encoding import Encoder, Schema, number_features, parts_of, reading_of
 from lossloom.runtime.data.schema import Column
-from lossloom.runtime.files.dates import days_of
-from lossloom.runtime.files.sheets import Sheet, joined
-from lossloom.runtime.files.tables import stream_table
+from lossloom.runtime.data.tables.dates import days_of
+from lossloom.runtime.data.tables.encoding import Encoder, Schema, number_features, parts_of, reading_of
+from lossloom.runtime.data.tables.reader import stream_table
+from lossloom.runtime.data.tables.sheets import Sheet, joined
 from lossloom.runtime.text.tokenizers import tokenizer_named
 
 __all__ = ["decoded", "parts_of", "read_batches", "typed_row", "unknown_columns"]
@@ -30,10 +30,10 @@ _FIRST_DAY, _LAST_DAY = -719162, 2932896
 
 
 def read_batches(
-    path: Path, recipe: Recipe | None, wires: Sequence[Type], columns: Schema, rows: int
+    path: Path, spec: Spec | None, wires: Sequence[Type], columns: Schema, rows: int
 ) -> Iterator[tuple[Tensor, ...]]:
-    """Every row of a table in order, as these wires, `rows` at a time. `recipe` is the source's `table(...)`."""
-    reading = replace(reading_of(recipe, columns), keeps_blank_rows=True, trims=True)
+    """Every row of a table in order, as these wires, `rows` at a time. `spec` is the source's `table(...)`."""
+    reading = replace(reading_of(spec, columns), keeps_blank_rows=True, trims=True)
     sheets = stream_table(path, reading, [column.name for own in columns for column in own])
     encoder = Encoder(wires, columns)
     for sheet in _in_multiples(sheets, rows):

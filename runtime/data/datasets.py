@@ -8,25 +8,25 @@ from typing import Any
 import torch
 
 from lossloom.compiler.diagnostics import LossloomError, fault
-from lossloom.compiler.graph.diagram import Box, Diagram, Kind, Recipe, Selection
-from lossloom.compiler.graph.program import Program, Stage, recipes_of
+from lossloom.compiler.graph.diagram import Box, Diagram, Kind, Selection, Spec
+from lossloom.compiler.graph.program import Program, Stage, specs_of
 from lossloom.runtime.data.arrays import arrays
 from lossloom.runtime.data.distributions import normal, uniform
+from lossloom.runtime.data.fingerprints import fingerprint
 from lossloom.runtime.data.glyphs import glyphs
 from lossloom.runtime.data.held_out import HeldOutRows, SplitRecord
-from lossloom.runtime.data.images import images
+from lossloom.runtime.data.images.source import images
 from lossloom.runtime.data.mnist import mnist
 from lossloom.runtime.data.overlap import without_overlap
-from lossloom.runtime.data.python import python
+from lossloom.runtime.data.python.source import python
 from lossloom.runtime.data.schema import Schemas
 from lossloom.runtime.data.sharing import share_columns
 from lossloom.runtime.data.splits import Context, Splits
 from lossloom.runtime.data.sprites import sprites
 from lossloom.runtime.data.streams import Table
 from lossloom.runtime.data.table import table
-from lossloom.runtime.files.fingerprints import fingerprint
 
-SOURCES: Mapping[str, Callable[[Box, Recipe, Context], Splits]] = {
+SOURCES: Mapping[str, Callable[[Box, Spec, Context], Splits]] = {
     "mnist": mnist,
     "images": images,
     "table": table,
@@ -50,8 +50,8 @@ def provided_sources(diagrams: Iterable[Diagram]) -> list[Box]:
         for box in diagram.mentions.values():
             if box.kind is Kind.SOURCE and box not in seen:
                 seen.add(box)
-                if isinstance(box.recipe, Selection):
-                    waiting.append(box.recipe.candidates)
+                if isinstance(box.spec, Selection):
+                    waiting.append(box.spec.candidates)
                 else:
                     sources[box] = None
     return list(sources)
@@ -97,26 +97,26 @@ class Datasets:
         self._opened |= {box.name: splits for box, splits in opened.items()}
 
     def _open(self, box: Box) -> Splits:
-        if not isinstance(box.recipe, Recipe):
+        if not isinstance(box.spec, Spec):
             hint = 'give it one, such as `= python("file.py:name")`, or pass its batches from Python with `build`'
             raise fault("abstract", f"the source `{box.name}` has no provider", box.span, hint)
         context = Context(self._device, self._schemas, False, self.record.rule, self._seed_name(box), self._made)
         is_new = box.name not in self._schemas
-        splits = SOURCES[box.provider](box, box.recipe, context)
+        splits = SOURCES[box.provider](box, box.spec, context)
         if is_new and box.name in self._schemas and self.record.rule > 1:
             others = [other for other in sources_of(self._program.stages) if other != box]
             if share_columns(box, others, self._schemas):
-                splits = SOURCES[box.provider](box, box.recipe, context)
+                splits = SOURCES[box.provider](box, box.spec, context)
         if splits.train.size == 0 or splits.held_out.size == 0:
             message = f"the data of `{box.name}` needs at least two rows, since some are held out"
-            raise fault("bad-data", message, box.recipe.span)
+            raise fault("bad-data", message, box.spec.span)
         return splits
 
     def _seed_name(self, box: Box) -> str:
         """Sources that name the same Python share its data, which the first of them makes."""
         if self.record.rule == 1 or box.provider != "python":
             return box.name
-        return next((name for name, recipe in recipes_of(self._program).items() if recipe == box.recipe), box.name)
+        return next((name for name, spec in specs_of(self._program).items() if spec == box.spec), box.name)
 
     def _for_training(self, box: Box, is_resuming: bool) -> Splits:
         splits = self._open(box)
@@ -180,8 +180,8 @@ class Datasets:
         return again
 
     def _path(self, box: Box) -> Path | None:
-        assert isinstance(box.recipe, Recipe)
-        return box.recipe.options[PATH_OPTIONS[box.provider]] if box.provider in PATH_OPTIONS else None
+        assert isinstance(box.spec, Spec)
+        return box.spec.options[PATH_OPTIONS[box.provider]] if box.provider in PATH_OPTIONS else None
 
 
 def _changed(box: Box, consequence: str) -> LossloomError:

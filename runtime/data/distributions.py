@@ -5,17 +5,17 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
-from lossloom.compiler.graph.diagram import Box, Recipe
+from lossloom.compiler.graph.diagram import Box, Spec
 from lossloom.compiler.graph.types import Type
 from lossloom.runtime.data.splits import Context, Splits
 from lossloom.runtime.data.streams import Generated, Rows, block_rows
-from lossloom.runtime.execute.chance import Key, generator
+from lossloom.runtime.rng import RngKey, generator
 
 Column = Callable[[np.random.Generator, Type, tuple[int, ...]], np.ndarray]
 
 
-def uniform(box: Box, recipe: Recipe, context: Context) -> Splits:
-    low, high = recipe.options["low"], recipe.options["high"]
+def uniform(box: Box, spec: Spec, context: Context) -> Splits:
+    low, high = spec.options["low"], spec.options["high"]
 
     def column(made: np.random.Generator, wire: Type, shape: tuple[int, ...]) -> np.ndarray:
         if wire.discrete:
@@ -25,8 +25,8 @@ def uniform(box: Box, recipe: Recipe, context: Context) -> Splits:
     return _independent(box, column, context.device)
 
 
-def normal(box: Box, recipe: Recipe, context: Context) -> Splits:
-    mean, std = recipe.options["mean"], recipe.options["std"]
+def normal(box: Box, spec: Spec, context: Context) -> Splits:
+    mean, std = spec.options["mean"], spec.options["std"]
 
     def column(made: np.random.Generator, wire: Type, shape: tuple[int, ...]) -> np.ndarray:
         # PyTorch makes normal numbers three times as fast as NumPy.
@@ -37,7 +37,7 @@ def normal(box: Box, recipe: Recipe, context: Context) -> Splits:
 
 
 def _independent(box: Box, column: Column, device: torch.device) -> Splits:
-    def make(key: Key, rows: int) -> Rows:
+    def make(key: RngKey, rows: int) -> Rows:
         made = generator(key)
         return tuple(torch.from_numpy(column(made, wire, (rows, *wire.shape))).to(device) for wire in box.cod)
 

@@ -4,34 +4,34 @@ import numpy as np
 import torch
 
 from lossloom.compiler.diagnostics import fault, noting, unknown
-from lossloom.compiler.graph.diagram import Box, Recipe
+from lossloom.compiler.graph.diagram import Box, Spec
+from lossloom.runtime.data.images.shapes import characters, question_mark, shapes_in
 from lossloom.runtime.data.splits import Context, Splits
 from lossloom.runtime.data.streams import Generated, Rows, Source, Split
-from lossloom.runtime.execute.chance import Key, generator
-from lossloom.runtime.files.shapes import characters, question_mark, shapes_in
 from lossloom.runtime.nets.grid import SIDE, placed, sheared
+from lossloom.runtime.rng import RngKey, generator
 
 _POOL, _BLOCK = 8192, 512
 
 
-def glyphs(box: Box, recipe: Recipe, context: Context) -> Splits:
-    return Splits(*(_glyphs(box, recipe, split, context.device) for split in Split))
+def glyphs(box: Box, spec: Spec, context: Context) -> Splits:
+    return Splits(*(_glyphs(box, spec, split, context.device) for split in Split))
 
 
-def _glyphs(box: Box, recipe: Recipe, split: Split, device: torch.device) -> Source:
-    options = recipe.options
-    with noting(recipe.span, "the shapes are named here"):
+def _glyphs(box: Box, spec: Spec, split: Split, device: torch.device) -> Source:
+    options = spec.options
+    with noting(spec.span, "the shapes are named here"):
         shapes = shapes_in(options["dir"])
     for name in (*options["without"], *options["unlabelled"]):
         if name not in shapes:
-            raise unknown("shape", name, shapes, recipe.span)
+            raise unknown("shape", name, shapes, spec.span)
     unseen = box.cod[1].size - 1 if box.cod[1:] else len(shapes)
     if unseen < len(shapes):
         message = f"`{box.cod[1]}` has no room for {len(shapes)} shapes and the label for unseen ones"
-        raise fault("bad-data", message, recipe.span, f"make it `class[{len(shapes) + 1}]`")
+        raise fault("bad-data", message, spec.span, f"make it `class[{len(shapes) + 1}]`")
     own = [number for number, name in enumerate(shapes) if name not in options["without"]]
     if not own or not options["cells"]:
-        raise fault("bad-data", f"`{box.name}` has no shape or no cell left to draw", recipe.span)
+        raise fault("bad-data", f"`{box.name}` has no shape or no cell left to draw", spec.span)
     strokes = characters(_POOL if options["strokes"] else 1, 1 + (split is Split.HELD_OUT))
     pool = torch.cat([torch.stack(list(shapes.values())), strokes])
     labels = torch.full((len(pool),), unseen)
@@ -39,7 +39,7 @@ def _glyphs(box: Box, recipe: Recipe, split: Split, device: torch.device) -> Sou
         labels[number] = unseen if name in options["unlabelled"] else number
     standard = torch.where((labels == unseen)[: len(shapes) + 1, None, None], question_mark(), pool[: len(shapes) + 1])
 
-    def make(key: Key, rows: int) -> Rows:
+    def make(key: RngKey, rows: int) -> Rows:
         made = generator(key)
         kind, cells = made.uniform(size=rows), torch.from_numpy(made.choice(options["cells"], rows))
         is_other = kind < options["strokes"] + options["speckle"]

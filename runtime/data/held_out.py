@@ -13,8 +13,8 @@ from lossloom.compiler.graph.diagram import Box
 from lossloom.runtime.data.digests import combined, digest_wires, identifies_rows
 from lossloom.runtime.data.splits import SPLIT_RULE, RowKeys, Splits, read_in_chunks, table_digests
 from lossloom.runtime.data.streams import Split, Table, chained
-from lossloom.runtime.execute.batches import Placement, as_wires
-from lossloom.runtime.execute.chance import generator
+from lossloom.runtime.rng import generator
+from lossloom.runtime.step.batches import Placement, as_wires
 
 _ROWS_READ_TWICE = 256
 _CHECKED_ROWS, _CHECKED_ELEMENTS = 2**13, 2**21

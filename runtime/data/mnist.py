@@ -17,7 +17,7 @@ import torch
 from torch import Tensor
 
 from lossloom.compiler.diagnostics import fault, listed, noting
-from lossloom.compiler.graph.diagram import Box, Recipe
+from lossloom.compiler.graph.diagram import Box, Spec
 from lossloom.runtime.data.splits import Context, Splits, split_table
 from lossloom.runtime.data.streams import Table, chained
 
@@ -33,18 +33,18 @@ _MOST_DOWNLOAD = 2**26
 _DAMAGE = (OSError, EOFError, zlib.error)
 
 
-def mnist(box: Box, recipe: Recipe, context: Context) -> Splits:
-    folder: Path = recipe.options["dir"]
-    with noting(recipe.span, "the data is named here"):
+def mnist(box: Box, spec: Spec, context: Context) -> Splits:
+    folder: Path = spec.options["dir"]
+    with noting(spec.span, "the data is named here"):
         if not folder.exists() or (folder.is_dir() and all(path.name.startswith(".") for path in folder.iterdir())):
-            download(recipe.options["url"], folder)
-    train, held_out = (_split(box, recipe, names, context.device) for names in (("train",), ("t10k", "test")))
+            download(spec.options["url"], folder)
+    train, held_out = (_split(box, spec, names, context.device) for names in (("train",), ("t10k", "test")))
     return split_table(chained(train, held_out), whole=True) if context.whole else Splits(train, held_out)
 
 
-def _split(box: Box, recipe: Recipe, names: tuple[str, ...], device: torch.device) -> Table:
-    folder: Path = recipe.options["dir"]
-    with noting(recipe.span, "the data is named here"):
+def _split(box: Box, spec: Spec, names: tuple[str, ...], device: torch.device) -> Table:
+    folder: Path = spec.options["dir"]
+    with noting(spec.span, "the data is named here"):
         paths = _find(folder, names, "images"), _find(folder, names, "labels")
         images, labels = _read(paths[0], axes=3), _read(paths[1], axes=1)
         if len(images) != len(labels):

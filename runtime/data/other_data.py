@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from lossloom.compiler.diagnostics import fault, listed, unknown
-from lossloom.compiler.graph.diagram import Box, Recipe
-from lossloom.compiler.vocabulary import providers
+from lossloom.compiler.graph.diagram import Box, Spec
+from lossloom.compiler.words import providers
 from lossloom.runtime.data.datasets import PATH_OPTIONS, SOURCES, Datasets
-from lossloom.runtime.data.python import python_data
-from lossloom.runtime.files.fingerprints import fingerprint
+from lossloom.runtime.data.fingerprints import fingerprint
+from lossloom.runtime.data.python.source import python_data
 
 _ARRAY_SUFFIXES = (".npy", ".npz", ".safetensors")
 
@@ -32,17 +32,17 @@ def use_other_data(datasets: Datasets, sources: Sequence[Box], data: Any) -> Non
         if name not in by_name:
             raise unknown("source with data of its own called", name, by_name)
         box = by_name[name]
-        assert isinstance(box.recipe, Recipe)
+        assert isinstance(box.spec, Spec)
         if isinstance(given, str | Path):
-            recipe = _recipe_for(box, box.recipe, str(given))
-            datasets.replace(box, partial(SOURCES[recipe.name], replace(box, recipe=recipe), recipe))
-            if recipe.name in PATH_OPTIONS and fingerprint(Path(given).expanduser()) in datasets.fingerprints.values():
+            spec = _spec_for(box, box.spec, str(given))
+            datasets.replace(box, partial(SOURCES[spec.name], replace(box, spec=spec), spec))
+            if spec.name in PATH_OPTIONS and fingerprint(Path(given).expanduser()) in datasets.fingerprints.values():
                 print(
                     f"{given} is what the run was trained on, so these figures include training rows", file=sys.stderr
                 )
         else:
             make = given if callable(given) else partial(_constant, given)
-            datasets.replace(box, partial(python_data, box, box.recipe, make=make))
+            datasets.replace(box, partial(python_data, box, box.spec, make=make))
 
 
 def _constant(value: Any) -> Any:
@@ -54,8 +54,8 @@ def _sources_of_one_dataset(sources: Sequence[Box]) -> list[str]:
     by_data: dict[str, list[str]] = {}
     readers = [box for box in sources if box.provider in PATH_OPTIONS]
     for box in readers or [box for box in sources if box.provider == "python"]:
-        assert isinstance(box.recipe, Recipe)
-        origin = box.recipe.options[PATH_OPTIONS[box.provider]] if readers else box.recipe.options
+        assert isinstance(box.spec, Spec)
+        origin = box.spec.options[PATH_OPTIONS[box.provider]] if readers else box.spec.options
         by_data.setdefault(str(origin), []).append(source_name(box))
     if len(by_data) == 1:
         return by_data.popitem()[1]
@@ -65,11 +65,11 @@ def _sources_of_one_dataset(sources: Sequence[Box]) -> list[str]:
     raise fault("bad-input", message, hint="name the source: `--data SOURCE=PATH`, or a dict in Python")
 
 
-def _recipe_for(box: Box, own: Recipe, written: str) -> Recipe:
+def _spec_for(box: Box, own: Spec, written: str) -> Spec:
     """The source's own provider, or another if the path is of another kind."""
     if python_name := re.fullmatch(r"(.+\.py):(\w[\w.]*)", written):
         target = providers.PythonName(Path(python_name[1]).expanduser().absolute(), python_name[2])
-        return Recipe("python", {"target": target})
+        return Spec("python", {"target": target})
     if not (path := Path(written).expanduser()).exists():
         raise fault("missing-file", f"there is no {path}")
     if own.name == "table" or (own.name == "mnist" and any(path.rglob("*ubyte*"))):
@@ -82,4 +82,4 @@ def _recipe_for(box: Box, own: Recipe, written: str) -> Recipe:
     if word.misfit((), box.cod, options) or (name == "images" and path.is_file() and path.suffix.lower() != ".zip"):
         hint = "give an array file, or `file.py:name` for a data set in Python"
         raise fault("bad-input", f"{path} can't stand for `{source_name(box)}`, which is no table", hint=hint)
-    return Recipe(name, options)
+    return Spec(name, options)

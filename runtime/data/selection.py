@@ -13,12 +13,12 @@ from lossloom.compiler.graph.diagram import Box, Kind, Selection
 from lossloom.compiler.graph.types import Type
 from lossloom.compiler.schedule.missing import class_columns
 from lossloom.runtime.data.streams import Rows, Source, Split, Table, steps_per_epoch
-from lossloom.runtime.execute.batches import Batch
-from lossloom.runtime.execute.chance import Key, generator
-from lossloom.runtime.execute.diagrams import draws_of, run_diagram
-from lossloom.runtime.execute.planner import Planner
 from lossloom.runtime.ops.missing import all_known, mask_of_data
 from lossloom.runtime.ops.reductions import agreement
+from lossloom.runtime.rng import RngKey, generator
+from lossloom.runtime.step.batches import Batch
+from lossloom.runtime.step.diagrams import draws_of, run_diagram
+from lossloom.runtime.step.planner import Planner
 
 _CHUNK = 1024
 _TRIES_FOR_EACH_ROW = 100_000
@@ -84,7 +84,7 @@ class _Candidates:
         self._box, self._selection, self._split, self._planner = box, selection, split, planner
         self._sources = {op.draw: source(op.box) for op in draws_of(planner, selection.candidates) if op.box}
 
-    def tried(self, draws: Batch, key: Key, rows: int) -> tuple[Rows, Tensor]:
+    def tried(self, draws: Batch, key: RngKey, rows: int) -> tuple[Rows, Tensor]:
         """The candidates' wires, and which rows meet every condition."""
         diagram, conditions, width = self._selection.candidates, self._selection.conditions, len(self._box.cod)
         wires = run_diagram(self._planner, diagram, (), draws, key, rows)
@@ -93,7 +93,7 @@ class _Candidates:
             torch.logical_and, (_meets(*side) for side in sides), wires[0].new_ones(rows, dtype=torch.bool)
         )
 
-    def batch(self, key: Key, step: int, rows: int) -> Rows:
+    def batch(self, key: RngKey, step: int, rows: int) -> Rows:
         """Row r is the r-th match in a stream of candidates that is this step's own."""
         if not self._selection.conditions:
             draws = {draw: source.batch((*key, *draw), step, rows) for draw, source in self._sources.items()}

@@ -3,24 +3,24 @@
 import torch
 from torch import Tensor
 
-from lossloom.compiler.graph.diagram import Box, Recipe
+from lossloom.compiler.graph.diagram import Box, Spec
 from lossloom.compiler.graph.types import Type
-from lossloom.compiler.vocabulary.misfits import SPRITE_COLOURS, SPRITE_SHAPES
+from lossloom.compiler.words.signatures import SPRITE_COLOURS, SPRITE_SHAPES
 from lossloom.runtime.data.splits import Context, Splits
 from lossloom.runtime.data.streams import Generated, Rows, block_rows
-from lossloom.runtime.execute.chance import Key, generator
+from lossloom.runtime.rng import RngKey, generator
 
 # Lengths are in pixels of a 32 by 32 picture, and colours on a scale to 255.
 _SIDE, _LENGTHS, _HUE_SPREAD, _BRIGHTNESS = 32, (5, 27), 8, (64, 255)
 
 
-def sprites(box: Box, recipe: Recipe, context: Context) -> Splits:
+def sprites(box: Box, spec: Spec, context: Context) -> Splits:
     (picture, *classes), device = box.cod, context.device
     labels = [
         _labels(wire, names).to(device) for wire, names in zip(classes, (SPRITE_SHAPES, SPRITE_COLOURS), strict=False)
     ]
 
-    def make(key: Key, rows: int) -> Rows:
+    def make(key: RngKey, rows: int) -> Rows:
         made = generator(key)
         shape, colour = torch.from_numpy(made.integers(3, size=(2, rows))).to(device)
         ranges = [_LENGTHS] * 4 + [(-_HUE_SPREAD, _HUE_SPREAD)] + [_BRIGHTNESS] * 2

@@ -9,7 +9,7 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from lossloom.runtime.execute.chance import Key, generator
+from lossloom.runtime.rng import RngKey, generator
 
 Rows = tuple[Tensor, ...]
 _STREAMS_KEPT = 64
@@ -25,7 +25,7 @@ class Source(Protocol):
 
     size: int | None
 
-    def batch(self, key: Key, step: int, rows: int) -> Rows: ...
+    def batch(self, key: RngKey, step: int, rows: int) -> Rows: ...
 
 
 class Table:
@@ -49,14 +49,14 @@ class Table:
     def subset(self, indices: Tensor) -> "Table":
         return Table(len(indices), lambda chosen: self.take(indices[chosen]))
 
-    def epoch_order(self, key: Key) -> Tensor:
+    def epoch_order(self, key: RngKey) -> Tensor:
         return torch.from_numpy(generator(key).permutation(self._size))
 
-    def batch(self, key: Key, step: int, rows: int, own: range | None = None) -> Rows:
+    def batch(self, key: RngKey, step: int, rows: int, own: range | None = None) -> Rows:
         """Only the `own` rows of the batch, if they are given."""
         return self.take(self.indices(key, step, rows, own or range(rows)))
 
-    def indices(self, key: Key, step: int, rows: int, own: range) -> Tensor:
+    def indices(self, key: RngKey, step: int, rows: int, own: range) -> Tensor:
         epoch, position = divmod(step, steps_per_epoch(self._size, rows))
         order, start, end = self._order((*key, epoch)), position * rows + own.start, position * rows + own.stop
         return order[start:end] if end <= self._size else order[torch.arange(start, end, device="cpu") % self._size]
@@ -68,12 +68,12 @@ class Prefetched(Table):
     def __init__(self, size: int, take: Callable[[Tensor], Rows]) -> None:
         super().__init__(size, take)
         self._pool = ThreadPoolExecutor(1)
-        self._coming: dict[tuple[Key, int, range], tuple[int, Future[Rows]]] = {}
+        self._coming: dict[tuple[RngKey, int, range], tuple[int, Future[Rows]]] = {}
 
     def subset(self, indices: Tensor) -> "Prefetched":
         return Prefetched(len(indices), lambda chosen: self.take(indices[chosen]))
 
-    def batch(self, key: Key, step: int, rows: int, own: range | None = None) -> Rows:
+    def batch(self, key: RngKey, step: int, rows: int, own: range | None = None) -> Rows:
         own = own or range(rows)
         expected, future = self._coming.pop((key, rows, own), (None, None))
         found = future.result() if future and expected == step else super().batch(key, step, rows, own)
@@ -123,11 +123,11 @@ class Generated:
 
     size: int | None = None
 
-    def __init__(self, make: Callable[[Key, int], Rows], block: int) -> None:
+    def __init__(self, make: Callable[[RngKey, int], Rows], block: int) -> None:
         self._make, self._block = make, block
-        self._latest: dict[Key, tuple[int, Rows]] = {}
+        self._latest: dict[RngKey, tuple[int, Rows]] = {}
 
-    def batch(self, key: Key, step: int, rows: int) -> Rows:
+    def batch(self, key: RngKey, step: int, rows: int) -> Rows:
         start, end, parts = step * rows, (step + 1) * rows, []
         for number in range(start // self._block, (end - 1) // self._block + 1):
             if self._latest.get(key, (None,))[0] != number:

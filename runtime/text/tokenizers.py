@@ -41,11 +41,11 @@ class Tokenizer:
 
     def encode(self, sentences: list[str], length: int, owner: str) -> Tensor:
         pieces, rows = self.pieces(sentences), np.full((len(sentences), length), -1, np.int32)
-        room = max(0, length - self.special_count)
+        capacity = max(0, length - self.special_count)
         for row, tokens in zip(rows, pieces, strict=True):
-            whole = [*self.opening, *tokens[:room], *self.closing][-length:]
+            whole = [*self.opening, *tokens[:capacity], *self.closing][-length:]
             row[: len(whole)] = whole
-        if cut := sum(len(tokens) > room for tokens in pieces):
+        if cut := sum(len(tokens) > capacity for tokens in pieces):
             print(f"{cut:,} of {len(rows):,} sentences of {owner} were cut to {length} tokens", file=sys.stderr)
         return torch.from_numpy(rows)
 

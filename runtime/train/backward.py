@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 from lossloom.compiler.diagnostics import listed
 from lossloom.compiler.schedule.ir import Backward, Phase
-from lossloom.runtime.execute.machine import Machine, Values
-from lossloom.runtime.execute.user_python import user_code
+from lossloom.runtime.step.machine import Machine, Values
+from lossloom.runtime.user_code.loading import user_code
 
 
 def trained_in(machine: Machine, phase: Phase) -> list[Tensor]:

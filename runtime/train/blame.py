@@ -8,8 +8,8 @@ from torch import Tensor
 from lossloom.compiler.diagnostics import Diagnostic, LossloomError, fault, listed
 from lossloom.compiler.schedule.ir import Role
 from lossloom.compiler.schedule.setting import Setting
-from lossloom.runtime.execute.machine import Feed
-from lossloom.runtime.execute.objective import Objective
+from lossloom.runtime.step.machine import StepInputs
+from lossloom.runtime.step.objective import Objective
 from lossloom.runtime.train.backward import gradient_norm
 from lossloom.runtime.train.causes import SLOW_DOWN, cause_of_gradient, cause_of_value
 from lossloom.runtime.train.origins import GradientTracer, is_finite, origin_of_value
@@ -24,7 +24,7 @@ class _Finding(NamedTuple):
     cause: Diagnostic | None
 
 
-def blame(objective: Objective, setting: Setting, feeds: Sequence[Feed]) -> LossloomError:
+def blame(objective: Objective, setting: Setting, feeds: Sequence[StepInputs]) -> LossloomError:
     """Runs each part of the step's batch again."""
     task, findings = objective.task, []
     for feed in feeds:  # Every rank must run them all, since they wait for one another.

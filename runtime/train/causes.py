@@ -9,7 +9,7 @@ from torch.autograd.graph import Node
 
 from lossloom.compiler.diagnostics import Diagnostic
 from lossloom.compiler.schedule.ir import Op, Role
-from lossloom.compiler.vocabulary.boxes import OPERATORS
+from lossloom.compiler.words.boxes import OPERATORS
 from lossloom.runtime.train.origins import is_finite
 
 SLOW_DOWN = "lower the learning rate, add `clip`, or scale the data down"

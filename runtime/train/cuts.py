@@ -16,9 +16,9 @@ from lossloom.compiler.graph.reach import reach
 from lossloom.compiler.graph.task import Law
 from lossloom.compiler.schedule.ir import Op, Role
 from lossloom.compiler.schedule.setting import Setting
-from lossloom.compiler.vocabulary.boxes import passes_gradient
-from lossloom.runtime.execute.machine import Feed, Machine
-from lossloom.runtime.execute.objective import Objective
+from lossloom.compiler.words.boxes import passes_gradient
+from lossloom.runtime.step.machine import Machine, StepInputs
+from lossloom.runtime.step.objective import Objective
 from lossloom.runtime.train.backward import trained_in
 from lossloom.runtime.train.rerun import Rerun, earlier_nodes, leaves_among, rerunning
 
@@ -62,7 +62,7 @@ def _trained_by_learner(objective: Objective, machine: Machine) -> dict[str, set
     return {name: weights for name, weights in learners.items() if weights}
 
 
-def cut_gradients(objective: Objective, setting: Setting, feed: Feed) -> Iterator[Diagnostic]:
+def cut_gradients(objective: Objective, setting: Setting, feed: StepInputs) -> Iterator[Diagnostic]:
     """The learners that no law's gradient reaches, and any other law whose gradient reaches nothing."""
     task = objective.task
     with rerunning(objective, setting, feed) as rerun:

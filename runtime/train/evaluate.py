@@ -14,12 +14,12 @@ from lossloom.compiler.graph.diagram import Kind
 from lossloom.compiler.graph.program import Stage
 from lossloom.compiler.schedule.ir import Draw, Op, Role
 from lossloom.compiler.schedule.setting import PASSES, Goal, Setting
-from lossloom.compiler.vocabulary.boxes import BUILTINS
+from lossloom.compiler.words.boxes import BUILTINS
 from lossloom.runtime.data.catalog import Catalog, rows_of
-from lossloom.runtime.execute.chance import seeded
-from lossloom.runtime.execute.known import Effect
-from lossloom.runtime.execute.machine import Feed, Values
-from lossloom.runtime.execute.planner import Planner
+from lossloom.runtime.rng import seeded
+from lossloom.runtime.step.known import Effect
+from lossloom.runtime.step.machine import StepInputs, Values
+from lossloom.runtime.step.planner import Planner
 
 # Fixed, so that figures compare across seeds, stages and batch sizes.
 KEY = ("evaluation",)
@@ -48,7 +48,9 @@ def evaluate(stage: Stage, planner: Planner, held_out: Catalog, most_rows: int |
     figures: Figures = {name: {"loss": math.nan, "rows": 0} for name in stage.task.laws}
     with _staying_random(stage, planner), torch.no_grad():
         # Stacked calls would join the laws, and hide which draws each of them reads.
-        schedule = planner.for_task(stage.task, replace(setting, passes=PASSES - {"stack"}), Feed({}, KEY)).schedule
+        schedule = planner.for_task(
+            stage.task, replace(setting, passes=PASSES - {"stack"}), StepInputs({}, KEY)
+        ).schedule
         makers = {slot: op for op in schedule.ops for slot in op.outputs}
         passes: dict[_Pass, list[str]] = {}
         batches = {}
@@ -128,7 +130,7 @@ def _pass_for(stage: Stage, ops: Sequence[Op], planner: Planner, held_out: Catal
 
 def _sums(stage: Stage, planner: Planner, held_out: Catalog, setting: Setting, own: _Pass) -> dict[str, list[float]]:
     """For each law, the sums over a pass of the four numbers that `sample_figures` gives."""
-    machine = planner.for_task(stage.task, setting, Feed({}, KEY))
+    machine = planner.for_task(stage.task, setting, StepInputs({}, KEY))
     draws = machine.draws
     sizes, sums = dict(own.other_sizes), dict[str, Tensor]()
     with seeded(KEY, machine.place.device):
@@ -138,7 +140,7 @@ def _sums(stage: Stage, planner: Planner, held_out: Catalog, setting: Setting, o
             for op in draws:
                 (wires,) = held_out.batch([op], KEY, step, sizes.get(op.draw, own.size)).values()
                 batch[op.draw] = wires if own.fills_last_batch else tuple(wire[:new_rows] for wire in wires)
-            feed, values = Feed(batch, KEY, step, own.size if own.fills_last_batch else new_rows), Values()
+            feed, values = StepInputs(batch, KEY, step, own.size if own.fills_last_batch else new_rows), Values()
             machine = planner.for_task(stage.task, setting, feed)
             with planner.kernels(machine, own.size):
                 machine.run(0, values, feed)

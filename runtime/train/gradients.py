@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from lossloom.compiler.schedule.ir import Op, Role
-from lossloom.runtime.execute.machine import Feed, Machine, Values
-from lossloom.runtime.execute.planner import Planner
+from lossloom.runtime.step.machine import Machine, StepInputs, Values
+from lossloom.runtime.step.planner import Planner
 from lossloom.runtime.train.backward import accumulate_gradients, trained_in
 from lossloom.runtime.train.rehearsal import Rehearsal, Rehearsed
 
@@ -42,7 +42,7 @@ class Gradients:
         has_fixed_shapes = all(wire.kind != "text" for wire in call.box.cod)
         return bool(self._planner.trace(call.name, call.evaluating)) or (has_fixed_shapes and not call.tracked)
 
-    def __call__(self, feed: Feed, values: Values) -> Iterator[Tensor | None]:
+    def __call__(self, feed: StepInputs, values: Values) -> Iterator[Tensor | None]:
         machine, parameters = self._machine, self._planner.parameters
         if not self._can_tape or needs_autograd(parameters, "cpu"):
             return self._direct(feed, values)
@@ -56,7 +56,7 @@ class Gradients:
                 return self._replayed(rehearsed, wires, values)
         return self._direct(feed, values)
 
-    def _direct(self, feed: Feed, values: Values) -> Iterator[None]:
+    def _direct(self, feed: StepInputs, values: Values) -> Iterator[None]:
         for number, phase in enumerate(self.phases):
             with self._planner.kernels(self._machine, max(feed.sizes)):
                 self._machine.run(number, values, feed)

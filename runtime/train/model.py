@@ -7,18 +7,18 @@ from torch import Tensor, nn
 from torch.nn.modules.lazy import LazyModuleMixin
 
 from lossloom.compiler.diagnostics import Faults
-from lossloom.compiler.graph.diagram import Box, Key
+from lossloom.compiler.graph.diagram import Box, BoxKey
 from lossloom.compiler.graph.program import Program, Stage, modules_of
 from lossloom.runtime.data.catalog import Catalog
 from lossloom.runtime.data.datasets import Datasets
 from lossloom.runtime.data.schema import Schemas
 from lossloom.runtime.data.streams import Split
-from lossloom.runtime.execute.chance import seeded
-from lossloom.runtime.execute.modules import make_module
-from lossloom.runtime.execute.planner import Planner
-from lossloom.runtime.execute.user_python import code_of, user_code
 from lossloom.runtime.nets.averages import copy_of
 from lossloom.runtime.nets.holder import Modules
+from lossloom.runtime.rng import seeded
+from lossloom.runtime.step.modules import make_module
+from lossloom.runtime.step.planner import Planner
+from lossloom.runtime.user_code.loading import code_of, user_code
 
 
 class Model:
@@ -39,7 +39,7 @@ class Model:
     def _is_format_1(self) -> bool:
         return self.datasets.record.rule == 1
 
-    def make(self, mentions: Mapping[Key, Box]) -> None:
+    def make(self, mentions: Mapping[BoxKey, Box]) -> None:
         """Makes the modules that these boxes need, unless they are made."""
         faults = Faults()
         for name, box in modules_of(mentions).items():

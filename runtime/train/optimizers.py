@@ -7,7 +7,7 @@ import torch
 from torch import nn, optim
 from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 
-from lossloom.compiler.graph.diagram import Recipe
+from lossloom.compiler.graph.diagram import Spec
 
 OPTIMIZERS: Mapping[str, Callable[..., optim.Optimizer]] = {"adam": optim.Adam, "adamw": optim.AdamW, "sgd": optim.SGD}
 _ONE = torch.ones((), device="cpu")
@@ -56,7 +56,7 @@ def take_step(optimizer: optim.Optimizer) -> None:
     optimizer.step()
 
 
-def rate_factor(schedule: Recipe, step: int, steps: int) -> float:
+def rate_factor(schedule: Spec, step: int, steps: int) -> float:
     options = dict(schedule.options)
     warmup: int = options.pop("warmup")
     if step < warmup:

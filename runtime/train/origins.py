@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.autograd.graph import Node
 
 from lossloom.compiler.schedule.ir import Op, Role
-from lossloom.compiler.vocabulary.boxes import BUILTINS
+from lossloom.compiler.words.boxes import BUILTINS
 from lossloom.runtime.train.rerun import Rerun, leaves_among
 
 Gradients = Sequence[Tensor | None]

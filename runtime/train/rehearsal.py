@@ -13,8 +13,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from lossloom.runtime.execute.machine import Feed, Machine, Values
-from lossloom.runtime.execute.planner import Planner
+from lossloom.runtime.step.machine import Machine, StepInputs, Values
+from lossloom.runtime.step.planner import Planner
 from lossloom.runtime.train.backward import gradient_norm, separate_gradients
 from lossloom.runtime.tune.choices import fastest
 from lossloom.runtime.tune.lanes import split
@@ -46,7 +46,7 @@ class Rehearsal:
     """`inputs` are the feed's draws as wires, and then its noise and scalars."""
 
     def __init__(
-        self, planner: Planner, machine: Machine, feed: Feed, inputs: Sequence[Tensor], buffers: Sequence[Tensor]
+        self, planner: Planner, machine: Machine, feed: StepInputs, inputs: Sequence[Tensor], buffers: Sequence[Tensor]
     ) -> None:
         self._planner, self._machine, self._buffers = planner, machine, buffers
         # A tape tells tensors apart by their memory.
@@ -61,7 +61,7 @@ class Rehearsal:
         ways = {"in order": cache(partial(self._rehearsed, 1))}
         try:
             with self._leaving_no_trace():
-                if (lanes := lane_count()) == 1 or "lanes" not in self._planner.passes or self._feed.share.ranks > 1:
+                if (lanes := lane_count()) == 1 or "lanes" not in self._planner.passes or self._feed.shard.ranks > 1:
                     return ways["in order"]()
                 ways["in lanes"] = cache(partial(self._rehearsed, lanes))
                 return ways[self._planner.choices.decide(self._description(), ways, partial(self._race, ways))]()

@@ -9,13 +9,13 @@ from torch import Tensor
 from torch.autograd.graph import get_gradient_edge
 from torch.optim import Optimizer
 
-from lossloom.runtime.execute.machine import Feed, Machine, Values
+from lossloom.runtime.step.machine import Machine, StepInputs, Values
 from lossloom.runtime.train.gradients import needs_autograd
 from lossloom.runtime.train.optimizers import has_hooks
 from lossloom.runtime.train.update import Gate
 
 
-def signature(feed: Feed, optimizers: Sequence[Optimizer], tensors: Sequence[Tensor]) -> Hashable | None:
+def signature(feed: StepInputs, optimizers: Sequence[Optimizer], tensors: Sequence[Tensor]) -> Hashable | None:
     """Everything that a recording takes as fixed, or None if Python must run during the step."""
     if any(map(has_hooks, optimizers)) or needs_autograd(tensors, "cuda"):
         return None
@@ -49,9 +49,9 @@ class Replay:
     def __init__(
         self,
         machine: Machine,
-        step: Callable[[Sequence[Feed], Gate], Values | None],
+        step: Callable[[Sequence[StepInputs], Gate], Values | None],
         optimizers: Sequence[Optimizer],
-        feed: Feed,
+        feed: StepInputs,
     ) -> None:
         self._machine, device = machine, machine.place.device
         self._batch = {draw: tuple(wire.to(device, copy=True) for wire in wires) for draw, wires in feed.batch.items()}
@@ -90,7 +90,7 @@ class Replay:
         vars(optimizer)["found_inf"] = self._failed
         return True
 
-    def __call__(self, feed: Feed) -> Callable[[int], Tensor] | None:
+    def __call__(self, feed: StepInputs) -> Callable[[int], Tensor] | None:
         """A reader of the step's slots, or None if a loss or a gradient was not finite."""
         for draw, wires in self._batch.items():
             for static, wire in zip(wires, feed.batch[draw], strict=True):

@@ -11,9 +11,9 @@ from torch.autograd.graph import Node
 
 from lossloom.compiler.schedule.ir import Op
 from lossloom.compiler.schedule.setting import Setting
-from lossloom.runtime.execute.chance import seeded
-from lossloom.runtime.execute.machine import Feed, Machine, Values
-from lossloom.runtime.execute.objective import Objective
+from lossloom.runtime.rng import seeded
+from lossloom.runtime.step.machine import Machine, StepInputs, Values
+from lossloom.runtime.step.objective import Objective
 
 
 class _Keeping(dict[int, Any]):
@@ -57,7 +57,7 @@ def leaves_among(nodes: Iterable[Node]) -> set[Tensor]:
 
 
 @contextmanager
-def rerunning(objective: Objective, setting: Setting, feed: Feed) -> Iterator[Rerun]:
+def rerunning(objective: Objective, setting: Setting, feed: StepInputs) -> Iterator[Rerun]:
     """Calls are not stacked, so that one's NaN can't reach another."""
     feed = replace(feed, check_labels=True)
     alone = replace(setting, passes=setting.passes - {"stack"}, only=None, measures_all=True)
@@ -65,7 +65,7 @@ def rerunning(objective: Objective, setting: Setting, feed: Feed) -> Iterator[Re
     buffers = {name: buffer.clone() for name, buffer in objective.named_buffers() if not nn.parameter.is_lazy(buffer)}
     values = _Keeping()
     try:
-        with seeded((*feed.key, feed.step, feed.share.rank), machine.place.device), torch.enable_grad():
+        with seeded((*feed.key, feed.step, feed.shard.rank), machine.place.device), torch.enable_grad():
             for phase in range(len(machine.schedule.phases)):
                 machine.run(phase, values, feed)
             yield Rerun(machine, values)

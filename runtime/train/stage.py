@@ -13,13 +13,13 @@ from lossloom.compiler.schedule.ir import Op
 from lossloom.compiler.schedule.setting import Goal, Setting
 from lossloom.runtime.data.catalog import rows_of
 from lossloom.runtime.data.streams import Split, steps_per_epoch
-from lossloom.runtime.execute.averages import followed_learners
-from lossloom.runtime.execute.chance import Key, reseed, seeded
-from lossloom.runtime.execute.losses import Losses
-from lossloom.runtime.execute.machine import Feed
-from lossloom.runtime.execute.objective import Objective
-from lossloom.runtime.execute.team import Share
+from lossloom.runtime.distributed import Shard
 from lossloom.runtime.nets.averages import MovingCopies, has_lazy_tensors
+from lossloom.runtime.rng import RngKey, reseed, seeded
+from lossloom.runtime.step.averages import followed_learners
+from lossloom.runtime.step.losses import Losses
+from lossloom.runtime.step.machine import StepInputs
+from lossloom.runtime.step.objective import Objective
 from lossloom.runtime.train.balance import Balance
 from lossloom.runtime.train.evaluate import Figures, evaluate
 from lossloom.runtime.train.model import Model
@@ -48,7 +48,7 @@ class StageRun:
         self.model, self.stage, self.round = model, stage, round
         self.unreported: list[list[float]] = []
         self.balance = Balance(stage.task) if stage.balance else None
-        self._key: Key = (model.seed, stage.name, round) if round else (model.seed, stage.name)
+        self._key: RngKey = (model.seed, stage.name, round) if round else (model.seed, stage.name)
         model.make(stage.task.mentions)
         self.objective = Objective(model.program, stage.task, model.modules, self._key, without)
         self.objective.planner.choices = model.planner.choices
@@ -78,8 +78,8 @@ class StageRun:
     def _require_enough_rows(self) -> None:
         parts, ranks = self.stage.accumulate, self.model.ranks
         totals = {rows_of(op, self.stage.batch) for op in self._draws} or {self.stage.batch}
-        for share in (Share(part, parts, rank, ranks) for part in range(parts) for rank in range(ranks)):
-            own = {len(share.own(total)) for total in totals}
+        for shard in (Shard(part, parts, rank, ranks) for part in range(parts) for rank in range(ranks)):
+            own = {len(shard.own(total)) for total in totals}
             is_uneven = len(own) < len(totals) or any(total % parts for total in totals)
             if 0 in own or (ranks > 1 and is_uneven):
                 message = (
@@ -87,18 +87,18 @@ class StageRun:
                 )
                 raise fault("bad-batch", message, self.stage.span, f"make each a multiple of {parts * ranks}")
 
-    def _feed(self, draws: list[Op], key: Key, step: int, share: Share, number: int | None = None) -> Feed:
+    def _feed(self, draws: list[Op], key: RngKey, step: int, shard: Shard, number: int | None = None) -> StepInputs:
         """`number` counts batches, where a step takes several."""
         rows = self.stage.batch
-        batch = self._data.batch(draws, key, step if number is None else number, rows, share)
+        batch = self._data.batch(draws, key, step if number is None else number, rows, shard)
         scales = {f"scale {law}": scale for law, scale in self.scales.items()}
         noise_key = key if number is None else (*key, number)
-        return Feed(
+        return StepInputs(
             batch,
             noise_key,
             step,
             rows,
-            share=share,
+            shard=shard,
             totals={op.draw: rows_of(op, rows) for op in draws},
             scales=scales,
         )
@@ -111,10 +111,10 @@ class StageRun:
 
     def _step(self, step: int) -> Losses:
         stage, model, trainer = self.stage, self.model, self.trainer
-        shares = [Share(part, stage.accumulate, model.rank, model.ranks) for part in range(stage.accumulate)]
+        shards = [Shard(part, stage.accumulate, model.rank, model.ranks) for part in range(stage.accumulate)]
         count = len(stage.optimizers)
         if stage.repeats is None and (count == 1 or stage.accumulate == 1):
-            losses = trainer.update([self._feed(self._draws, self._key, step, share) for share in shares])
+            losses = trainer.update([self._feed(self._draws, self._key, step, shard) for shard in shards])
         else:
             repeats = stage.repeats or (1,) * count
             for phase, repeat in ((at, number) for at in range(count) for number in range(repeats[at])):
@@ -122,7 +122,7 @@ class StageRun:
                     ((*self._key, phase), step * repeats[phase] + repeat) if stage.repeats else (self._key, None)
                 )
                 is_last = (phase, repeat) == (count - 1, repeats[phase] - 1)
-                losses = trainer.update([self._feed(self._draws, key, step, s, number) for s in shares], phase, is_last)
+                losses = trainer.update([self._feed(self._draws, key, step, s, number) for s in shards], phase, is_last)
         trainer.end_step()
         return losses
 
@@ -149,8 +149,8 @@ class StageRun:
         setting = Setting(Goal.LOSS, self.trainer.setting.frozen)
         self.objective.train()
         with seeded((*self._key, "lazy"), self.model.device), torch.no_grad():
-            draws = self.objective.planner.for_task(self.stage.task, setting, Feed({}, ())).draws
-            feed = self._feed(draws, self._key, 0, Share(0, self.stage.accumulate))
+            draws = self.objective.planner.for_task(self.stage.task, setting, StepInputs({}, ())).draws
+            feed = self._feed(draws, self._key, 0, Shard(0, self.stage.accumulate))
             self.objective.planner.for_task(self.stage.task, setting, feed).run(0, {}, feed)
             for buffer, before in buffers:
                 buffer.copy_(before)
@@ -174,9 +174,9 @@ class StageRun:
                 # Seeding each step leaves no generator's state to store.
                 reseed((*self._key, step, self.model.rank), self.model.device)
                 factor = rate_factor(stage.schedule, step, self.steps)
-                for optimizer, recipe in zip(trainer.by_phase, stage.optimizers, strict=True):
+                for optimizer, spec in zip(trainer.by_phase, stage.optimizers, strict=True):
                     if optimizer:
-                        optimizer.param_groups[0]["lr"] = recipe.options["lr"] * factor
+                        optimizer.param_groups[0]["lr"] = spec.options["lr"] * factor
                 losses = self._step(step)
                 idle_copies.update(self.model.modules)
                 recent.append(torch.stack([losses.total, *losses.laws.values()]).tolist())

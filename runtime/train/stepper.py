@@ -7,9 +7,9 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from lossloom.compiler.schedule.ir import Role
-from lossloom.runtime.execute.machine import Feed, Machine, Values
-from lossloom.runtime.execute.planner import Planner
-from lossloom.runtime.execute.team import Share
+from lossloom.runtime.distributed import Shard
+from lossloom.runtime.step.machine import Machine, StepInputs, Values
+from lossloom.runtime.step.planner import Planner
 from lossloom.runtime.train.gradients import Gradients
 from lossloom.runtime.train.optimizers import OPTIMIZERS
 from lossloom.runtime.train.replay import Replay, is_in_a_graph, signature
@@ -42,10 +42,10 @@ class Stepper:
         self._last: tuple[Hashable, int] = (None, 0)
         self._recordings: dict[Hashable, tuple[Replay, Saved]] = {}
 
-    def __call__(self, feeds: Sequence[Feed]) -> Callable[[int], Tensor] | None:
+    def __call__(self, feeds: Sequence[StepInputs]) -> Callable[[int], Tensor] | None:
         """A reader of the step's slots, or None if it stopped at a loss or a gradient that is not finite."""
         feed = feeds[0]
-        if self._can_record and feed.share == Share() and (recording := self._recording(feed)):
+        if self._can_record and feed.shard == Shard() and (recording := self._recording(feed)):
             replay, self._saved = recording
             return replay(feed)
         values = self._step(feeds, lambda finite, optimizer: bool(finite))
@@ -60,11 +60,11 @@ class Stepper:
             for buffer, saved in self._saved:
                 buffer.copy_(saved)
 
-    def _step(self, feeds: Sequence[Feed], gate: Gate) -> Values | None:
+    def _step(self, feeds: Sequence[StepInputs], gate: Gate) -> Values | None:
         self._saved = [(buffer, buffer.clone()) for buffer in _buffers(self._changing)]
         return self._update(feeds, gate)
 
-    def _recording(self, feed: Feed) -> tuple[Replay, Saved] | None:
+    def _recording(self, feed: StepInputs) -> tuple[Replay, Saved] | None:
         key = signature(feed, self._optimizers, self._planner.parameters + _buffers(self._with_buffers))
         if key is not None and key not in self._recordings and len(self._recordings) < _MOST_RECORDINGS:
             self._last = key, 1 + (self._last[1] if self._last[0] == key else 0)

@@ -10,20 +10,20 @@ from torch import nn
 from torch.optim import Optimizer
 
 from lossloom.compiler.diagnostics import counted, fault, unknown, warn
-from lossloom.compiler.graph.diagram import Diagram, Kind, Recipe
+from lossloom.compiler.graph.diagram import Diagram, Kind, Spec
 from lossloom.compiler.schedule.ir import Op
 from lossloom.compiler.schedule.setting import Setting
-from lossloom.compiler.vocabulary.training import STAGE
-from lossloom.runtime.execute.batches import Draws, as_given, read_draws
-from lossloom.runtime.execute.losses import Losses, OnDemand
-from lossloom.runtime.execute.machine import Feed, Machine
-from lossloom.runtime.execute.objective import Objective
+from lossloom.compiler.words.training import STAGE
+from lossloom.runtime.step.batches import Draws, as_given, read_draws
+from lossloom.runtime.step.losses import Losses, OnDemand
+from lossloom.runtime.step.machine import Machine, StepInputs
+from lossloom.runtime.step.objective import Objective
 from lossloom.runtime.train.blame import blame
 from lossloom.runtime.train.cuts import cut_gradients, has_idle_learner, switched_off
 from lossloom.runtime.train.optimizers import OPTIMIZERS, can_fuse
 from lossloom.runtime.train.stepper import Stepper
 
-OptimizerChoice = str | Recipe | Optimizer | Callable[..., Optimizer]
+OptimizerChoice = str | Spec | Optimizer | Callable[..., Optimizer]
 _PLANS_KEPT = 4
 
 
@@ -53,7 +53,7 @@ class Trainer:
         self.objective, self.steps, self._clip = objective, 0, clip
         groups = None if phases is None else tuple(map(self._learners, phases))
         self.setting = Setting(frozen=frozenset(self._learners(freeze)), phases=groups, precision=precision)
-        machine = self._machine(Feed({}, ()))
+        machine = self._machine(StepInputs({}, ()))
         if not any(machine.tensors(found.weights) for phase in machine.schedule.phases for found in phase.backwards):
             hint = "it needs a law on a learner that isn't frozen, and has parameters with `requires_grad` on"
             raise fault("trains-nothing", f"`{objective.task.name}` has nothing to train", objective.task.span, hint)
@@ -108,18 +108,18 @@ class Trainer:
                     group["fused"] = can_fuse(modules)
         self._known = set(self.objective.parameters())
 
-    def _machine(self, feed: Feed) -> Machine:
+    def _machine(self, feed: StepInputs) -> Machine:
         return self.objective.planner.for_task(self.objective.task, self.setting, feed)
 
     @property
     def draws(self) -> list[Op]:
         """The draws that a step reads."""
-        return self._machine(Feed({}, ())).draws
+        return self._machine(StepInputs({}, ())).draws
 
     @property
     def trained(self) -> list[str]:
         """The learners that a step updates."""
-        machine = self._machine(Feed({}, ()))
+        machine = self._machine(StepInputs({}, ()))
         updated = {tensor for weights in machine.schedule.trains.values() for tensor in machine.tensors(weights)}
         return [name for name, module in self.objective.learners.items() if not updated.isdisjoint(module.parameters())]
 
@@ -130,7 +130,7 @@ class Trainer:
             draw: tuple(wire.detach() if wire.requires_grad else wire for wire in wires)
             for draw, wires in read_draws(draws, self.objective.sources).items()
         }
-        losses = self.update([Feed(batch, self.objective.key, self.steps, rows)])
+        losses = self.update([StepInputs(batch, self.objective.key, self.steps, rows)])
         self.end_step()
         return losses
 
@@ -138,7 +138,7 @@ class Trainer:
         self.steps += 1
         self.objective.moving_copies.update(self.objective.planner.modules)
 
-    def update(self, feeds: Sequence[Feed], phase: int | None = None, measures_all: bool = True) -> Losses:
+    def update(self, feeds: Sequence[StepInputs], phase: int | None = None, measures_all: bool = True) -> Losses:
         """Updates every phase in turn, or one, on a batch that may come in parts."""
         objective = self.objective
         if not objective.training:

@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterator, Sequence
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from lossloom.runtime.execute.machine import Feed, Values
-from lossloom.runtime.execute.team import add_gradients
-from lossloom.runtime.execute.user_python import user_code
+from lossloom.runtime.distributed import add_gradients
+from lossloom.runtime.step.machine import StepInputs, Values
 from lossloom.runtime.train.backward import gradient_norm
 from lossloom.runtime.train.gradients import Gradients
 from lossloom.runtime.train.optimizers import take_step
+from lossloom.runtime.user_code.loading import user_code
 
 # Told whether a phase's loss and gradients are finite, it says whether to call the phase's optimizer.
 Gate = Callable[[Tensor, Optimizer], bool]
@@ -20,7 +20,7 @@ class Update:
     def __init__(self, gradients: Gradients, optimizers: Sequence[Optimizer | None], clip: float | None) -> None:
         self._gradients, self._optimizers, self._clip = gradients, optimizers, clip
 
-    def __call__(self, feeds: Sequence[Feed], gate: Gate) -> Values | None:
+    def __call__(self, feeds: Sequence[StepInputs], gate: Gate) -> Values | None:
         """The step's values, or None if the gate stopped it. Several feeds are the parts of one phase's batch."""
         values: Values = {}
         phases = self._accumulated(feeds, values) if feeds[1:] else self._gradients(feeds[0], values)
@@ -31,7 +31,7 @@ class Update:
                 for tensor in tensors:
                     tensor.grad = None
             size = next(phases)
-            if feeds[0].share.ranks > 1:
+            if feeds[0].shard.ranks > 1:
                 add_gradients(trained)
                 size = None  # It was the norm of this rank's part.
             if optimizer and size is None:
@@ -48,10 +48,10 @@ class Update:
         next(phases, None)
         return values
 
-    def _accumulated(self, feeds: Sequence[Feed], means: Values) -> Iterator[None]:
+    def _accumulated(self, feeds: Sequence[StepInputs], means: Values) -> Iterator[None]:
         (trained,), totals = self._gradients.trained, dict[Tensor, Tensor]()
         for feed in feeds:
-            values, fraction = Values(), len(feed.share.of_team(feed.wholes[0])) / feed.wholes[0]
+            values, fraction = Values(), len(feed.shard.of_all_ranks(feed.wholes[0])) / feed.wholes[0]
             list(self._gradients(feed, values))
             for slot, value in values.items():
                 if isinstance(value, Tensor) and not value.dim():

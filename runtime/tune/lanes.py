@@ -12,7 +12,7 @@ _HANDOVER = 30e-6
 _SMALL = 2**13
 
 
-class Split(NamedTuple):
+class LanePlan(NamedTuple):
     """`first` and `last` run on their own, before and after the `lanes`. `seconds` is the foreseen time of all."""
 
     first: list[Line]
@@ -21,7 +21,7 @@ class Split(NamedTuple):
     seconds: float = 0.0
 
 
-def split(recording: Recording, lines: Sequence[Line], seconds: Mapping[Line, float], count: int) -> Split:
+def split(recording: Recording, lines: Sequence[Line], seconds: Mapping[Line, float], count: int) -> LanePlan:
     """The user's code stays out of the lanes. So do the last small sums, which would only contend for Python's lock."""
 
     def size(buffer: int) -> int:
@@ -37,7 +37,7 @@ def split(recording: Recording, lines: Sequence[Line], seconds: Mapping[Line, fl
     sizes = {line: sum(map(size, (*line.new, *line.changed))) for line in middle}
     lanes, together = _simulate(middle, seconds, sizes, count)
     head, tail = ([line for line in lines if line in part] for part in (first, {*lines} - first - feeding))
-    return Split(head, lanes, tail, together + sum(seconds[line] for line in head + tail))
+    return LanePlan(head, lanes, tail, together + sum(seconds[line] for line in head + tail))
 
 
 def _simulate(

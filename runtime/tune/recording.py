@@ -47,7 +47,7 @@ class Line:
         return [buffer for buffer in (self.made if isinstance(self.made, tuple) else [self.made]) if buffer is not None]
 
 
-class Phase(NamedTuple):
+class RecordedPhase(NamedTuple):
     lines: list[Line]
     results: list[View | None]
 
@@ -57,7 +57,7 @@ class Recording:
     """`outside` buffers are read where they are. Only those in `varying`, such as parameters, differ between steps."""
 
     inputs: list[int] = field(default_factory=list)
-    phases: list[Phase] = field(default_factory=list)
+    phases: list[RecordedPhase] = field(default_factory=list)
     whole: list[View] = field(default_factory=list)
     outside: dict[int, Tensor] = field(default_factory=dict)
     varying: set[int] = field(default_factory=set)

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lossloom.runtime.tune.lanes import Split
+from lossloom.runtime.tune.lanes import LanePlan
 from lossloom.runtime.tune.recording import Line, Recording, Sort, View, predecessors, views_in
 from lossloom.runtime.tune.threads import beside
 
@@ -24,11 +24,11 @@ class Script:
     With no `splits`, the lines run in order. If `timed`, each notes when it ended.
     """
 
-    def __init__(self, recording: Recording, splits: Sequence[Split] = (), timed: bool = False) -> None:
+    def __init__(self, recording: Recording, splits: Sequence[LanePlan] = (), timed: bool = False) -> None:
         self._recording, self._timed = recording, timed
         self._names: dict[str, Any] = {"clock": time.perf_counter}
         self.ends: list[float] = self._names.setdefault("ends", [])
-        splits = splits or [Split([], [], phase.lines) for phase in recording.phases]
+        splits = splits or [LanePlan([], [], phase.lines) for phase in recording.phases]
         runs = [lines for found in splits for lines in (found.first, *found.lanes, found.last)]
         # The step's inputs are made by part -1.
         self._makers = {buffer: part for part, lines in enumerate(runs) for line in lines for buffer in line.new}

@@ -9,7 +9,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes, _get_current_dispatch_mode_stack
 
 from lossloom.runtime.tune.bindings import binding
-from lossloom.runtime.tune.recording import Line, Phase, Recording, Sort, View, views_in
+from lossloom.runtime.tune.recording import Line, RecordedPhase, Recording, Sort, View, views_in
 
 _DEPENDS_ON_DATA = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 
@@ -78,7 +78,7 @@ class Tape(TorchDispatchMode):
 
     def end_phase(self, results: Sequence[Tensor | None]) -> None:
         if self._sound:
-            self._recording.phases.append(Phase(self._lines, self._argument(results)))
+            self._recording.phases.append(RecordedPhase(self._lines, self._argument(results)))
         self._lines = []
 
     def finish(self) -> Recording | None:

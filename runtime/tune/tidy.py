@@ -4,7 +4,7 @@ from collections.abc import Hashable
 from dataclasses import replace
 from typing import Any
 
-from lossloom.runtime.tune.recording import Line, Phase, Recording, Sort, View, views_in, with_views
+from lossloom.runtime.tune.recording import Line, RecordedPhase, Recording, Sort, View, views_in, with_views
 
 
 def tidy(recording: Recording) -> None:
@@ -30,7 +30,7 @@ def tidy(recording: Recording) -> None:
 
 
 def _distinct(
-    recording: Recording, phase: Phase, own: set[int], constants: set[int], twins: dict[int, int]
+    recording: Recording, phase: RecordedPhase, own: set[int], constants: set[int], twins: dict[int, int]
 ) -> list[Line]:
     """Lines are compared within a phase, since the optimizer changes the parameters after it."""
 

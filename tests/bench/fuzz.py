@@ -19,7 +19,7 @@ with atheris.instrument_imports(include=["lossloom.compiler"]):
     from lossloom.compiler.elaborate.doubts import network_doubts
     from lossloom.compiler.elaborate.files import LIBRARY
     from lossloom.compiler.explain.document import explain
-    from lossloom.compiler.vocabulary.boxes import WIRING, WORDS
+    from lossloom.compiler.words.boxes import WIRING, WORDS
 
 TOKEN = re.compile(r'"[^"\n]*"|[\w.]+|->|~~|\*\*|\S')
 FILES = [*LIBRARY.glob("*/*.diag"), *Path(__file__).parents[1].glob("language/faults/*.diag")]

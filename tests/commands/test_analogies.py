@@ -15,9 +15,9 @@ from lossloom.runtime import Puzzle, Solver, load_run
 from lossloom.runtime.analogy.baseline import breadth_first
 from lossloom.runtime.analogy.generate import Maker, random_program, run_exactly
 from lossloom.runtime.analogy.space import word_of
-from lossloom.runtime.cli.training import train_file
+from lossloom.runtime.apps.cli.training import train_file
 from lossloom.runtime.nets.grid import placed
-from lossloom.runtime.store.folder import RunFolder
+from lossloom.runtime.runs.folder import RunFolder
 
 MAKER = Maker(None)
 INPUTS = [

@@ -108,7 +108,7 @@ def test_a_result_is_the_same_in_blocks_of_any_size(apply, monkeypatch, suffix):
     np.save("rows.npy", np.arange(46.0).reshape(23, 2))
     box = "twice" if suffix == ".npy" else "g"
     apply(box, "rows.npy", "-o", f"whole{suffix}")
-    monkeypatch.setattr("lossloom.runtime.cli.applying._BLOCK_ELEMENTS", 15)
+    monkeypatch.setattr("lossloom.runtime.apps.cli.applying._BLOCK_ELEMENTS", 15)
     apply(box, "rows.npy", "-o", f"blocks{suffix}")
 
     def numbers(name):
@@ -122,7 +122,7 @@ def test_a_result_is_the_same_in_blocks_of_any_size(apply, monkeypatch, suffix):
 
 
 def test_a_late_fault_leaves_the_old_result(apply, monkeypatch):
-    monkeypatch.setattr("lossloom.runtime.cli.applying._BLOCK_ELEMENTS", 15)
+    monkeypatch.setattr("lossloom.runtime.apps.cli.applying._BLOCK_ELEMENTS", 15)
     np.save("rows.npy", np.vstack([np.zeros((20, 2)), [[0, np.inf]]]))
     np.save("fewer.npy", np.zeros((19, 2)))
     Path("out.csv").write_text("old")

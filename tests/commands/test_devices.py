@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 import torch
 
-from lossloom.runtime.cli import readying
-from lossloom.runtime.report import page
-from lossloom.runtime.store import run
+from lossloom.runtime.apps.cli import readying
+from lossloom.runtime.apps.report import page
+from lossloom.runtime.runs import run
 from lossloom.runtime.train import devices
 
 NETS = """import os, torch

@@ -15,7 +15,7 @@ COLOURS = {"Red": (255, 0, 0), "blue": (0, 0, 255)}
 
 
 @pytest.fixture
-def album(tmp_path):
+def image_folder(tmp_path):
     for split, count in (("train", 6), ("Test", 2)):
         for name, colour in COLOURS.items():
             (folder := tmp_path / "album" / split / name).mkdir(parents=True)
@@ -41,10 +41,10 @@ def opened(write):
 
 
 @pytest.mark.parametrize("name", ["album", "album.zip", "lazy"])
-def test_class_folders_in_any_mode_and_size(album, opened, monkeypatch, name):
+def test_class_folders_in_any_mode_and_size(image_folder, opened, monkeypatch, name):
     shutil.make_archive("album", "zip", ".", "album")
     if name == "lazy":
-        monkeypatch.setattr("lossloom.runtime.data.images.MOST_KEPT_BYTES", 0)
+        monkeypatch.setattr("lossloom.runtime.data.images.source.MOST_KEPT_BYTES", 0)
     train, held_out = opened('"album"' if name == "lazy" else f'"{name}"')
     assert (train.size, held_out.size) == (12, 4)
     for step in range(3):
@@ -54,11 +54,11 @@ def test_class_folders_in_any_mode_and_size(album, opened, monkeypatch, name):
         )
 
 
-def test_a_picture_is_turned_upright(album, opened):
+def test_a_picture_is_turned_upright(image_folder, opened):
     picture, exif = Image.new("RGB", (8, 8)), Image.Exif()
     picture.paste((255, 255, 255), (0, 0, 4, 8))
     exif[0x0112] = 6
-    picture.save(album / "Test/blue/0.png", exif=exif)
+    picture.save(image_folder / "Test/blue/0.png", exif=exif)
     pixels = opened('"album"')[1].take(torch.tensor([2]))[0]
     assert pixels[0, 0, :, 0].tolist() == [255] * 4 + [0] * 4
 
@@ -71,9 +71,9 @@ def test_a_picture_is_turned_upright(album, opened):
         ("train/green/0.png", "`green`, which is no label"),
     ],
 )
-def test_what_is_wrong_is_named(album, opened, name, message):
-    (album / name).parent.mkdir(exist_ok=True)
-    (album / name).write_bytes((album / "train/Red/0.png").read_bytes()[: 30 if "bad" in name else None])
+def test_what_is_wrong_is_named(image_folder, opened, name, message):
+    (image_folder / name).parent.mkdir(exist_ok=True)
+    (image_folder / name).write_bytes((image_folder / "train/Red/0.png").read_bytes()[: 30 if "bad" in name else None])
     with pytest.raises(LossloomError, match=message):
         opened('"album"')
 
@@ -94,7 +94,7 @@ def test_celebas_attribute_list(opened, write, tmp_path, name, header, gap):
 
 
 @pytest.mark.parametrize("pattern", ["classification", "manipulation", "autoencoder"])
-def test_three_commands_from_a_folder_to_a_report(cli, album, tmp_path, pattern):
+def test_three_commands_from_a_folder_to_a_report(cli, image_folder, tmp_path, pattern):
     cli("init", "album", "--pattern", pattern)
     cli("train", "album.diag", "--out", "run", "--steps", 20 if pattern == "classification" else 2)
     cli("report", "run")

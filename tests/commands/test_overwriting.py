@@ -9,8 +9,8 @@ import pytest
 from click.testing import CliRunner
 
 from lossloom.compiler.diagnostics import LossloomError
-from lossloom.runtime.cli import main
-from lossloom.runtime.cli.writing import replacing_output, require_replaceable
+from lossloom.runtime.apps.cli import main
+from lossloom.runtime.apps.cli.writing import replacing_output, require_replaceable
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="it uses links and POSIX permissions")
 TASK = """source xs : real[2] = arrays("rows.npy") learner f : real[2] -> real[2] = python("model.py:net")

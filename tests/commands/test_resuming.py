@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from lossloom.runtime import load_run
-from lossloom.runtime.cli import training
+from lossloom.runtime.apps.cli import training
 
 TASK = """type X = real[2] source xs : X = normal() learner f : X -> X = linear() learner g : X -> X = linear()
 process slow : X -> X = ema(f, decay = 0.5)

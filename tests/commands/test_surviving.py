@@ -15,7 +15,7 @@ import torch
 from safetensors.torch import load_file
 
 from lossloom.runtime import LossloomError, load_run
-from lossloom.runtime.store.folder import locked
+from lossloom.runtime.runs.folder import locked
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="it kills with POSIX signals")
 NETS = """import atexit, os, signal, torch, weakref
@@ -46,8 +46,9 @@ after = [play], rounds = 2
 TRAIN = ("train", "task.diag", "--device", "cpu", "--checkpoint-seconds", 0)
 # Importing PyTorch takes seconds, so one process imports it and forks each training.
 FORKER = """import os, sys, torch, torch._dynamo
-from lossloom.runtime.cli import recording, training
-from lossloom.runtime.cli import main
+from lossloom.runtime.apps.cli import recording
+from lossloom.runtime.apps.cli import training
+from lossloom.runtime.apps.cli import main
 recording._MOST_SPENT_SAVING = 0.3
 for line in sys.stdin:
     if not (child := os.fork()):

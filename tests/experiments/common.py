@@ -12,8 +12,8 @@ from matplotlib.figure import Figure
 from lossloom.compiler import load_program
 from lossloom.compiler.elaborate.overrides import settings_of
 from lossloom.runtime import load_run
+from lossloom.runtime.apps.report.images import grid_of
 from lossloom.runtime.data.streams import Split
-from lossloom.runtime.report.pictures import grid_of
 from lossloom.runtime.train.model import Model
 
 DATA = Path(os.environ.get("DATA", "data")).resolve()

@@ -7,7 +7,7 @@ from functools import cache
 
 import torch
 
-from lossloom.runtime.report.pictures import grid_of
+from lossloom.runtime.apps.report.images import grid_of
 from tests.experiments.common import DATA, RUNS, main, share, sources, trained, whole
 from tests.experiments.judges import chances, picture_judge, reads
 

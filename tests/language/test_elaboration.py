@@ -101,8 +101,8 @@ def test_a_users_names_hide_built_in_words_and_imported_tasks_only_in_their_own_
 def test_paths_start_from_the_file_that_writes_them(write, tmp_path):
     write('const folder = "data"', "lib/paths.diag")
     main = write('import "../lib/paths" source s : image[1, 28, 28] = mnist(folder)', "src/main.diag")
-    assert load_program(main).boxes["s"].recipe.options["dir"] == tmp_path / "lib/data"
-    assert load_program(main, settings_of({"folder": "2024"})).boxes["s"].recipe.options["dir"] == tmp_path / "2024"
+    assert load_program(main).boxes["s"].spec.options["dir"] == tmp_path / "lib/data"
+    assert load_program(main, settings_of({"folder": "2024"})).boxes["s"].spec.options["dir"] == tmp_path / "2024"
 
 
 def test_settings_reach_consts_laws_and_stages():
@@ -167,7 +167,7 @@ def test_check_imports_neither_torch_nor_the_users_python(write):
     path = write(
         f'{TYPES} source s : A learner f : A -> A = python("nets.py:F") task T {{ law I on s: f ~ id objective = I }}'
     )
-    script = "import sys; from lossloom.runtime.cli import main; main(standalone_mode=False); print(*sys.modules)"
+    script = "import sys; from lossloom.runtime.apps.cli import main; main(standalone_mode=False); print(*sys.modules)"
     done = subprocess.run([sys.executable, "-c", script, "check", path], capture_output=True, text=True, check=True)
     assert "is well typed" in done.stdout
     assert not {"torch", "numpy", "sympy"} & set(done.stdout.split())

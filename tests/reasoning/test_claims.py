@@ -222,7 +222,7 @@ def test_a_proof_is_drawn_with_its_rewritten_part_marked(cli, tmp_path):
 
 
 def test_prove_and_audit_need_no_torch():
-    script = """import sys; from lossloom.runtime.cli import main
+    script = """import sys; from lossloom.runtime.apps.cli import main
 for command in ("prove", "audit"): main([command, "split_edits"], standalone_mode=False)
 assert "torch" not in sys.modules"""
     subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)

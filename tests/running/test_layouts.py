@@ -3,7 +3,7 @@
 import pytest
 
 from lossloom.runtime import LossloomError
-from lossloom.runtime.files.layouts import named_splits, table_files
+from lossloom.runtime.data.layouts import named_splits, table_files
 
 
 @pytest.fixture

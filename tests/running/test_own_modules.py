@@ -11,8 +11,8 @@ from torch.nn import functional as F
 
 from lossloom.compiler.graph.types import shaped
 from lossloom.runtime import Trainer
-from lossloom.runtime.execute.known import Effect
-from lossloom.runtime.execute.tracing import trace
+from lossloom.runtime.step.known import Effect
+from lossloom.runtime.step.tracing import trace
 
 PRIVATE = random.Random()
 SCALE = 2.0

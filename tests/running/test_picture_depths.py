@@ -11,10 +11,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from lossloom.runtime.data.images import images, picture_batches
-from lossloom.runtime.data.pixel_ranges import learned_columns, ranges_in
+from lossloom.runtime.data.images.pixel_ranges import learned_columns, ranges_in
+from lossloom.runtime.data.images.pixels import read_picture, wire_pixels
+from lossloom.runtime.data.images.source import images, picture_batches
 from lossloom.runtime.data.splits import SPLIT_RULE, Context
-from lossloom.runtime.files.pictures import read_picture, wire_pixels
 
 RAMP = np.tile(np.arange(8), (8, 1))
 
@@ -29,7 +29,7 @@ def read(program):
             for at, samples in enumerate(pictures):
                 Image.fromarray(samples).save(f"data/{split}/{at:02}.{suffix}")
         box = program('source s : image[1, 8, 8] = images("data")').boxes["s"]
-        splits = images(box, box.recipe, context := Context(torch.device("cpu"), {}, rule=rule))
+        splits = images(box, box.spec, context := Context(torch.device("cpu"), {}, rule=rule))
         rows = torch.cat([table.take(torch.arange(len(table)))[0] for table in (splits.train, splits.held_out)])
         rows = rows / 255 if rows.dtype == torch.uint8 else rows
         for path in ("data/test", f"data/test/00.{suffix}"):

@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 
 from lossloom.runtime import LossloomError
-from lossloom.runtime.data.images import images
+from lossloom.runtime.data.images.source import images
 from lossloom.runtime.data.splits import SPLIT_RULE, Context
 from lossloom.runtime.data.streams import Split
 
@@ -31,7 +31,7 @@ def opened(program):
     def opened(label="class[cat, dog]", arguments='"data"', schemas=None, whole=False, rule=SPLIT_RULE):
         wires = f"(image[1, 2, 2], {label})" if label else "image[1, 2, 2]"
         box = program(f"source s : {wires} = images({arguments})").boxes["s"]
-        return images(box, box.recipe, Context(torch.device("cpu"), {} if schemas is None else schemas, whole, rule))
+        return images(box, box.spec, Context(torch.device("cpu"), {} if schemas is None else schemas, whole, rule))
 
     return opened
 
@@ -155,7 +155,7 @@ def test_what_is_doubtful_or_would_fail_later_is_refused(opened, places, message
 
 
 def test_a_damaged_held_out_picture_is_found_even_in_a_large_set(opened, monkeypatch):
-    monkeypatch.setattr("lossloom.runtime.data.images.MOST_KEPT_PICTURES", 1)
+    monkeypatch.setattr("lossloom.runtime.data.images.source.MOST_KEPT_PICTURES", 1)
     save("train/cat train/dog test/cat")
     Path("data/test/cat/3.png").write_bytes(png(0)[:40])
     with pytest.raises(LossloomError, match=r"3\.png can't be read"):

@@ -9,7 +9,7 @@ from PIL import Image
 from torch.nn import functional as F
 
 from lossloom.runtime import LossloomError, build
-from lossloom.runtime.execute.modules import make_module
+from lossloom.runtime.step.modules import make_module
 from lossloom.runtime.text.tokenizers import tokenizer_named
 
 hub = pytest.importorskip("transformers")

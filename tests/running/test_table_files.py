@@ -16,13 +16,13 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from lossloom.runtime import LossloomError
-from lossloom.runtime.files.cells import labels_by_count
-from lossloom.runtime.files.conventions import ConventionReader
-from lossloom.runtime.files.dates import DATE_ORDER
-from lossloom.runtime.files.lines import read_lines
-from lossloom.runtime.files.numbers import DECIMAL_MARK
-from lossloom.runtime.files.sheets import Reading
-from lossloom.runtime.files.tables import open_table, stream_table
+from lossloom.runtime.data.tables.cells import labels_by_count
+from lossloom.runtime.data.tables.conventions import ConventionReader
+from lossloom.runtime.data.tables.dates import DATE_ORDER
+from lossloom.runtime.data.tables.lines import read_lines
+from lossloom.runtime.data.tables.numbers import DECIMAL_MARK
+from lossloom.runtime.data.tables.reader import open_table, stream_table
+from lossloom.runtime.data.tables.sheets import Reading
 
 NAMES = ["town", "size", "cost"]
 ROWS = [[("Oslo", "Rome", "Bern")[n % 3], str(10 + n * 7 % 11), f"{n}.5"] for n in range(12)]
@@ -138,7 +138,7 @@ def test_close_names_find_their_own_columns():
 
 
 def test_rows_keep_their_order_and_numbers_across_blocks(monkeypatch):
-    monkeypatch.setattr("lossloom.runtime.files.delimited._BLOCK_BYTES", 64)
+    monkeypatch.setattr("lossloom.runtime.data.tables.delimited._BLOCK_BYTES", 64)
     lines = [f'{n},"a\n{n}"\n' + " \n\n" * (n % 50 == 0) for n in range(3000)]
     Path("t.csv.gz").write_bytes(gzip.compress(("n,text\n" + "".join(lines) + "Source: us\n").encode()))
     sheets = list(stream_table(Path("t.csv.gz"), Reading()))

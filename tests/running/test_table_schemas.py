@@ -24,14 +24,14 @@ from lossloom.runtime.data.table import table
 class Source:
     def __init__(self, program, schemas=None, whole=False):
         self.box, schemas = program.boxes["s"], schemas or {}
-        self.splits = table(self.box, self.box.recipe, Context(torch.device("cpu"), schemas, whole))
+        self.splits = table(self.box, self.box.spec, Context(torch.device("cpu"), schemas, whole))
         stored = {"s": [list(map(asdict, wire)) for wire in schemas["s"]]}
         self.schemas = read_schemas(json.loads(json.dumps(stored)))
         assert self.schemas == schemas
         self.wire, self.columns = self.box.cod[0], self.schemas["s"][0]
 
     def batches(self, path, rows=64):
-        return (wire for (wire,) in read_batches(Path(path), self.box.recipe, [self.wire], [self.columns], rows))
+        return (wire for (wire,) in read_batches(Path(path), self.box.spec, [self.wire], [self.columns], rows))
 
     def read(self, content):
         Path("new.csv").write_text(content, encoding="utf-8")
@@ -164,7 +164,7 @@ def test_only_a_labelled_table_is_held_out(write, program, capsys, test, size):
 
 @pytest.mark.parametrize("name", ["big.csv.gz", "big.jsonl", "big.parquet"])
 def test_apply_gives_full_batches_before_it_has_read_the_file(source, monkeypatch, name):
-    monkeypatch.setattr("lossloom.runtime.files.delimited._BLOCK_BYTES", 2**12)
+    monkeypatch.setattr("lossloom.runtime.data.tables.delimited._BLOCK_BYTES", 2**12)
     small, cells = source(lines("x", range(20)), "real", 'columns = "x"'), [*map(str, range(40_000)), "oops"]
     if name.endswith("parquet"):
         parquet.write_table(pa.table({"x": cells}), name)

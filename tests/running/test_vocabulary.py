@@ -8,13 +8,13 @@ import pytest
 import torch
 
 from lossloom.compiler.schedule import compound, lower
-from lossloom.compiler.vocabulary import boxes, providers, training
+from lossloom.compiler.words import boxes, providers, training
 from lossloom.runtime import Trainer
 from lossloom.runtime.data import datasets
-from lossloom.runtime.execute import modules
-from lossloom.runtime.execute.known import Effect
 from lossloom.runtime.nets import layers, networks
 from lossloom.runtime.ops import OPERATORS
+from lossloom.runtime.step import modules
+from lossloom.runtime.step.known import Effect
 from lossloom.runtime.train import optimizers
 
 

@@ -196,7 +196,7 @@ def test_a_users_text_stays_text(cli, write, tmp_path):
 
 
 def test_the_same_file_gives_the_same_bytes_without_torch():
-    script = """import sys; from lossloom.runtime.cli import main
+    script = """import sys; from lossloom.runtime.apps.cli import main
 for command in ("render", "explain"): main([command, "sprites"], standalone_mode=False)
 assert "torch" not in sys.modules"""
     runs = (

@@ -10,9 +10,9 @@ import torch
 
 from lossloom.compiler import load_program
 from lossloom.runtime import load_run
-from lossloom.runtime.report import subjects
-from lossloom.runtime.report.charts import principal_plane
-from lossloom.runtime.report.gradients import gradient_shares
+from lossloom.runtime.apps.report import subjects
+from lossloom.runtime.apps.report.charts import principal_plane
+from lossloom.runtime.apps.report.gradients import gradient_shares
 
 TASK = r"""import "std/manipulation"  # </pre><script>document.title = "broken"</script>
 const note = "plain"

@@ -1,0 +1,1 @@
+"""The programs that are built on the runtime: the command line, the report and the export."""

@@ -1,0 +1,119 @@
+"""`lossloom apply`."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain, islice, zip_longest
+from pathlib import Path
+
+import click
+import torch
+
+from lossloom.compiler.diagnostics import counted, fault
+from lossloom.compiler.graph.diagram import Diagram, Kind
+from lossloom.compiler.graph.substitute import expand
+from lossloom.compiler.words.boxes import BUILTINS
+from lossloom.runtime.apps.cli.inputs import Block, is_table, read_inputs
+from lossloom.runtime.apps.cli.outputs import write_outputs
+from lossloom.runtime.apps.cli.writing import program_inputs, require_replaceable
+from lossloom.runtime.rng import seeded
+from lossloom.runtime.runs.run import Run, load_run
+from lossloom.runtime.runs.units import Units, units_of
+
+_ROWS_AT_ONCE, _SENTENCES_AT_ONCE = 512, 64
+# Files are read and written in blocks of several batches, of up to this many rows, and numbers on one wire.
+_BLOCK_ROWS, _BLOCK_ELEMENTS = 2**14, 2**22
+
+
+def apply_box(
+    run: Path,
+    box: str,
+    inputs: Sequence[str],
+    out: Path | None,
+    file: str | None,
+    rows: int | None,
+    zoom: int,
+    stage: str | None,
+    settings: Mapping[str, str],
+    seed: int,
+    device: str | None,
+    trust: bool,
+) -> None:
+    opened = load_run(run, stage, device or "auto", settings, file, trust)
+    diagram = opened.diagram(box)
+    takes, gives = units_of(opened, diagram)
+    inputs = _for_each_wire(box, diagram, inputs, takes)
+    if out:
+        require_replaceable(
+            out, [run, *map(Path, inputs), *program_inputs(opened.program), *program_inputs(opened.definitions)]
+        )
+    for side, wires in (("input", takes), ("output", gives)):
+        for number, units in enumerate(wires, 1):
+            if units.doubt:
+                click.echo(f"note: {side} {number} of `{box}` {units.doubt}", err=True)
+    flat = expand(diagram)
+    most_rows = max(2, _BLOCK_ELEMENTS // max((wire.size for wire in flat.types), default=1))
+    batch = min(most_rows, _SENTENCES_AT_ONCE if any(wire.kind == "text" for wire in flat.types) else _ROWS_AT_ONCE)
+    block_rows = min(most_rows, _BLOCK_ROWS) // batch * batch
+    blocks = _side_by_side(inputs, read_inputs(inputs, takes, block_rows), rows, block_rows)
+    if any(BUILTINS[node.box.name].across_rows for node in flat.nodes if node.box.kind is Kind.BUILTIN):
+        whole = _joined(list(blocks))  # It looks across rows, and so needs them all at once.
+        blocks, batch = iter([whole]), whole.rows + 1
+    with seeded((seed,)):
+        write_outputs(_results(opened, box, blocks, batch), gives, out, zoom)
+
+
+def _for_each_wire(box: str, diagram: Diagram, inputs: Sequence[str], takes: Sequence[Units]) -> Sequence[str]:
+    """One table can feed several wires in a row."""
+    tables = [at for at, (text, units) in enumerate(zip(inputs, takes, strict=False)) if is_table(text, units)]
+    if tables:
+        at = tables[0]
+        inputs = [*inputs[:at], *[inputs[at]] * max(1, len(takes) - len(inputs) + 1), *inputs[at + 1 :]]
+    if len(inputs) != len(takes):
+        message = f"`{box}` takes {counted(len(takes), 'input')}, but got {len(inputs)}"
+        raise fault("arity", message, hint=f"its signature is `{diagram.nodes[0].box.signature}`")
+    return inputs
+
+
+def _side_by_side(
+    inputs: Sequence[str], streams: Sequence[Iterator[Block]], rows: int | None, block_rows: int
+) -> Iterator[Block]:
+    """The wires of all inputs. An input of one row is repeated to match the others."""
+    firsts = [first for stream in streams for first in islice(stream, 1)]
+    if len(firsts) < len(streams):
+        raise fault("bad-input", f"there are no rows in {' or '.join(dict.fromkeys(inputs))}")
+    # The inputs that set the number of rows, by their place. `--rows` is one with no place and no wires.
+    leading: dict[int | None, Iterator[Block]] = {
+        at: chain([first], streams[at]) for at, first in enumerate(firsts) if first.rows > 1
+    }
+    if rows:
+        leading[None] = (Block(min(block_rows, rows - start)) for start in range(0, rows, block_rows))
+    if not leading:
+        files = next((first.files for first in firsts if first.files), ())
+        yield Block(1, [wire for first in firsts for wire in first.wires], files)
+    done = 0
+    for blocks in zip_longest(*leading.values(), fillvalue=Block(0)):
+        if len({block.rows for block in blocks}) > 1:
+            rest = (sum(block.rows for block in stream) for stream in leading.values())
+            totals = sorted({done + block.rows + more for block, more in zip(blocks, rest, strict=True)})
+            raise fault("bad-input", f"the inputs have different numbers of rows: {totals}")
+        size, current = blocks[0].rows, dict(zip(leading, blocks, strict=True))
+        wires = (wire for at, first in enumerate(firsts) for wire in current.get(at, first).wires)
+        files = next((block.files for block in blocks if block.files), ())
+        yield Block(size, [wire.expand(size, *wire.shape[1:]) for wire in wires], files)
+        done += size
+
+
+def _joined(blocks: Sequence[Block]) -> Block:
+    wires = [torch.cat(pieces) for pieces in zip(*(block.wires for block in blocks), strict=True)]
+    return Block(sum(block.rows for block in blocks), wires, [file for block in blocks for file in block.files])
+
+
+def _results(run: Run, box: str, blocks: Iterator[Block], batch: int) -> Iterator[Block]:
+    for number, block in enumerate(blocks):
+        if number == 0 and block.rows < batch:
+            run.model.planner.passes = frozenset()  # Tracing the modules would take longer than it saves.
+        parts = []
+        for start in range(0, block.rows, batch):
+            end = min(block.rows, start + batch)
+            results = run.wires(box, *(wire[start:end] for wire in block.wires), rows=end - start)
+            parts.append(Block(end - start, [wire.cpu() for wire in results], block.files[start:end]))
+        yield _joined(parts)

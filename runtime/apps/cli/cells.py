@@ -1,0 +1,64 @@
+"""A block of results as the cells of a table, or as lines of text, in the data's own units and labels."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from torch import Tensor
+
+from lossloom.runtime.apps.cli.inputs import Block
+from lossloom.runtime.runs.units import Units
+
+# A spreadsheet would run a cell that starts like a formula. A signed number is none.
+_FORMULA = re.compile(r"(?![+-]\d*\.?\d+$)[=+\-@\t\r]")
+
+
+def has_cells(units: Units) -> bool:
+    return (bool(units.columns) and units.type.kind != "image") or units.type.kind in ("record", "text")
+
+
+def wire_columns(wire: Tensor, units: Units) -> list[tuple[str, list[Any]]]:
+    from lossloom.runtime.data.columns import decoded, unknown_columns
+
+    columns = units.columns if has_cells(units) and units.columns else unknown_columns(units.type)
+    return list(zip((column.name for column in columns), decoded(wire, units.type, columns), strict=True))
+
+
+def table_columns(block: Block, units: Sequence[Units]) -> dict[str, list[Any]]:
+    columns: dict[str, list[Any]] = {"file": list(map(str, block.files))} if block.files else {}
+    for wire, own in zip(block.wires, units, strict=True):
+        for name, cells in wire_columns(wire, own):
+            while name in columns:
+                name = f"{name}_{len(columns) + 1}"
+            columns[name] = cells
+    return columns
+
+
+def delimited(rows: Iterable[Iterable[Any]], delimiter: str) -> str:
+    def as_text(cell: Any) -> Any:
+        return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+
+    text = io.StringIO()
+    csv.writer(text, delimiter=delimiter, lineterminator="\n").writerows(map(as_text, row) for row in rows)
+    return text.getvalue()
+
+
+def labels(wire: Tensor, units: Units) -> list[str | int]:
+    names = dict(enumerate(units.labelled.labels))
+    return [names.get(index, index) for index in wire.argmax(1).tolist()]
+
+
+def lines(block: Block, units: Sequence[Units]) -> str:
+    """A line for each row, with a tab between wires. A class is its likeliest label."""
+    columns: list[Sequence[Any]] = [block.files] if block.files else []
+    for wire, own in zip(block.wires, units, strict=True):
+        if has_cells(own):
+            for _, cells in wire_columns(wire, own):
+                columns.append(["" if cell is None else " ".join(str(cell).split()) for cell in cells])
+        elif own.type.kind == "class":
+            columns.append(labels(wire, own))
+        else:
+            columns.append([" ".join(f"{number:.6g}" for number in row) for row in wire.flatten(1).tolist()])
+    return "".join("\t".join(map(str, row)) + "\n" for row in zip(*columns, strict=True))

@@ -1,0 +1,37 @@
+"""`lossloom check`."""
+
+from collections.abc import Mapping
+
+import click
+
+from lossloom.compiler.diagnostics import Faults, counted, warn
+from lossloom.compiler.elaborate.doubts import network_doubts
+from lossloom.compiler.elaborate.overrides import settings_of
+from lossloom.compiler.elaborate.program import load_program
+from lossloom.compiler.graph.diagram import Kind, Spec
+from lossloom.compiler.words.providers import require_python_file
+from lossloom.runtime.apps.cli.options import SET, TASK
+
+
+@click.command()
+@click.argument("file")
+@TASK
+@SET
+def check(file: str, task: str | None, settings: Mapping[str, str]) -> None:
+    """Parse and type-check FILE."""
+    program, faults = load_program(file, settings_of(settings)), Faults()
+    for box in program.boxes.values():
+        with faults.gathering():
+            if isinstance(box.spec, Spec):
+                require_python_file(box.spec)
+    faults.raise_any()
+    warn(network_doubts(program))
+    summary = f"{program.files[0].path.name} is well typed"
+    if task or program.tasks:
+        chosen = program.task(task)
+        if chosen.is_pattern:
+            boxes = counted(len(chosen.holes), "hole")
+        else:
+            boxes = counted(len(chosen.boxes(Kind.LEARNER)), "learner")
+        summary += f": {chosen.name} has {counted(len(chosen.laws), 'law')} and {boxes}"
+    click.echo(summary)

@@ -1,0 +1,97 @@
+"""What `train` and `eval` show."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+import click
+from rich import progress as bars
+from rich.console import Console, Group
+from rich.live import Live
+from rich.text import Text
+
+from lossloom.compiler.diagnostics import counted
+from lossloom.compiler.explain.document import table
+from lossloom.runtime.step.losses import Losses
+from lossloom.runtime.train.evaluate import Figures
+from lossloom.runtime.train.stage import Progress, StageRun
+
+_SECONDS_BETWEEN_LINES = 5
+
+
+def _heading(run: StageRun) -> str:
+    stage, steps = run.stage, counted(run.steps, "step")
+    name, ranks = (
+        stage.name + f", round {run.round + 1}" * bool(run.round),
+        f", {run.model.ranks} ranks" * (run.model.ranks > 1),
+    )
+    return f"stage {name}: {stage.task.name}, {steps} of batch {stage.batch} on {run.model.device}{ranks}"
+
+
+@contextmanager
+def progress_display(run: StageRun) -> Iterator[Callable[[Progress], None]]:
+    """A live table on a terminal, and otherwise a plain line every few seconds."""
+    click.echo(_heading(run))
+    console, shown = Console(), -float("inf")
+
+    def line(progress: Progress) -> None:
+        nonlocal shown
+        if time.monotonic() - shown > _SECONDS_BETWEEN_LINES or progress.step == run.steps:
+            shown, laws = time.monotonic(), "  ".join(f"{name} {value:.4g}" for name, value in progress.laws.items())
+            click.echo(f"step {progress.step}/{run.steps}  total {progress.total:.4g}  {laws}")
+
+    if not console.is_interactive:
+        yield line
+        return
+    bar = bars.Progress(
+        bars.BarColumn(), bars.MofNCompleteColumn(), bars.TimeElapsedColumn(), bars.TimeRemainingColumn()
+    )
+    task = bar.add_task("", total=run.steps)
+
+    def redraw(progress: Progress) -> None:
+        bar.update(task, completed=progress.step)
+        rows = [(name, f"{value:.4g}") for name, value in [*progress.laws.items(), ("total", progress.total)]]
+        live.update(Group(bar, Text(table(rows))))
+
+    with Live(bar, console=console, refresh_per_second=4) as live:
+        yield redraw
+
+
+def show_figures(heading: str, figures: Figures) -> None:
+    rows = [
+        (
+            name,
+            f"{own['loss']:.4g}",
+            f"{own['accuracy']:.2%}" if "accuracy" in own else "",
+            f"{own['rows']:,}" + (f" in batches of {own['batch']:,}" if "batch" in own else ""),
+        )
+        for name, own in figures.items()
+    ]
+    click.echo(f"{heading}:")
+    click.echo(table([("law", "loss", "accuracy" if any(row[2] for row in rows) else "", "rows"), *rows]))
+
+
+def describe_stage(run: StageRun, losses: Losses) -> None:
+    """The shapes, parameter counts and first values of a dry run."""
+    batch, modules, boxes = run.stage.batch, run.objective.planner.modules, run.objective.planner.boxes
+
+    def shapes(wires: Sequence[tuple[int, ...]]) -> str:
+        return ", ".join(str([batch, *shape]) for shape in wires) or "()"
+
+    draws = [
+        (f"{op.name} #{op.draw[1]}", shapes([wire.shape for wire in op.box.cod])) for op in run.trainer.draws if op.box
+    ]
+    rows = [
+        (
+            name,
+            " -> ".join(shapes([wire.shape for wire in side]) for side in (boxes[name].dom, boxes[name].cod)),
+            f"{sum(weight.numel() for weight in modules[name].parameters()):,}",
+            "yes" if name in run.trainer.trained else "no",
+        )
+        for name in boxes
+    ]
+    total = sum(weight.numel() for weight in run.objective.parameters())
+    click.echo(_heading(run))
+    click.echo(table([("draw", "shapes"), *draws]) + "\n")
+    click.echo(table([("box", "shapes", "parameters", "trained"), *rows, ("total", "", f"{total:,}", "")]) + "\n")
+    click.echo(table([("law", "first value"), *((name, f"{float(value):.4g}") for name, value in losses.laws.items())]))

@@ -1,0 +1,159 @@
+"""Reads the inputs of `apply`, a block of rows at a time: pictures, tables, sentences, arrays and typed values."""
+
+import json
+import math
+import os
+from collections.abc import Iterator, Sequence
+from itertools import groupby, islice
+from pathlib import Path, PurePosixPath
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lossloom.compiler.diagnostics import fault
+from lossloom.compiler.graph.diagram import Box, Kind
+from lossloom.compiler.graph.types import Type
+from lossloom.compiler.words.constants import UNIT_GAUSSIAN, constant_values
+from lossloom.runtime.data.arrays import array_tensor, reading_array
+from lossloom.runtime.data.formats import TABLE_SUFFIXES, format_of
+from lossloom.runtime.data.images.pixels import MODES
+from lossloom.runtime.data.images.source import picture_batches
+from lossloom.runtime.data.streams import in_blocks
+from lossloom.runtime.runs.units import Units
+from lossloom.runtime.step.batches import Placement, as_wires
+from lossloom.runtime.text.tokenizers import tokenizer_named
+
+
+class Block(NamedTuple):
+    """Some rows of some wires. `files` name the rows, if they came from a folder."""
+
+    rows: int
+    wires: Sequence[Tensor] = ()
+    files: Sequence[PurePosixPath] = ()
+
+    @staticmethod
+    def of(*wires: Tensor, files: Sequence[PurePosixPath] = ()) -> "Block":
+        return Block(len(wires[0]), wires, files)
+
+
+def is_table(text: str, units: Units) -> bool:
+    """Any file is one for a wire that was trained on a table, unless it is an array or has sentences."""
+    if format_of(Path(text)) in TABLE_SUFFIXES:
+        return True
+    is_other = text.lower().endswith((".npy", ".txt") if units.type.kind == "text" else ".npy")
+    return units.table is not None and not is_other and "." in text and os.path.isfile(text)  # noqa: PTH113
+
+
+def read_inputs(texts: Sequence[str], units: Sequence[Units], rows: int) -> list[Iterator[Block]]:
+    """A stream of blocks of `rows` rows for each input. A table that feeds several wires in a row is one input."""
+    streams = []
+    for (text, _, from_table), group in groupby(zip(texts, units, strict=True), _origin):
+        own = [wire_units for _, wire_units in group]
+        if from_table:
+            streams.append(_table(Path(text), own, rows))
+        else:
+            streams += (_blocks(text, wire_units, rows) for wire_units in own)
+    return streams
+
+
+def _origin(given: tuple[str, Units]) -> tuple[str, object, bool]:
+    text, units = given
+    return text, units.table, is_table(text, units)
+
+
+def _blocks(text: str, units: Units, rows: int) -> Iterator[Block]:
+    wire = units.type
+    if wire.kind == "text":
+        return _sentences(text, wire, rows)
+    if text.lower().endswith(".npy"):
+        return _array(Path(text), wire, rows)
+    if units.table and wire.kind == "real" and units.columns:
+        from lossloom.runtime.data.columns import typed_row
+
+        return iter([Block.of(typed_row(text, wire, units.columns))])
+    value = _constant(text, units.labelled)
+    if not isinstance(value, str) or wire.discrete or value == UNIT_GAUSSIAN:
+        return iter([Block.of(_one_row(value, units.labelled))])
+    if len(wire.shape) == 3 and wire.shape[0] in MODES:
+        batches = picture_batches(Path(text), wire, rows, units.columns or ())
+        return (Block.of(pixels, files=files) for pixels, files in batches)
+    hint = "give a table" if wire.fields else 'give a number, a list such as "[0.5, 1]", or a .npy file'
+    raise fault("bad-input", f"`{text}` can't be read as `{wire}`", hint=hint)
+
+
+def _table(path: Path, units: Sequence[Units], rows: int) -> Iterator[Block]:
+    from lossloom.runtime.data.columns import read_batches, unknown_columns
+
+    columns = [own.columns or unknown_columns(own.type) for own in units]
+    batches = read_batches(path, units[0].table, [own.type for own in units], columns, rows)
+    return (Block.of(*wires) for wires in in_blocks(batches, rows))
+
+
+def _sentences(text: str, wire: Type, rows: int) -> Iterator[Block]:
+    """One sentence, or a .txt file with one on each line."""
+    sentences = iter([text.strip()])
+    if text.lower().endswith(".txt") and (" " not in text or os.path.isfile(text)):  # noqa: PTH113
+        from lossloom.runtime.data.tables.lines import read_lines
+
+        sentences = read_lines(Path(text))
+    while block := list(islice(sentences, rows)):
+        yield Block.of(tokenizer_named(wire.tokenizer).encode(block, wire.size, "the input"))
+
+
+def _one_row(value: Any, wire: Type) -> Tensor:
+    value = wire.labels.index(value) if wire.kind == "bit" and value in wire.labels else value
+    values = torch.tensor(constant_values(value, wire), dtype=torch.float32)
+    return values.reshape(1, *wire.shape) if len(values) > 1 else values.expand(1, *wire.shape)
+
+
+def _constant(text: str, wire: Type) -> Any:
+    text = text.strip()
+    label = text if text in wire.labels else text.removeprefix(f"{wire}.").removeprefix(f"{wire}(").removesuffix(")")
+    if label in wire.labels:
+        return label
+    if len(alike := [name for name in wire.labels if name.casefold() == label.casefold()]) == 1:
+        return alike[0]
+    try:
+        value = _tuples(json.loads(label.lower(), parse_constant=str)) if label[:1] in "[tTfF" else float(label)
+    except (ValueError, RecursionError):
+        return label if wire.discrete else text
+    if isinstance(value, float) and not math.isfinite(value):
+        return text
+    return int(value) if isinstance(value, bool | float) and value == int(value) else value
+
+
+def _tuples(value: Any) -> Any:
+    return tuple(map(_tuples, value)) if isinstance(value, list) else value
+
+
+def _array(path: Path, wire: Type, rows: int) -> Iterator[Block]:
+    def mapped() -> Any:
+        """Mapping it anew for each block lets go of the pages that have been read."""
+        with reading_array(path):
+            return np.load(path, mmap_mode="r", allow_pickle=False)
+
+    array = mapped()
+    if not isinstance(array, np.ndarray) or not array.size:
+        raise fault("bad-input", f"{path} is empty, or is not one array")
+    is_labels = wire.kind == "class" and array.ndim < 2 and array.dtype.kind != "f"
+    row_shapes = [()] if is_labels else [wire.shape, wire.shape[1:] if wire.shape[0] == 1 else ()]
+    if array.shape in row_shapes and (is_labels or array.size == wire.size):
+        yield Block.of(_checked(path, array.reshape(1) if is_labels else array.reshape(1, *wire.shape), wire))
+        return
+    for start in range(0, len(np.atleast_1d(array)), rows):
+        yield Block.of(_checked(path, np.atleast_1d(mapped())[start : start + rows], wire))
+
+
+def _checked(path: Path, array: np.ndarray, wire: Type) -> Tensor:
+    with reading_array(path):
+        tensor = array_tensor(np.array(array))
+    box, place = Box(Kind.SOURCE, str(path), (), (wire,)), Placement(torch.device("cpu"), torch.float32)
+    (rows,) = as_wires([tensor], box, place)
+    if not rows.isfinite().all() or (wire.kind == "image" and not 0 <= rows.min() <= rows.max() <= 1):
+        message = f"{path} has values from {rows.min():g} to {rows.max():g}, which `{wire}` can't hold"
+        raise fault(
+            "bad-input", message, hint="an image is floats from 0 to 1, or uint8" if wire.kind == "image" else ""
+        )
+    return rows

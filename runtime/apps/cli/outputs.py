@@ -1,0 +1,225 @@
+"""Writes the results of `apply` as they come, a block at a time: pictures, a table, arrays, JSON or text."""
+
+import zipfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from itertools import chain
+from pathlib import Path, PurePosixPath
+from tempfile import TemporaryDirectory, TemporaryFile
+from typing import Any
+
+import click
+import numpy as np
+import torch
+from PIL import Image
+
+from lossloom.compiler import limits
+from lossloom.compiler.diagnostics import fault
+from lossloom.compiler.graph.types import show
+from lossloom.runtime.apps.cli import cells
+from lossloom.runtime.apps.cli.inputs import Block
+from lossloom.runtime.apps.cli.writing import replacing_output
+from lossloom.runtime.apps.report.images import grid_of, is_picture, rows_of_grid
+from lossloom.runtime.runs.folder import to_json
+from lossloom.runtime.runs.units import Units
+
+Blocks = Iterator[Block]
+Writer = Callable[[Blocks, Sequence[Units], Path], None]
+
+
+def write_outputs(blocks: Blocks, units: Sequence[Units], out: Path | None, zoom: int) -> None:
+    """A file appears only when it is whole, so a bad row late in the input leaves any old one as it was."""
+    blocks = chain([next(blocks)], blocks)  # A fault in the inputs is told before one in the output's name.
+    has_pictures = any(is_picture(own.type) for own in units)
+    if out is None:
+        if has_pictures:
+            raise fault("bad-input", "the result is a picture, so it needs a file", hint="add `-o result.png`")
+        has_header = any(own.type.fields for own in units)
+        for text in _delimited(blocks, units, ",") if has_header else _lines(blocks, units):
+            click.echo(text, nl=False)
+        return
+    write = _writer_for(out, units, has_pictures, zoom)
+    with _filling_folder(out) if not out.suffix else replacing_output(out) as path:
+        write(blocks, units, path)
+    click.echo(f"wrote {out}", err=True)
+
+
+@contextmanager
+def _filling_folder(out: Path) -> Iterator[Path]:
+    """A failure leaves it empty, so that the command can be run again."""
+    out.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=out, prefix=".") as folder:
+        yield Path(folder)
+        for entry in list(Path(folder).iterdir()):
+            entry.replace(out / entry.name)
+
+
+def _writer_for(out: Path, units: Sequence[Units], has_pictures: bool, zoom: int) -> Writer:
+    suffix = out.suffix.lower()
+    if has_pictures and not suffix:
+        if out.exists() and (not out.is_dir() or any(out.iterdir())):
+            message = f"{out} already exists, and a folder is never overwritten"
+            raise fault("bad-input", message, hint="choose another `-o`")
+        return partial(_write_folder, zoom=zoom)
+    if has_pictures and Image.registered_extensions().get(suffix) in Image.SAVE:
+        return partial(_write_grid, zoom=zoom)
+    writers = {".npy": _write_npy} if len(units) == 1 else {}
+    fitting = {**writers, **_ANY_WIRES, **({} if has_pictures else _TABLES)}
+    if suffix not in fitting:
+        choices = [".png", *fitting] if has_pictures else list(fitting)
+        message = f"`{show(own.type for own in units)}` can't be written to {out.name}"
+        raise fault("bad-input", message, hint=f"end its name in {' or '.join(choices)}")
+    return fitting[suffix]
+
+
+def _pictures(blocks: Blocks, units: Sequence[Units]) -> Blocks:
+    """The picture wires of each block. The other wires are printed."""
+    others = [own for own in units if not is_picture(own.type)]
+    for block in blocks:
+        marked = [(wire, is_picture(own.type)) for wire, own in zip(block.wires, units, strict=True)]
+        if others:
+            rest = [wire for wire, is_shown in marked if not is_shown]
+            click.echo(cells.lines(block._replace(wires=rest), others), nl=False)
+        yield block._replace(wires=[wire for wire, is_shown in marked if is_shown])
+
+
+def _write_grid(blocks: Blocks, units: Sequence[Units], path: Path, zoom: int) -> None:
+    parts, pixels = [], 0
+    for block in _pictures(blocks, units):
+        parts.append(block.wires)
+        pixels += sum(wire[:, 0].numel() for wire in block.wires) * zoom**2
+        if pixels > limits.PICTURE_PIXELS:
+            message = f"a grid of these pictures would have more than {limits.PICTURE_PIXELS:,} pixels"
+            raise fault(
+                "limit", message, hint="give `-o` a name with no suffix, for a folder with a picture for each row"
+            )
+    grid_of([torch.cat(pieces) for pieces in zip(*parts, strict=True)], zoom).save(path)
+
+
+def _write_folder(blocks: Blocks, units: Sequence[Units], folder: Path, zoom: int) -> None:
+    done = 0
+    for block in _pictures(blocks, units):
+        for row, picture in enumerate(rows_of_grid(block.wires, zoom)):
+            file = block.files[row] if block.files else PurePosixPath(str(done + row))
+            name = Path(folder, *(part for part in file.parts if part not in ("..", "/")))
+            path = name.with_suffix(".png")
+            while path.exists():  # Inputs may differ only in their suffix.
+                path = name = name.with_name(f"{name.name}.png")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            picture.save(path, compress_level=1)
+        done += block.rows
+
+
+def _lines(blocks: Blocks, units: Sequence[Units]) -> Iterator[str]:
+    return (cells.lines(block, units) for block in blocks)
+
+
+def _delimited(blocks: Blocks, units: Sequence[Units], delimiter: str) -> Iterator[str]:
+    for number, block in enumerate(blocks):
+        columns = cells.table_columns(block, units)
+        if number == 0:
+            yield cells.delimited([columns], delimiter)
+        yield cells.delimited(zip(*columns.values(), strict=True), delimiter)
+
+
+def _json_lines(blocks: Blocks, units: Sequence[Units]) -> Iterator[str]:
+    for block in blocks:
+        columns = cells.table_columns(block, units)
+        for row in zip(*columns.values(), strict=True):
+            yield to_json(dict(zip(columns, row, strict=True))) + "\n"
+
+
+def _text_writer(texts: Callable[[Blocks, Sequence[Units]], Iterator[str]]) -> Writer:
+    def write(blocks: Blocks, units: Sequence[Units], path: Path) -> None:
+        with path.open("w", encoding="utf-8") as file:
+            file.writelines(texts(blocks, units))
+
+    return write
+
+
+def _write_parquet(blocks: Blocks, units: Sequence[Units], path: Path) -> None:
+    import pyarrow
+    from pyarrow import parquet
+
+    first = next(blocks)
+    # A column's first cells may all be missing, so its type is taken from a row in which none is.
+    full_row = Block(1, [torch.ones_like(wire[:1]) for wire in first.wires], first.files[:1])
+    schema = pyarrow.table(cells.table_columns(full_row, units)).schema
+    with parquet.ParquetWriter(path, schema) as writer:
+        for block in chain([first], blocks):
+            writer.write_table(pyarrow.table(cells.table_columns(block, units), schema))
+
+
+def _write_arrays(blocks: Blocks, paths: Sequence[Path]) -> None:
+    """A .npy file for each wire. Its header has room for the number of rows to grow."""
+    rows = 0
+    with ExitStack() as stack:
+        files = [stack.enter_context(path.open("wb")) for path in paths]
+        for block in blocks:
+            rows += block.rows
+            for file, wire in zip(files, block.wires, strict=True):
+                array = wire.contiguous().numpy()
+                header = np.lib.format.header_data_from_array_1_0(array) | {"shape": (rows, *array.shape[1:])}
+                file.seek(0)
+                np.lib.format.write_array_header_1_0(file, header)
+                file.seek(0, 2)
+                file.write(array.tobytes())
+
+
+def _write_npy(blocks: Blocks, units: Sequence[Units], path: Path) -> None:
+    _write_arrays(blocks, [path])
+
+
+def _write_npz(blocks: Blocks, units: Sequence[Units], path: Path) -> None:
+    with TemporaryDirectory(dir=path.parent, prefix=".") as folder, zipfile.ZipFile(path, "w") as archive:
+        paths = [Path(folder, f"arr_{number}.npy") for number in range(len(units))]
+        _write_arrays(blocks, paths)
+        for array in paths:
+            archive.write(array, array.name)
+
+
+def _json(blocks: Blocks, units: Sequence[Units]) -> Iterator[str]:
+    """The document goes wire by wire, so each block's part of each list waits in a temporary file."""
+    parts: dict[tuple[int, str, str], list[tuple[int, int]]] = {}
+    with TemporaryFile() as waiting:
+        for block in blocks:
+            for number, (wire, own) in enumerate(zip(block.wires, units, strict=True)):
+                for (kind, name), items in _json_lists(wire, own):
+                    content = to_json(items)[1:-1].encode()
+                    parts.setdefault((number, kind, name), []).append((waiting.tell(), waiting.write(content)))
+
+        def member(key: tuple[int, str, str], name: str) -> Iterator[str]:
+            yield f"{to_json(name)}: ["
+            for place, (start, length) in enumerate(parts[key]):
+                waiting.seek(start)
+                yield (", " if place else "") + waiting.read(length).decode()
+            yield "]"
+
+        yield '{"outputs": ['
+        for number, own in enumerate(units):
+            yield f'{", " if number else ""}{{"type": {to_json(own.type.name)}'
+            for key in (key for key in parts if key[0] == number and key[1] != "columns"):
+                yield from chain([", "], member(key, key[1]))
+            columns = [key for key in parts if key[:2] == (number, "columns")]
+            for place, key in enumerate(columns):
+                yield from chain([", " if place else ', "columns": {'], member(key, key[2]))
+            yield "}}" if columns else "}"
+        yield "]}\n"
+
+
+def _json_lists(wire: torch.Tensor, units: Units) -> Iterator[tuple[tuple[str, str], list[Any]]]:
+    yield ("values", ""), wire.tolist()
+    if units.type.kind == "class":
+        yield ("labels", ""), cells.labels(wire, units)
+    if cells.has_cells(units):
+        yield from ((("columns", name), items) for name, items in dict(cells.wire_columns(wire, units)).items())
+
+
+_ANY_WIRES: Mapping[str, Writer] = {".npz": _write_npz, ".json": _text_writer(_json), ".txt": _text_writer(_lines)}
+_TABLES: Mapping[str, Writer] = {
+    ".csv": _text_writer(partial(_delimited, delimiter=",")),
+    ".tsv": _text_writer(partial(_delimited, delimiter="\t")),
+    ".jsonl": _text_writer(_json_lines),
+    ".parquet": _write_parquet,
+}

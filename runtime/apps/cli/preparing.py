@@ -1,0 +1,94 @@
+"""What `train` checks before it writes anything."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+
+from lossloom.compiler.diagnostics import excusing, fault, noting, unknown, warn
+from lossloom.compiler.elaborate.doubts import network_doubts
+from lossloom.compiler.graph.diagram import Box, Diagram, Kind
+from lossloom.compiler.graph.program import Program, Stage, modules_of
+from lossloom.runtime.nets.holder import Modules
+from lossloom.runtime.runs.folder import RunFolder, SavedStage
+from lossloom.runtime.runs.weights import flatten
+from lossloom.runtime.train.model import Model
+from lossloom.runtime.train.stage import StageRun
+from lossloom.runtime.user_code.loading import user_code
+
+
+def chosen_stages(program: Program, names: str | None, task: str | None) -> Sequence[Stage]:
+    stages = [stage for stage in program.stages if task is None or stage.task is program.task(task)]
+    if not stages:
+        name = program.task(task).name
+        hint = f"add one: `train main = {name} with steps = 1000, batch = 64`"
+        raise fault("no-stage", f"{program.files[0].path.name} has no `train` statement for `{name}`", hint=hint)
+    known = [stage.name for stage in stages]
+    wanted = known if names is None else [name.strip() for name in names.strip(", ").split(",")]
+    for name in wanted:
+        if name not in known:
+            raise unknown("stage", name, known)
+    warn(network_doubts(program))
+    return [stage for stage in stages if stage.name in wanted]
+
+
+def prepare_loading(model: Model, stages: Sequence[Stage]) -> None:
+    """Takes the scales and label numbers that loaded weights expect, and makes the modules that will hold them."""
+    for stage in stages:
+        if stage.load:
+            with noting(stage.span, "this stage loads it"):
+                other = RunFolder.open(stage.load)
+                ours, theirs = model.program.boxes, other.program().boxes
+                for name, schema in other.manifest.schemas.items():
+                    if name in ours and name in theirs and theirs[name].cod == ours[name].cod:
+                        model.schemas.setdefault(name, schema)
+                for box in _declared_alike(model.program, theirs, other.saved_stage(None)):
+                    model.make(Diagram.of(box).mentions)
+
+
+def _declared_alike(program: Program, theirs: Mapping[str, Box], saved: SavedStage) -> list[Box]:
+    """The learners that the other run has saved, and that both files declare in the same way."""
+    return [
+        box
+        for name, box in program.boxes.items()
+        if box.kind is Kind.LEARNER and name in saved.modules and name in theirs
+        if (box.dom, box.cod, box.spec) == (theirs[name].dom, theirs[name].cod, theirs[name].spec)
+    ]
+
+
+def load_weights_for(model: Model, stage: Stage) -> None:
+    """Those of the stage's modules that the other run has by the same name, and any others that are still untrained."""
+    if stage.load:
+        with noting(stage.span, "this stage loads it"):
+            other = RunFolder.open(stage.load)
+            saved = other.saved_stage(None)
+            shared = [name for name in modules_of(stage.task.mentions) if name in saved.modules]
+            if not shared:
+                message = f"{stage.load} has none of the learners of `{stage.task.name}`"
+                raise fault("no-run", message, hint=f"they go by name, and it has {', '.join(saved.modules)}")
+            alike = _declared_alike(model.program, other.program().boxes, saved)
+            shared += [box.name for box in alike if box.name not in model.used]
+            for name in shared:
+                model.used[name] = model.modules[name]
+            other.load_stage(saved, Modules({name: model.modules[name] for name in shared}))
+
+
+def try_stages(model: Model, stages: Sequence[Stage]) -> None:
+    """Tries every stage on a copy of the modules, so that a fault shows before any training and leaves no trace."""
+    try:
+        twin = model.copy()
+    except Exception:  # A module that can't be copied shows its faults when its stage starts.
+        require_storable(model)
+        return
+    for stage in stages:
+        load_weights_for(twin, stage)
+        run = StageRun(twin, stage, without=("tape", "kernels"))
+        run.trainer.examines_every_law = True
+        # A later stage's values depend on the training before it.
+        with excusing("not-finite"), nullcontext() if stage is stages[0] else excusing("out-of-range"):
+            run.try_batch()
+    require_storable(twin)
+
+
+def require_storable(model: Model) -> None:
+    for name, module in model.modules.items():
+        with user_code(f"saving `{name}`, whose state must be tensors or JSON,", model.planner.boxes[name].span):
+            flatten(module)

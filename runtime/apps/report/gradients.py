@@ -1,0 +1,59 @@
+"""How much of each learner's gradient comes from each law."""
+
+from collections import defaultdict
+
+import torch
+from torch import Tensor
+
+from lossloom.compiler.graph.program import Stage
+from lossloom.compiler.schedule.setting import PASSES, Goal, Setting
+from lossloom.runtime.data.streams import Split
+from lossloom.runtime.runs.run import Run
+from lossloom.runtime.step.machine import Machine, StepInputs, Values
+from lossloom.runtime.step.planner import Planner
+
+BATCHES = 4
+_KEY = ("gradients",)
+
+
+def _separate_machine(stage: Stage, planner: Planner, feed: StepInputs) -> Machine:
+    """With no grouping, each law has a backward pass of its own, scaled as the objective scales it."""
+    phased = {name for phase in stage.phases or [planner.modules] for name in phase}
+    frozen = frozenset(stage.freeze) | {name for name in planner.modules if name not in phased}
+    setting = Setting(Goal.LOSS, frozen, passes=PASSES - {"group", "stack"}, balanced=stage.balance)
+    return planner.for_task(stage.task, setting, feed)
+
+
+def _squared_gradients(stage: Stage, planner: Planner, feed: StepInputs) -> dict[str, dict[Tensor, float]]:
+    """By law and parameter."""
+    machine, values, squares = _separate_machine(stage, planner, feed), Values(), {}
+    with torch.enable_grad():
+        machine.run(0, values, feed)
+    for backward in machine.schedule.phases[0].backwards:
+        loss, tensors = values[backward.loss], machine.tensors(backward.weights)
+        if tensors and loss.requires_grad:
+            found = zip(tensors, torch.autograd.grad(loss, tensors, retain_graph=True, allow_unused=True), strict=True)
+            squares[backward.laws[0]] = {key: float(each.square().sum()) for key, each in found if each is not None}
+    return squares
+
+
+def gradient_shares(run: Run) -> dict[str, dict[str, float]]:
+    """By law and learner: the norm of that law's weighted gradient, over the sum of all the laws' norms."""
+    stage, planner = run.stage, run.model.planner
+    learners = {name: list(run.learners[name].parameters()) for name in run.learners}
+    draws = _separate_machine(stage, planner, StepInputs({}, _KEY)).draws
+    scales = {f"scale {law}": scale for law, scale in run.saved.scales.items()}
+    norms: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
+    for number in range(BATCHES):
+        batch = run.model.data[Split.TRAIN].batch(draws, _KEY, number, stage.batch // stage.accumulate)
+        feed = StepInputs(batch, (*_KEY, number), run.saved.steps - 1, stage.batch // stage.accumulate, scales=scales)
+        for law, squares in _squared_gradients(stage, planner, feed).items():
+            for name, weights in learners.items():
+                if own := [squares[weight] for weight in weights if weight in squares]:
+                    norms[law][name] += sum(own) ** 0.5
+    totals = {name: sum(law.get(name, 0.0) for law in norms.values()) for name in learners}
+    return {
+        law: {name: norm / (totals[name] or 1) for name, norm in norms[law].items()}
+        for law in stage.task.laws
+        if law in norms
+    }

@@ -1,0 +1,1 @@
+"""Reads images as people save them, and finds their labels and splits."""

@@ -1,0 +1,198 @@
+"""A source from the user's Python: tensors, a data set, a loader, an iterable, or a function that samples a batch."""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from functools import partial
+from itertools import count, islice
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import IterableDataset
+
+from lossloom.compiler.diagnostics import excusing, fault, noting
+from lossloom.compiler.graph.diagram import Box, Spec
+from lossloom.runtime.data.digests import digest_wires
+from lossloom.runtime.data.layouts import named_splits
+from lossloom.runtime.data.python.images import learn_pixel_ranges
+from lossloom.runtime.data.python.iterables import iterated, most_rows_kept
+from lossloom.runtime.data.python.loaders import LoaderTable, fetch, is_indexed_loader
+from lossloom.runtime.data.python.samples import checked_wires, collated, wire_values
+from lossloom.runtime.data.splits import Context, Splits, keyed_by_values, split_table
+from lossloom.runtime.data.streams import Generated, Rows, Source, Table, block_rows, chained, joined_rows
+from lossloom.runtime.rng import RngKey, seeded
+from lossloom.runtime.user_code import loading
+
+_CHUNK, _FEW = 256, 16
+
+
+def python(box: Box, spec: Spec, context: Context) -> Splits:
+    named, options = loading.load(spec)
+    if callable(named) and not loading.accepts(named, 0, options) and loading.accepts(named, 1, options):
+        return _sampler(box, spec, lambda rows: named(rows, **options))
+    if isinstance(named, Iterator):
+        hint = "name the function that makes it"
+        raise fault("bad-data", f"`{box.name}` names an iterator, which can be read only once", spec.span, hint)
+    return python_data(box, spec, context, partial(named, **options) if callable(named) else lambda: named)
+
+
+def python_data(box: Box, spec: Spec, context: Context, make: Callable[[], Any]) -> Splits:
+    """The data that `make` gives. It is called once, unless it gives an iterator, which each pass uses up."""
+
+    def made() -> Any:
+        # Seeded apart from `--seed`, so that the split doesn't depend on that.
+        with loading.user_code(f"making the data of `{box.name}`", spec.span), seeded((context.seed_name,)):
+            return make()
+
+    if context.seed_name not in context.made:
+        context.made[context.seed_name] = made()
+    data = context.made[context.seed_name]
+    if callable(data):
+        return _sampler(box, spec, data)
+    reader = _Reader(box, spec, context)
+    with noting(spec.span, "the data is named here"):
+        train, others = named_splits(map(str, data), context.rule == 1) if isinstance(data, Mapping) else (None, [])
+        if train is None:
+            return keyed_by_values(reader.split(data, made), box.cod)
+        held_out = reader.first_labelled(data, others, made)
+        if held_out is None:
+            return keyed_by_values(reader.split(data[train], partial(_member, made, train)), box.cod)
+        training = reader.unsplit(data[train], partial(_member, made, train))
+        if context.whole and isinstance(training.train, Table) and isinstance(held_out, Table):
+            return split_table(chained(training.train, held_out), whole=True)
+        return keyed_by_values(Splits(training.train, held_out), box.cod)
+
+
+class _Reader:
+    """Reads one data set of a source. `again` makes it anew."""
+
+    def __init__(self, box: Box, spec: Spec, context: Context) -> None:
+        self._box, self._spec, self._context = box, spec, context
+        self._row_size = sum(wire.size for wire in box.cod)
+
+    def split(self, data: Any, again: Callable[[], Any]) -> Splits:
+        rows = self._rows(data, again)
+        return split_table(rows, self._context.whole) if isinstance(rows, Table) else rows
+
+    def unsplit(self, data: Any, again: Callable[[], Any]) -> Splits:
+        """One of a dict's own splits: all its rows as both, if it is finite."""
+        if self._context.rule == 1 and self._table(data) is None:
+            return self.split(data, again)
+        rows = self._rows(data, again)
+        return Splits(rows, rows) if isinstance(rows, Table) else rows
+
+    def first_labelled(
+        self, datasets: Mapping[str, Any], names: Sequence[str], again: Callable[[], Any]
+    ) -> Source | None:
+        """The first of the named data sets that has every wire. A test set may lack its labels, or have -1 for all."""
+        for name in names:
+            with excusing("bad-row"):
+                rows = self.unsplit(datasets[name], partial(_member, again, name)).held_out
+                with seeded((name,)):
+                    wires = zip(self._box.cod, rows.batch((), 0, _FEW), strict=True)
+                if not any(wire.discrete and bool((values < 0).all()) for wire, values in wires):
+                    return rows
+            print(f"the `{name}` set of `{self._box.name}` has no labels, so it is not held out", file=sys.stderr)
+        return None
+
+    def _rows(self, data: Any, again: Callable[[], Any]) -> Table | Splits:
+        if callable(data):
+            return _sampler(self._box, self._spec, data)
+        if (table := self._table(data)) is not None:
+            return table
+        start = partial(self._batches, again if isinstance(data, Iterator) else lambda: data)
+        return iterated(self._box.name, start, self._row_size)
+
+    def _reading(self) -> AbstractContextManager[None]:
+        return loading.user_code(f"reading rows of `{self._box.name}`", self._spec.span)
+
+    def _table(self, data: Any) -> Table | None:
+        """None if it has no length and no indices."""
+        box = self._box
+        if is_indexed_loader(data) and self._context.rule > 1:
+            with self._reading(), seeded((self._context.seed_name,)):
+                return self._kept_if_fixed(LoaderTable.of_loader(data, self._batch))
+        columns = (
+            wire_values(data, box) if isinstance(data, Mapping) else data if isinstance(data, tuple | list) else (data,)
+        )
+        is_columns = len(columns) in (len(box.cod), sum(len(wire.fields) or 1 for wire in box.cod))
+        if is_columns and all(isinstance(column, Tensor | np.ndarray) for column in columns):
+            return Table.of(tuple(wire.detach() for wire in checked_wires(columns, box)))
+        is_indexed = hasattr(data, "__len__") and hasattr(data, "__getitem__")
+        if not is_indexed or isinstance(data, Mapping | str | IterableDataset):
+            return None
+
+        schemas = self._context.schemas
+        if self._context.rule > 1 and not self._context.whole:
+            with self._reading(), seeded((self._context.seed_name,)):
+                learn_pixel_ranges(box, len(data), lambda index: fetch(data, [index])[0], schemas)
+
+        def take(indices: Tensor) -> Rows:
+            with self._reading():
+                return collated(fetch(data, indices.tolist()), box, schemas.get(box.name, ()))
+
+        return Table(len(data), take)
+
+    def _batch(self, read: Callable[[], Any]) -> Rows:
+        with self._reading():
+            return tuple(wire.detach() for wire in checked_wires(wire_values(read(), self._box), self._box))
+
+    def _kept_if_fixed(self, table: LoaderTable) -> Table:
+        """A small data set that gives the same rows twice is kept in memory."""
+        if table.is_weighted or not 0 < len(table) <= most_rows_kept(self._row_size):
+            return table
+        pieces = []
+        for indices in torch.arange(len(table), device="cpu").split(_CHUNK):
+            pieces.append(table.take(indices))
+            if not np.array_equal(digest_wires(pieces[-1]), digest_wires(table.take(indices))):
+                return table
+        return Table.of(joined_rows(pieces))
+
+    def _batches(self, make: Callable[[], Any], pass_number: int) -> Iterator[Rows]:
+        """An item is one row, unless its first wire has a batch axis."""
+        box, name = self._box, self._context.seed_name
+        if not isinstance(data := make(), Iterable) or isinstance(data, Mapping | str):
+            hint = "give tensors, a data set, an iterable, or a function of the number of rows"
+            raise fault("bad-data", f"`{box.name}` can't draw from a {type(data).__name__}", self._spec.span, hint)
+        items: Iterator[Any] | None = None
+        size = 1
+        for number in count():
+            with self._reading(), seeded((name, number, pass_number) if pass_number else (name, number)):
+                items = items or iter(data)
+                if not (chunk := list(islice(items, size))):
+                    return
+                is_batch = _is_batch(chunk[0], box)
+                batches = (
+                    [checked_wires(wire_values(item, box), box) for item in chunk]
+                    if is_batch
+                    else [collated(chunk, box)]
+                )
+            size = 1 if is_batch else _CHUNK
+            yield from (tuple(wire.detach() for wire in batch) for batch in batches)
+
+
+def _member(make: Callable[[], Any], name: str) -> Any:
+    return make()[name]
+
+
+def _is_batch(item: Any, box: Box) -> bool:
+    wire, value = box.cod[0], wire_values(item, box)[0]
+    if wire.fields:
+        wire, value = wire.parts[0], value[0] if isinstance(value, tuple | list) else value
+    shape = tuple(getattr(value, "shape", ()))
+    return bool(shape) and shape != wire.shape and (shape[1:] == wire.shape or wire.discrete or wire.scalar)
+
+
+def _sampler(box: Box, spec: Spec, sample: Callable[[int], Any]) -> Splits:
+    def make(key: RngKey, rows: int) -> Rows:
+        with loading.user_code(f"sampling `{box.name}`", spec.span), seeded(key):
+            wires = checked_wires(sample(rows), box)
+        if len(wires[0]) != rows:
+            message = f"the function of `{box.name}` was asked for {rows} rows, but gave {len(wires[0])}"
+            raise fault("bad-data", message, spec.span, "its first argument is the number of rows to return")
+        return tuple(wire.detach() for wire in wires)
+
+    source = Generated(make, min(256, block_rows(sum(wire.size for wire in box.cod))))
+    return Splits(source, source)

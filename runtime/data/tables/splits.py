@@ -1,0 +1,152 @@
+"""Opens a source's tables, learns its schema, and splits its rows."""
+
+from collections.abc import Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from lossloom.compiler.diagnostics import fault, listed
+from lossloom.compiler.graph.diagram import Box, Spec
+from lossloom.compiler.graph.types import Type
+from lossloom.runtime.data.digests import digest_rows, digest_texts
+from lossloom.runtime.data.layouts import table_files
+from lossloom.runtime.data.schema import Column, Notation, cell_key
+from lossloom.runtime.data.splits import Context, RowKeys, Splits, place_keys, rows_in, split_table
+from lossloom.runtime.data.streams import Split, Table
+from lossloom.runtime.data.tables.cells import distinct_cells
+from lossloom.runtime.data.tables.dates import DATE_ORDER
+from lossloom.runtime.data.tables.encoding import Encoder, Schema, parts_of, reading_of
+from lossloom.runtime.data.tables.headers import column_key
+from lossloom.runtime.data.tables.learning import learned
+from lossloom.runtime.data.tables.numbers import DECIMAL_MARK
+from lossloom.runtime.data.tables.reader import open_table
+from lossloom.runtime.data.tables.sheets import PLACEHOLDERS, Sheet, tell
+
+# The names of each wire's columns.
+Names = Sequence[Sequence[str]]
+
+
+def table_splits(box: Box, spec: Spec, context: Context) -> Splits:
+    path, candidates = table_files(spec.options["file"], is_format_1=context.rule == 1 and not context.whole)
+    schema = context.schemas.get(box.name, [])
+    entries = spec.options["columns"] or [wire.name for wire in box.cod]
+    names = [[column.name for column in columns] for columns in schema] or list(map(_names, box.cod, entries))
+    reading = reading_of(spec, schema)
+    if context.whole:
+        reading = replace(reading, trims=True)
+    sheet = open_table(path, reading, [name for own in names for name in own])
+    names = [list(map(sheet.name, own)) for own in names] if not schema else names
+    held_out = None if context.whole else held_out_table(candidates, sheet, names)
+    if not schema:
+        is_training = training_rows(len(sheet), held_out is not None or context.whole)
+        schema = context.schemas[box.name] = _learned_schema(sheet, box, spec, names, is_training)
+
+    # In other data, a label that isn't declared is an unseen category, unless it is the last wire's: the likely target.
+    is_labelled = len(box.cod) > 1 and box.cod[-1].discrete
+    targets = [len(box.cod) - 1] if is_labelled else []
+    rows = _encoded(sheet, box, schema, targets if context.whole else range(len(box.cod)))
+    keys = cache(lambda: _row_keys(sheet, schema))
+    if held_out is None:
+        return split_table(rows, context.whole, keys)
+    held_out_keys = cache(lambda: _row_keys(held_out, schema))
+    return Splits(
+        rows,
+        _encoded(held_out, box, schema, targets),
+        row_keys=lambda split: keys() if split is Split.TRAIN else held_out_keys(),
+    )
+
+
+def _names(wire: Type, entry: str | Sequence[object]) -> list[str]:
+    if isinstance(entry, tuple) and len(entry) == len(wire.fields or entry):
+        return list(map(str, entry))
+    return list(wire.fields) or [str(entry)]
+
+
+def training_rows(size: int, has_held_out_table: bool) -> np.ndarray:
+    """Which rows of the training table a schema is learned from."""
+    is_training = np.ones(size, bool)
+    if not has_held_out_table and size > 1:
+        is_training[rows_in(Split.HELD_OUT, size).numpy()] = False
+    return is_training
+
+
+def held_out_table(candidates: Sequence[Path], training: Sheet, names: Names) -> Sheet | None:
+    """The first that has every column, and some value for each wire."""
+    reading = replace(training.reading, header=training.header.is_written)
+    for path in candidates:
+        sheet = open_table(path, reading, [name for own in names for name in own])
+        lacking = [name for own in names for name in own if not sheet.header.candidates(name)]
+        lacking = lacking or [name for own in names if not _has_values(sheet, own) for name in own]
+        if not lacking:
+            return sheet
+        instead = f", so a tenth of {training.path.name} is" if path == candidates[-1] else ""
+        tell(path, f"it has no values for {listed(lacking)} and can't be held out{instead}")
+    return None
+
+
+def _has_values(sheet: Sheet, names: Sequence[str]) -> bool:
+    cells = (cell for name in names for cell in distinct_cells(sheet, name)[0])
+    return any(cell not in PLACEHOLDERS and not sheet.reading.is_missing(cell) for cell in cells)
+
+
+def _learned_schema(sheet: Sheet, box: Box, spec: Spec, names: Names, is_training: np.ndarray) -> list[list[Column]]:
+    parts = [parts_of(wire, len(own)) for wire, own in zip(box.cod, names, strict=True)]
+    pairs = [pair for own in zip(names, parts, strict=True) for pair in zip(*own, strict=True)]
+    numbers = {name for name, part in pairs if part.kind == "real"}
+    dates, logs = (_chosen(sheet, spec, option, numbers) for option in ("dates", "log"))
+    for name, part in pairs:
+        if part.kind == "real" and part.size > 1 and name not in dates:
+            raise fault("misfit", f"`{part}` is read from the one column `{name}`, which is not among the `dates`")
+
+    def learn(name: str, part: Type) -> Column:
+        is_real = part.kind == "real"
+        return learned(sheet, name, part, is_training, is_real and name in dates, is_real and name in logs)
+
+    # pyarrow and NumPy let go of the interpreter's lock, which pays for long columns.
+    with ThreadPoolExecutor(None if len(sheet) > 50_000 else 1) as pool:
+        return [list(pool.map(learn, *own)) for own in zip(names, parts, strict=True)]
+
+
+def _chosen(sheet: Sheet, spec: Spec, option: str, numbers: Collection[str]) -> set[str]:
+    """The columns that an option lists."""
+    names = list(map(sheet.name, spec.options[option]))
+    if others := [name for name in names if name not in numbers]:
+        raise fault("misfit", f"`{option}` lists {listed(others)}, which the source doesn't read as `real`")
+    return set(names)
+
+
+def _encoded(sheet: Sheet, box: Box, schema: Schema, strict: Collection[int]) -> Table:
+    encoder = Encoder(box.cod, schema, strict)
+    rows = encoder.encode(sheet)
+    encoder.tell_unseen(sheet.path)
+    sheet.cache.clear()
+    return rows
+
+
+def _row_keys(sheet: Sheet, schema: Schema) -> RowKeys:
+    columns = {column.name: column for own in schema for column in own}
+    keys = dict(place_keys(sheet.path / sheet.reading.sheet, len(sheet)))
+    for name, column in columns.items():
+        keys[column_key(name) if column_key(name) not in keys else name] = _cell_digests(sheet, column)
+    sheet.cache.clear()
+    return keys
+
+
+def _cell_digests(sheet: Sheet, column: Column) -> np.ndarray:
+    """A number's is that of its value, so that it is the same in any format and whether or not it is a label."""
+    notation = column.notation or Notation()
+    if column.is_date:
+        values = DATE_ORDER.readings(sheet, column.name).under(notation.date_order)
+        is_text = np.zeros(len(values), bool)
+    else:
+        readings = DECIMAL_MARK.readings(sheet, column.name)
+        values, is_text = readings.under(notation.decimal), readings.is_stray
+    with np.errstate(over="ignore", invalid="ignore"):
+        digests = digest_rows(np.stack([values, values - values.astype(np.float32)], 1))
+    if is_text.any():
+        cells, codes = distinct_cells(sheet, column.name)
+        digests = np.where(is_text, digest_texts(map(cell_key, cells))[codes], digests)
+    return digests

@@ -1,0 +1,109 @@
+"""Splits a step's batch between processes, so that the laws' values and gradients are those of the whole."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch import distributed as dist
+from torch.nn import functional as F
+
+from lossloom.compiler.diagnostics import fault
+from lossloom.compiler.words.boxes import BUILTINS
+from lossloom.runtime.tune.tape import as_one_operation
+
+_BUCKET_ELEMENTS = 2**22
+
+
+class Shard(NamedTuple):
+    """A batch is cut into `parts` that run one after another, and each of those between the `ranks`."""
+
+    part: int = 0
+    parts: int = 1
+    rank: int = 0
+    ranks: int = 1
+
+    def of_all_ranks(self, total: int) -> range:
+        return _cut(range(total), self.part, self.parts)
+
+    def own(self, total: int) -> range:
+        return _cut(self.of_all_ranks(total), self.rank, self.ranks)
+
+
+def _cut(rows: range, index: int, count: int) -> range:
+    return rows[len(rows) * index // count : len(rows) * (index + 1) // count]
+
+
+def add_up(tensor: Tensor) -> Tensor:
+    """Replaces it with its sum over the ranks."""
+    try:
+        dist.all_reduce(tensor)
+    except RuntimeError as error:
+        message = f"rank {dist.get_rank()} lost another rank, which has died or stopped: {str(error).splitlines()[0]}"
+        raise fault("lost-rank", message, hint="start the job again with `--resume`") from None
+    return tensor
+
+
+class _Sum(torch.autograd.Function):
+    """If the sum goes on to a value that every rank computes alike, one rank's gradient is already the whole."""
+
+    @staticmethod
+    def forward(ctx: Any, tensor: Tensor, is_final: bool) -> Tensor:
+        ctx.is_final = is_final
+
+        def total(own: Tensor) -> tuple[Tensor]:
+            return (add_up(own.clone(memory_format=torch.contiguous_format)),)
+
+        return as_one_operation(total, lambda own: (torch.zeros_like(own),), tensor)[0]
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None]:
+        return upstream if ctx.is_final else _Sum.apply(upstream, False), None
+
+
+class Collectives:
+    """Wraps the operators that look across rows. `totals` are the step's batch sizes, over all ranks and parts."""
+
+    def __init__(self, shard: Shard, totals: Sequence[int]) -> None:
+        self._places = {len(shard.own(total)): (shard.own(total), shard.of_all_ranks(total)) for total in totals}
+
+    def wrapped(self, name: str, operator: Callable[..., Tensor]) -> Callable[..., Tensor]:
+        if name in ("mean", "mean_row_sum"):
+            return partial(self._mean, operator)
+        return partial(self._gathered, operator) if name in BUILTINS and BUILTINS[name].across_rows else operator
+
+    def _mean(self, operator: Callable[..., Tensor], terms: Tensor) -> Tensor:
+        own, whole = self._places[len(terms)]
+        result: Tensor = _Sum.apply(operator(terms) * (len(own) / len(whole)), True)
+        return result
+
+    def _gathered(self, operator: Callable[..., Tensor], *wires: Tensor) -> Tensor:
+        def everyone(wire: Tensor) -> Any:
+            own, whole = self._places[len(wire)]
+            margins = (0, 0) * (wire.dim() - 1) + (own.start - whole.start, whole.stop - own.stop)
+            return _Sum.apply(F.pad(wire, margins), False)
+
+        own, whole = self._places[len(wires[0])]
+        return operator(*map(everyone, wires))[own.start - whole.start : own.stop - whole.start]
+
+
+def add_gradients(parameters: Sequence[Tensor]) -> None:
+    """Sums `.grad` over the ranks, a bucket at a time. One that no rank has stays None."""
+    buckets: list[list[Tensor]] = []
+    filled = 0
+    for tensor in parameters:
+        if torch.nn.parameter.is_lazy(tensor):  # No rank has called its layer.
+            continue
+        if not buckets or filled > _BUCKET_ELEMENTS or buckets[-1][0].dtype != tensor.dtype:
+            buckets.append([])
+            filled = 0
+        buckets[-1].append(tensor)
+        filled += tensor.numel()
+    for bucket in buckets:
+        present = bucket[0].new_tensor([tensor.grad is not None for tensor in bucket])
+        own = [torch.zeros_like(tensor) if tensor.grad is None else tensor.grad.to_dense() for tensor in bucket]
+        summed = add_up(torch.cat([*(gradient.flatten() for gradient in own), present]))
+        *pieces, present = summed.split([*(tensor.numel() for tensor in bucket), len(bucket)])
+        for tensor, gradient, piece, count in zip(bucket, own, pieces, present.tolist(), strict=True):
+            tensor.grad = gradient.copy_(piece.view(tensor.shape)) if count else None

@@ -1,1 +1,0 @@
-"""Reads pictures and tables as people save them."""

@@ -1,0 +1,48 @@
+"""Random numbers as pure functions of a key, such as (seed, stage, step, name)."""
+
+import hashlib
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from torch import Tensor
+
+RngKey = tuple[int | str, ...]
+
+
+def seed_of(key: RngKey) -> int:
+    return int.from_bytes(hashlib.blake2b(repr(key).encode(), digest_size=8).digest()) >> 1
+
+
+def generator(key: RngKey) -> np.random.Generator:
+    return np.random.default_rng(seed_of(key))
+
+
+def noise(key: RngKey, distribution: str, shape: tuple[int, ...]) -> Tensor:
+    """Rows are made in order, so each is the same in a batch of any size and on any device."""
+    made = generator(key)
+    return torch.from_numpy((made.standard_normal if distribution == "normal" else made.random)(shape, np.float32))
+
+
+def reseed(key: RngKey, device: torch.device | None = None) -> None:
+    """Seeds the global generators that users' code draws from."""
+    seed = seed_of(key)
+    (torch.manual_seed if device and device.type != "cpu" else torch.default_generator.manual_seed)(seed)
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+
+
+@contextmanager
+def seeded(key: RngKey, device: torch.device | None = None) -> Iterator[None]:
+    """Seeds those generators, and puts them back afterwards."""
+    python, numpy = random.getstate(), np.random.get_state()
+    devices = [device] if device and device.type != "cpu" else []
+    with torch.random.fork_rng(devices, device_type=devices[0].type if devices else "cuda"):
+        reseed(key, device)
+        try:
+            yield
+        finally:
+            random.setstate(python)
+            np.random.set_state(numpy)

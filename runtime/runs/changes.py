@@ -1,0 +1,89 @@
+"""Says how a training differs from the run that it would resume."""
+
+import difflib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from lossloom.compiler.graph.program import Program, specs_of
+from lossloom.compiler.words.providers import PythonName
+from lossloom.runtime.user_code.local_code import LocalCode
+from lossloom.runtime.user_code.local_modules import CodeFile
+from lossloom.runtime.user_code.loading import code_of
+from lossloom.runtime.data.fingerprints import fingerprint
+from lossloom.runtime.runs.folder import Manifest, RunFolder
+
+
+def fingerprints(program: Program) -> dict[str, str]:
+    """Of each file or folder of data or code that a box names, by that box."""
+    paths = {
+        name: value.home if isinstance(value, PythonName) else value
+        for name, spec in specs_of(program).items()
+        for value in spec.options.values()
+        if isinstance(value.home if isinstance(value, PythonName) else value, Path)
+    }
+    found = {path: fingerprint(path) for path in set(paths.values()) if isinstance(path, Path) and path.exists()}
+    return {name: found[path] for name, path in paths.items() if path in found}
+
+
+def _edits(name: str, old: str, new: str) -> Iterator[str]:
+    lines = difflib.unified_diff(old.splitlines(), new.splitlines(), n=0, lineterm="")
+    if edits := [line for line in list(lines)[2:] if not line.startswith("@@")]:
+        yield "\n    ".join([f"{name} has been edited:", *edits[:12]])
+
+
+def changes(folder: RunFolder, program: Program, now: Manifest) -> Iterator[str]:
+    before, stored = folder.manifest, folder.program()
+    for old, new in zip(stored.files, program.files, strict=False):
+        yield from _edits(new.path.name, old.text, new.text)
+    # Data may move, so long as it is the same data.
+    paths = [
+        {
+            str(value)
+            for spec in specs_of(found).values()
+            for value in spec.options.values()
+            if isinstance(value, Path)
+        }
+        for found in (stored, program)
+    ]
+    for name in dict.fromkeys([*before.settings, *now.settings]):
+        values = [found.settings.get(name) for found in (before, now)]
+        names_data = all(
+            value is None or str(Path(found.working_directory, Path(value).expanduser())) in known
+            for value, found, known in zip(values, (before, now), paths, strict=True)
+        )
+        if values[0] != values[1] and not names_data:
+            yield f"`--set {name}` was {values[0] or 'not given'}, and is now {values[1] or 'not given'}"
+    for what, old_value, new_value in (
+        ("the seed", before.seed, now.seed),
+        ("the list of stages", before.chosen, now.chosen),
+    ):
+        if old_value != new_value:
+            yield f"{what} was {old_value}, and is now {new_value}"
+    for name in dict.fromkeys([*before.fingerprints, *now.fingerprints]):
+        if (was := before.fingerprints.get(name)) != (found := now.fingerprints.get(name)):
+            yield f"the data or code of `{name}` has changed from {was or 'none'} to {found or 'none'}"
+
+
+def import_changes(folder: RunFolder, code: LocalCode) -> Iterator[str]:
+    """Compares each module that the run has imported with today's, which `code` then keeps as it was read."""
+    for name, old in code_of(folder.program()).modules.items():
+        new = code.locate(name)
+        if new is None and old.path.is_file():  # Its folder may be put on the path only later.
+            new = CodeFile(old.path, old.path.read_bytes(), old.folders)
+        if new is None:
+            yield f"the module `{name}`, which was {old.path}, is gone"
+            continue
+        code.modules[name] = new
+        before, now = ((file.source or b"").decode(errors="replace") for file in (old, new))
+        yield from _edits(f"{new.path.name}, the module `{name}`,", before, now)
+
+
+def length_changes(folder: RunFolder, lengths: Mapping[str, int]) -> Iterator[str]:
+    """`--steps` shortens a stage's schedule too, so another value makes another training."""
+    planned = {stage.name: stage.steps for stage in folder.manifest.stages if stage.finished} | folder.manifest.lengths
+    stopped = {stage.name: stage.steps for stage in folder.manifest.stages if not stage.finished}
+    for name, length in lengths.items():
+        if planned.get(name, length) != length:
+            yield f"stage `{name}` was {planned[name]:,} steps long, and would now be {length:,}"
+        elif stopped.get(name, 0) >= length:
+            yield f"stage `{name}` stopped before its end at step {stopped[name]:,}, and would now end at {length:,}"

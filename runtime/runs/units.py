@@ -1,0 +1,99 @@
+"""Gives a trained box's wires the units and names of the data that it was trained on."""
+
+from dataclasses import dataclass, replace
+
+from lossloom.compiler.diagnostics import listed
+from lossloom.compiler.graph.diagram import Diagram, Spec
+from lossloom.compiler.graph.forms import Data
+from lossloom.compiler.graph.program import specs_of
+from lossloom.compiler.graph.types import REAL, Type
+from lossloom.compiler.graph.units import Tie, Ties
+from lossloom.compiler.words.boxes import DIVERGENCES
+from lossloom.runtime.data.datasets import sources_of
+from lossloom.runtime.data.schema import Column, label_key
+from lossloom.runtime.runs.run import Run
+
+
+@dataclass(frozen=True)
+class Units:
+    """`columns` describe the wire, if some data set does. `table` is how that one's cells were written.
+
+    `doubt` says why it has no columns, or why these may be the wrong ones.
+    """
+
+    type: Type
+    columns: list[Column] | None = None
+    table: Spec | None = None
+    doubt: str = ""
+
+    @property
+    def labelled(self) -> Type:
+        """Its type, with any names that its labels learned from the data."""
+        labels = self.columns[0].labels if self.columns and self.type.discrete else ()
+        return replace(self.type, labels=tuple(labels)) if labels else self.type
+
+
+def units_of(run: Run, diagram: Diagram) -> tuple[list[Units], list[Units]]:
+    """For its inputs, and for its outputs."""
+    if not run.model.schemas:
+        return list(map(Units, diagram.dom)), list(map(Units, diagram.cod))
+    columns = _Columns(run)
+    # The weights are as the last stage left them, so its laws count first.
+    stages = run.program.stages[: run.program.stages.index(run.stage) + 1][::-1]
+    ties = Ties({stage.task.name: stage.task for stage in stages}.values(), columns.numbers, DIVERGENCES)
+    inputs = list(map(columns.choose, diagram.dom, ties.of_inputs(diagram)))
+    outputs = map(columns.choose, diagram.cod, ties.of_outputs(diagram, [data for data, _ in inputs]))
+    return [units for _, units in inputs], [units for _, units in outputs]
+
+
+class _Columns:
+    """Numbers the columns of a run's data. Those that two sources read alike are one."""
+
+    def __init__(self, run: Run) -> None:
+        self._columns: list[tuple[Column, Spec | None]] = []
+        self._by_type: dict[Type, list[Data]] = {}
+        self.numbers: dict[str, list[tuple[int, ...]]] = {}
+        specs, known = specs_of(run.program), dict[str, int]()
+        for box in sources_of(run.program.stages):
+            if box.name not in run.model.schemas:
+                continue
+            self.numbers[box.name] = []
+            for wire, columns in zip(box.cod, run.model.schemas[box.name], strict=False):
+                keys = [repr(replace(column, name=label_key(column.name), notation=None)) for column in columns]
+                for key, column in zip(keys, columns, strict=True):
+                    if known.setdefault(key, len(known)) == len(self._columns):
+                        self._columns.append((column, specs[box.name] if box.provider == "table" else None))
+                self.numbers[box.name].append(numbers := tuple(known[key] for key in keys))
+                if numbers:
+                    self._by_type.setdefault(wire, []).append(Data(numbers))
+                for part, number in zip(wire.parts if wire.fields else (), numbers, strict=False):
+                    self._by_type.setdefault(part, []).append(Data((number,)))
+
+    def choose(self, wire: Type, tie: Tie) -> tuple[Data | None, Units]:
+        """The columns that the laws tie it to, or else those of its named type."""
+        of_type = list(dict.fromkeys(self._by_type.get(wire, ())))
+        candidates = [data for data in tie.candidates if data in of_type or self._fits(wire, data)]
+        is_plain = wire.kind == "real" and (wire == REAL or wire.name.startswith("real["))
+        if not candidates and not is_plain and not (tie.is_derived and wire.kind in ("real", "record")):
+            candidates = of_type
+        if not candidates:
+            is_doubtful = tie.is_derived and wire.kind in ("real", "record")
+            doubt = "is in standardised units, since no law equates it with one column" if is_doubtful else ""
+            return None, Units(wire, doubt=doubt)
+        columns, tables = zip(*(self._columns[number] for number in candidates[0].columns), strict=True)
+        units = Units(wire, list(columns), tables[0])
+        if not candidates[1:] or wire.kind == "image":
+            return candidates[0], units
+        names = listed(", ".join(self._columns[number][0].name for number in data.columns[:3]) for data in candidates)
+        if wire.kind == "real":
+            return None, Units(wire, doubt=f"is in standardised units, since it could stand for any of {names}")
+        return candidates[0], replace(units, doubt=f"could stand for any of {names}, and is taken for the first")
+
+    def _fits(self, wire: Type, data: Data) -> bool:
+        """Whether a real wire of another name can hold these columns."""
+        columns = [self._columns[number] for number in data.columns]
+        are_numbers = all(table and not column.labels for column, table in columns)
+        is_like = any(
+            data in own for other, own in self._by_type.items() if (other.kind, other.shape) == (wire.kind, wire.shape)
+        )
+        return wire.kind == "real" and are_numbers and (is_like or len(columns) == wire.size)

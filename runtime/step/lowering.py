@@ -1,0 +1,58 @@
+"""Rewrites a traced module for the CPU. The result shares the module's parameters, and leaves their layout alone."""
+
+import copy
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, fx, nn
+from torch.nn import functional as F
+
+from lossloom.runtime.step.known import IN_PLACE_OPERATORS, Effect
+from lossloom.runtime.step.tracing import Root, Trace
+from lossloom.runtime.tune.memory import channels_last
+
+Layers = Mapping[fx.Node, nn.Module]
+_CONVOLUTIONS = (nn.Conv2d, nn.ConvTranspose2d)
+
+
+def lower(module: nn.Module, trace: Trace, wires: int, passes: frozenset[str]) -> Callable[[tuple[Tensor, ...]], Any]:
+    root, graph = Root(module, wires), copy.deepcopy(trace.graph)
+    layers = {node: root.get_submodule(node.target) for node in graph.nodes if node.op == "call_module" and node.args}
+    writes = _writes_in_place(graph, layers)
+    convolutions = [node for node, layer in layers.items() if isinstance(layer, _CONVOLUTIONS)]
+    views = [node for node in graph.nodes if node.op == "call_method" and node.target in ("view", "view_as")]
+    # A dropout mask is drawn in memory order, and a write through a view would miss the copy that replaces it.
+    relayout = (
+        "channels_last" in passes and convolutions and trace.effect is not Effect.RANDOM and not (views and writes)
+    )
+    if "in_place" in passes and not writes:
+        _activations_in_place(layers)
+    for node in convolutions if relayout else ():
+        with graph.inserting_before(node):
+            node.update_arg(0, graph.call_function(channels_last, node.args[:1]))
+    for node in views if relayout else ():
+        node.target = node.target.replace("view", "reshape")
+    forward: Callable[[tuple[Tensor, ...]], Any] = fx.GraphModule(root, graph).forward
+    return forward if relayout else lambda inputs: forward(tuple(wire.contiguous() for wire in inputs))
+
+
+def _writes_in_place(graph: fx.Graph, layers: Layers) -> bool:
+    names = (getattr(node.target, "__name__", node.target) for node in graph.nodes if node.op != "call_module")
+    return (
+        any(name.endswith("_") or name in IN_PLACE_OPERATORS for name in names)
+        or any(node.kwargs.get("inplace") for node in graph.nodes)
+        or any(getattr(layer, "inplace", False) for layer in layers.values())
+    )
+
+
+def _activations_in_place(layers: Layers) -> None:
+    """Neither a convolution nor a linear layer reads its own result on the way back, so that can be overwritten."""
+    for node, layer in layers.items():
+        (before, *_), made_by = node.args, layers.get(node.all_input_nodes[0])
+        is_fresh = isinstance(made_by, _CONVOLUTIONS) or (isinstance(made_by, nn.Linear) and node.meta.get("axes") == 2)
+        if is_fresh and len(node.all_input_nodes[0].users) == 1:
+            if isinstance(layer, nn.ReLU):
+                node.op, node.target = "call_function", torch.relu_
+            elif isinstance(layer, nn.LeakyReLU) and layer.negative_slope > 0:
+                node.op, node.target, node.args = "call_function", F.leaky_relu_, (before, layer.negative_slope)
