@@ -7,7 +7,7 @@ from lossloom.compiler.diagnostics import Diagnostic, excusing
 from lossloom.compiler.elaborate.computed import OpenLaw, open_laws, word_of
 from lossloom.compiler.elaborate.curvature import flat_derivatives
 from lossloom.compiler.elaborate.sameness import laws_with_one_value
-from lossloom.compiler.graph.diagram import Box, Diagram, Kind, Spec, Wires
+from lossloom.compiler.graph.diagram import Box, Diagram, Kind, Node, Selection, Spec, Wires
 from lossloom.compiler.graph.program import Program, Stage
 from lossloom.compiler.graph.reach import Reach, reach
 from lossloom.compiler.graph.task import Task
@@ -22,6 +22,11 @@ def law_doubts(program: Program) -> Iterator[Diagnostic]:
     """Those that hold whichever modules the learners are given."""
     for task in _own_tasks(program):
         yield from laws_with_one_value(task)
+        if "cosine" in task.builtins:
+            yield from _cosines_of_scalars(task)
+    for stage in program.stages:
+        if "infonce" in stage.task.builtins and stage.batch == stage.accumulate:
+            yield from _lone_positives(stage)
 
 
 def network_doubts(program: Program) -> Iterator[Diagnostic]:
@@ -39,6 +44,27 @@ def _own_tasks(program: Program) -> list[Task]:
     """Those that can run, and that the main file writes or trains."""
     tasks = (task for task in program.tasks.values() if not task.is_pattern)
     return [task for task in tasks if task.span.file == program.files[0] or program.stage_of(task)]
+
+
+def _nodes_of(opened: OpenLaw) -> list[Node]:
+    """Those of its sides and of its divergence."""
+    return [*opened.nodes, *(opened.law.divergence.nodes if opened.law.divergence else ())]
+
+
+def _cosines_of_scalars(task: Task) -> Iterator[Diagnostic]:
+    for opened in open_laws(task):
+        if any(word_of(node) == "cosine" and node.box.dom[0].size == 1 for node in _nodes_of(opened)):
+            message = f"`cosine` in `{opened.law.name}` compares single numbers, so it sees only their signs"
+            yield Diagnostic("no-gradient", message, opened.law.span, "use `mse` or `l1`")
+
+
+def _lone_positives(stage: Stage) -> Iterator[Diagnostic]:
+    if any(isinstance(box.spec, Selection) for box in stage.task.boxes(Kind.SOURCE).values()):
+        return  # Such a source may have a batch size of its own.
+    for opened in open_laws(stage.task):
+        if any(word_of(node) == "infonce" for node in _nodes_of(opened)):
+            message = f"`infonce` in `{opened.law.name}` has no negatives in a batch of one, so it is always 0"
+            yield Diagnostic("no-gradient", message, stage.span, "give the stage a larger `batch`")
 
 
 def _layered_networks(task: Task, with_defaults: bool) -> dict[str, Spec]:

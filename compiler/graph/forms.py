@@ -75,6 +75,7 @@ class Forms:
     """Reads diagrams as forms. `data` has the columns of each wire of each source that has any.
 
     It notes what each module's input is `fed`, what is put into `fields`, and the two sides of each divergence.
+    `literals` are the numbers that are added to a form or that bound it, and so are in its units.
     """
 
     def __init__(self, data: Mapping[str, Sequence[tuple[int, ...]]], divergences: Iterable[str]) -> None:
@@ -83,6 +84,7 @@ class Forms:
         self.fed: dict[tuple[str, int], list[Form]] = {}
         self.fields: list[tuple[Form, Form]] = []
         self.compared: list[tuple[Form, Form]] = []
+        self.literals: list[tuple[Form, float]] = []
 
     def outputs(self, diagram: Diagram, inputs: Sequence[Form] = ()) -> list[Form]:
         flat, forms = expand(diagram), list(inputs)
@@ -117,6 +119,9 @@ class Forms:
 
     def _builtin(self, box: Box, arguments: tuple[Form, ...], constants: Sequence[float | None]) -> Form:
         name, data = box.name, [atom for form in arguments if isinstance(atom := lone(form), Data)]
+        numbers = [number for number in constants if number is not None]
+        if name in ("min", "max", "clamp") or (name in ("add", "subtract") and any(numbers)):
+            self.literals += ((_average(arguments), number) for number in numbers)
         if name in ("add", "subtract"):
             return combination(zip(arguments, (1, 1 if name == "add" else -1), strict=True))
         if name == "multiply" and (factor := constants[0]) is not None:

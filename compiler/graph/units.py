@@ -5,7 +5,7 @@ equal to them: under `x + f(x) ~ y`, the sum is in the units of `y`, and `f(x)` 
 """
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from lossloom.compiler.graph.diagram import Diagram
 from lossloom.compiler.graph.forms import (
@@ -27,10 +27,15 @@ Equation = tuple[Form, Form]
 
 @dataclass(frozen=True)
 class Tie:
-    """The columns that a wire may stand for. With none, `is_derived` says that it is computed from some."""
+    """The columns that a wire may stand for. With none, `is_derived` says that it is computed from some.
+
+    One that `is_difference` is between two values of its columns. `literals` are numbers in the diagram that meet it.
+    """
 
     candidates: tuple[Data, ...] = ()
     is_derived: bool = False
+    is_difference: bool = False
+    literals: tuple[float, ...] = ()
 
 
 class Ties:
@@ -107,7 +112,12 @@ class Ties:
         terms = tuple(term for term in self._reduced(form) if self._is_from_data(term[0]))
         if isinstance(data := lone(terms), Data):
             return Tie((data,))
-        return Tie(is_derived=bool(terms))
+        if terms:
+            return Tie(is_derived=True)
+        added = tuple(term for term in form if term[1] > 0 and self._is_from_data(term[0]))
+        if isinstance(data := lone(self._reduced(added)), Data):
+            return Tie((data,), is_difference=True)
+        return Tie(is_derived=any(reads_data(self._reduced((term,))) for term in form))
 
     def _is_from_data(self, atom: Atom) -> bool:
         atoms = (inner for form in nested(((atom, 1.0),)) for inner, _ in form)
@@ -117,7 +127,7 @@ class Ties:
         """An input stands for whatever was in its place when the modules that it feeds were trained."""
         inputs = [Unknown(("input", position)) for position in range(len(diagram.dom))]
         self._forms.fed = {}
-        self._forms.outputs(diagram, [((atom, 1.0),) for atom in inputs])
+        outputs = self._forms.outputs(diagram, [((atom, 1.0),) for atom in inputs])
         ties: dict[Atom, list[Tie]] = {atom: [] for atom in inputs}
         for port, forms in self._forms.fed.items():
             for form in dict.fromkeys(forms):
@@ -126,17 +136,31 @@ class Ties:
                     for atom in {atom for inner in nested(form) for atom, _ in inner}.intersection(ties):
                         unmatched = Tie(is_derived=self._tie(trained) != Tie())
                         ties[atom].append(self._tie(matches[atom]) if atom in matches else unmatched)
-        return [
-            Tie(
-                tuple(dict.fromkeys(data for tie in own for data in tie.candidates)), any(tie.is_derived for tie in own)
-            )
-            for own in ties.values()
-        ]
+        sums = [form for output in outputs for form in nested(output)]
+        return [_joined(ties[atom] or list(self._by_subtraction(atom, sums))) for atom in inputs]
+
+    def _by_subtraction(self, atom: Atom, sums: Iterable[Form]) -> Iterator[Tie]:
+        """An input that feeds no module has the units of what it is subtracted from, as in `f(x) - y`."""
+        for form in sums:
+            if factor := dict(form).get(atom):
+                rest = tuple(term for term in form if term[0] != atom)
+                yield self._tie(combination([(rest, -1 / factor)]))
 
     def of_outputs(self, diagram: Diagram, inputs: Sequence[Data | None]) -> list[Tie]:
         """`inputs` are the columns that its inputs stand for."""
         forms = [((data or Unknown(("input", position)), 1.0),) for position, data in enumerate(inputs)]
-        return list(map(self._tie, self._forms.outputs(diagram, forms)))
+        self._forms.literals = []
+        ties = []
+        for output in self._forms.outputs(diagram, forms):
+            literals = (number for form, number in self._forms.literals if form == output)
+            ties.append(replace(self._tie(output), literals=tuple(literals)))
+        return ties
+
+
+def _joined(ties: Sequence[Tie]) -> Tie:
+    """The tie of an input that is used in several places."""
+    candidates = (data for tie in ties if not tie.is_difference for data in tie.candidates)
+    return Tie(tuple(dict.fromkeys(candidates)), any(tie.is_derived or tie.is_difference for tie in ties))
 
 
 def _equated(left: Sequence[Form], right: Sequence[Form]) -> Iterator[Equation]:

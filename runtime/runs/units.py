@@ -46,6 +46,15 @@ def units_of(run: Run, diagram: Diagram) -> tuple[list[Units], list[Units]]:
     return [units for _, units in inputs], [units for _, units in outputs]
 
 
+def _as_difference(units: Units) -> Units:
+    """The units of a difference between two such values: the same scale, with no mean."""
+    columns = units.columns or []
+    if any(column.log_width or column.labels for column in columns):
+        return Units(units.type, doubt="is in standardised units, since it is a difference of logarithms or labels")
+    columns = [replace(column, mean=0.0, is_date=False, is_whole=False) for column in columns]
+    return replace(units, columns=columns)
+
+
 class _Columns:
     """Numbers the columns of a run's data. Those that two sources read alike are one."""
 
@@ -82,6 +91,11 @@ class _Columns:
             return None, Units(wire, doubt=doubt)
         columns, tables = zip(*(self._columns[number] for number in candidates[0].columns), strict=True)
         units = Units(wire, list(columns), tables[0])
+        if tie.is_difference:
+            return None, _as_difference(units)
+        if tie.literals and tables[0] and wire.kind == "real":
+            numbers = ", ".join(f"{number:g}" for number in tie.literals)
+            units = replace(units, doubt=f"is computed with {numbers}, and numbers in a .diag file are standardised")
         if not candidates[1:] or wire.kind == "image":
             return candidates[0], units
         names = listed(", ".join(self._columns[number][0].name for number in data.columns[:3]) for data in candidates)

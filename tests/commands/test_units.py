@@ -34,7 +34,6 @@ def trained(cli, write):
         ("f(x)", "law A: minimize mse(y, f(x))"),
         ("f(x)", "law A: f(x) ~ y  law B: f(x) ~ 0 with weight = 0.0001  watch C: f(y) ~ z"),
         ("(f(x) + g(x)) / 2", "law A: f(x) ~ y  law B: g(x) ~ y"),
-        ("clamp(f(x), -5, 5)", "law A: f(x) ~ y"),
         ("g(x)", "law A: f(x) ~ y  law B: g(x) ~ f(x) with trains = [g]"),
         ("log(exp(f(log(exp(x)))))", "law A: p(x) ~ y"),
     ],
@@ -95,3 +94,21 @@ def test_two_tables_read_a_column_on_one_scale_and_one_numbering(cli, write):
     assert laws["Other"]["loss"] < 1e-6 < 10 < laws["Same"]["loss"]
     assert laws["First"]["accuracy"] == 0
     assert float(cli("apply", "run", "f", 200).stdout) == pytest.approx(600.5, rel=1e-3)
+
+
+@pytest.mark.parametrize(("body", "expected"), [("f(x) - y", 30_000), ("y - f(x)", -30_000)])
+def test_a_residual_takes_and_gives_the_units_of_the_target(trained, body, expected):
+    result = trained(f"def error(x : real, y : real) = {body}", "law A: f(x) ~ y")("error", 60, 150_000)
+    assert float(result.stdout) == pytest.approx(expected, rel=0.01)
+    assert "note" not in result.stderr
+
+
+def test_an_input_that_is_added_to_a_prediction_is_said_to_be_standardised(trained):
+    result = trained("def more(x : real, y : real) = f(x) + y", "law A: f(x) ~ y")("more", 60, 0)
+    assert "input 2 of `more` is in standardised units" in result.stderr
+
+
+def test_a_number_that_bounds_an_output_is_said_to_be_standardised(trained):
+    result = trained("def p(x : real) = clamp(f(x), -5, 5)", "law A: f(x) ~ y")("p", 60)
+    assert float(result.stdout) == pytest.approx(180_000, rel=0.01)
+    assert "is computed with -5, 5, and numbers in a .diag file are standardised" in result.stderr

@@ -196,3 +196,17 @@ def test_a_pairwise_loss_has_a_limit(cli, write, law, options, is_refused):
     text = f"""source s : real source large : real with batch = 20000 source small : real with batch = 8
         learner f : real -> real task T {{ law A: {law} }} train main = T with {options}"""
     assert ("at most 16,384" in cli("check", write(text), status=int(is_refused)).stderr) == is_refused
+
+
+@pytest.mark.parametrize(
+    ("law", "batch", "places"),
+    [
+        ("f(x) ~ x with divergence = infonce", 1, ["main"]),
+        ("f(x) ~ x with divergence = infonce", 2, []),
+        ("sum(f(x)) ~ sum(x) with divergence = cosine", 8, ["A"]),
+        ("f(x) ~ x with divergence = cosine", 8, []),
+    ],
+)
+def test_a_divergence_with_nothing_to_compare_is_pointed_out(warned, law, batch, places):
+    text = f"{BOXES} task T {{ draw x from s  law A: {law} }}\ntrain main = T with steps = 1, batch = {batch}"
+    assert warned(text) == [("no-gradient", place) for place in places]
