@@ -8,7 +8,7 @@ from itertools import groupby
 from lossloom.compiler.explain.notation import printable
 from lossloom.compiler.explain.terms import builtin_label, constant_label
 from lossloom.compiler.graph.diagram import Box, Diagram, Kind
-from lossloom.compiler.graph.types import Type, Types
+from lossloom.compiler.types import Type, Types
 
 _SIGNS = {"add": "+", "subtract": "\u2212", "multiply": "\u00d7", "divide": "\u00f7", "power": "^"}
 _LONGEST_LABEL = 40

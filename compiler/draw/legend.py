@@ -8,7 +8,7 @@ from lossloom.compiler.draw.glyphs import harpoon, look
 from lossloom.compiler.draw.palette import GREY, Palette
 from lossloom.compiler.draw.scene import Path, Scene, Text, text_width
 from lossloom.compiler.draw.sheet import Drawing
-from lossloom.compiler.graph.types import REAL
+from lossloom.compiler.types import REAL
 
 _SIZE, _LINE, _APART = 9, 24, 18
 _BLANK = Glyph(Shape.BOX, 0, (REAL,), (REAL,))

@@ -4,7 +4,7 @@ import zlib
 from collections.abc import Iterable
 
 from lossloom.compiler.graph.program import Program
-from lossloom.compiler.graph.types import Type
+from lossloom.compiler.types import Type
 
 INK, PAPER, GREY, PALE = "#1a1a1a", "#ffffff", "#666666", "#dcdcdc"
 HIGHLIGHT = "#ffd54a"

@@ -13,7 +13,7 @@ from lossloom.compiler.graph.diagram import Box, Diagram, Kind, Selection
 from lossloom.compiler.graph.program import Stage
 from lossloom.compiler.graph.substitute import expand
 from lossloom.compiler.graph.task import Equation, Law, Task
-from lossloom.compiler.graph.types import Type, Types
+from lossloom.compiler.types import Type, Types
 
 
 @dataclass(frozen=True)

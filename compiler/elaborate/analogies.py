@@ -5,9 +5,9 @@ from lossloom.compiler.elaborate.scope import Declared, Scope
 from lossloom.compiler.elaborate.values import by_name, read_options
 from lossloom.compiler.graph.diagram import Box
 from lossloom.compiler.graph.program import Analogy
-from lossloom.compiler.graph.types import Types
 from lossloom.compiler.syntax import tree
 from lossloom.compiler.syntax.tree import Expr, Name
+from lossloom.compiler.types import CLASS_KIND, IMAGE_KIND, REAL_KIND, Types
 from lossloom.compiler.words.training import ANALOGY, ANALOGY_REFERENCES
 
 
@@ -18,9 +18,9 @@ def read_analogy(written: tree.Analogy, scope: Scope) -> Analogy:
             raise fault("arity", f"an analogy needs its `{needed}`", written.name.span, f"add `{needed} = ...`")
     encoder = _box(given["encoder"], scope)
     picture, code = encoder.dom, encoder.cod
-    is_grey = [(wire.kind, wire.shape[:1]) for wire in picture] == [("image", (1,))]
+    is_grey = [(wire.kind, wire.shape[:1]) for wire in picture] == [(IMAGE_KIND, (1,))]
     _require(
-        is_grey and [wire.kind for wire in code] == ["real"], given["encoder"], encoder, "one grey image to one real"
+        is_grey and [wire.kind for wire in code] == [REAL_KIND], given["encoder"], encoder, "one grey image to one real"
     )
 
     def taking_code(expr: Expr, gives: Types) -> str:
@@ -36,7 +36,7 @@ def read_analogy(written: tree.Analogy, scope: Scope) -> Analogy:
         raise fault("bad-value", "an analogy needs primitives, and none called `out` or `reset`", reserved[0].span)
     describe = _box(given["describe"], scope) if "describe" in given else None
     if describe:
-        fits = describe.dom == code and all(wire.kind == "class" for wire in describe.cod)
+        fits = describe.dom == code and all(wire.kind == CLASS_KIND for wire in describe.cod)
         _require(fits, given["describe"], describe, f"`{code[0]}` to classes")
     values = read_options(ANALOGY, given, scope)
     if values["cell"] and values["cell"] > min(picture[0].shape[1:]):

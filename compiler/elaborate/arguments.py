@@ -8,8 +8,8 @@ from lossloom.compiler.elaborate.expressions import ExpressionElaborator, arity
 from lossloom.compiler.elaborate.scope import PartialTypes, Scope
 from lossloom.compiler.elaborate.sketch import Sketch
 from lossloom.compiler.graph.diagram import Box, BoxKey, Diagram, Wires
-from lossloom.compiler.graph.types import Type, Types, instantiate, show
 from lossloom.compiler.syntax.tree import Expr
+from lossloom.compiler.types import Type, Types, instantiate, show
 
 Bindings = dict[str, Types]
 Arguments = Sequence[tuple[Box, Expr]]
@@ -35,12 +35,12 @@ def infer(variables: Sequence[str], arguments: Arguments, scope: Scope, span: Sp
 
 
 def _variable(pattern: Type) -> Type:
-    return pattern.parts[0] if pattern.kind == "gaussian" and pattern.generic else pattern
+    return pattern.parts[0] if pattern.kind.is_distribution and pattern.generic else pattern
 
 
 def _unbound(patterns: Types, bindings: Bindings) -> Counter[str]:
     variables = map(_variable, patterns)
-    return Counter(found.name for found in variables if found.kind == "variable" and found.name not in bindings)
+    return Counter(found.name for found in variables if found.kind.is_parameter and found.name not in bindings)
 
 
 def _signature(
@@ -77,7 +77,7 @@ def _match(patterns: Types, found: PartialTypes, bindings: Bindings, guess: bool
         end = start + (width if name in unbound else len(instantiate((pattern,), bindings)))
         types = [each for each in found[start:end] if each]
         if name in unbound and len(types) == width:
-            inside = pattern.kind == "gaussian"
+            inside = pattern.kind.is_distribution
             bindings.setdefault(name, tuple(each.parts[0] if inside and each.parts else each for each in types))
         start = end
 

@@ -7,9 +7,9 @@ from lossloom.compiler.elaborate.expressions import ExpressionElaborator, is_lit
 from lossloom.compiler.elaborate.scope import Declared, NamedWires, Scope
 from lossloom.compiler.elaborate.types import read_type
 from lossloom.compiler.graph.diagram import Box, Kind, Wires
-from lossloom.compiler.graph.types import Type, show
 from lossloom.compiler.syntax import tree
 from lossloom.compiler.syntax.tree import Expr, Name
+from lossloom.compiler.types import Type, show
 
 
 def bind(elaborator: ExpressionElaborator, statement: tree.Bind) -> dict[str, Wires]:

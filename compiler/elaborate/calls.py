@@ -8,7 +8,7 @@ from lossloom.compiler.diagnostics import Span, counted, fault, noting, unknown
 from lossloom.compiler.elaborate.scope import Arity, Instance, PartialTypes, Template
 from lossloom.compiler.elaborate.sketch import Sketch
 from lossloom.compiler.graph.diagram import Box, Params, Wires
-from lossloom.compiler.graph.types import REAL, Type, gaussian, joined, show
+from lossloom.compiler.types import REAL, Type, gaussian, joined, show
 from lossloom.compiler.words.boxes import BUILTINS, builtin
 
 ARITIES: Mapping[str, Arity] = {
@@ -122,7 +122,7 @@ def _sample(sketch: Sketch, inputs: Wires, output: int, span: Span, guess: bool)
         if guess and wanted:
             sketch.expect(inputs[0], gaussian(wanted), "", span)
         return False
-    if found.kind != "gaussian":
+    if not found.kind.is_distribution:
         message = f"`sample` expects a `gaussian[...]`, but this wire carries `{found}`"
         raise fault(
             "type-mismatch", message, span, f"let its learner give `gaussian[{found}]`", [sketch.origin(inputs[0])]

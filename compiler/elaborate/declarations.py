@@ -16,12 +16,11 @@ from lossloom.compiler.elaborate.sources import called_word, declare_source
 from lossloom.compiler.elaborate.types import read_type, widths
 from lossloom.compiler.elaborate.values import evaluate, spec
 from lossloom.compiler.graph.diagram import Box, Kind
-from lossloom.compiler.graph.types import Type
 from lossloom.compiler.syntax import tree
 from lossloom.compiler.syntax.tree import Expr, Name
+from lossloom.compiler.types import ABSTRACT_KIND, KINDS, Type
 from lossloom.compiler.words.options import Word
 from lossloom.compiler.words.providers import ARCHITECTURES, PROCESSES, SOURCES
-from lossloom.compiler.words.types import TYPES
 
 
 def declare_all(units: Sequence[Unit], overrides: Overrides, faults: Faults) -> Mapping[SourceFile, Scope]:
@@ -69,9 +68,9 @@ def _declare(found: tree.Declaration, scope: Scope, overrides: Overrides) -> Ent
 
 def _declare_type(found: tree.TypeDef, scope: Scope) -> TypeName:
     name = found.name.text
-    if name in TYPES:
+    if name in KINDS:
         raise fault("duplicate", f"`{name}` is a built-in type", found.name.span, "choose another name")
-    types = read_type(found.value, scope) if found.value else (Type(name, "abstract"),)
+    types = read_type(found.value, scope) if found.value else (Type(name, ABSTRACT_KIND),)
     return TypeName((replace(types[0], name=name),) if len(types) == 1 else types)
 
 
@@ -148,7 +147,7 @@ def _names(*exprs: Expr | None) -> Iterator[Name]:
 
 def _referring_parts(expr: Expr) -> Sequence[Expr]:
     """Its children, without the word of a built-in type or the labels of a class."""
-    if not (isinstance(expr, tree.Index) and isinstance(expr.head, Name) and expr.head.text in TYPES):
+    if not (isinstance(expr, tree.Index) and isinstance(expr.head, Name) and expr.head.text in KINDS):
         return expr.children
     if expr.head.text == "class" and len(expr.arguments) > 1:
         return [part for part in expr.children if not isinstance(part, Name)]

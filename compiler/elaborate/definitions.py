@@ -9,9 +9,9 @@ from lossloom.compiler.elaborate.scope import Arity, Declared, Instance, Partial
 from lossloom.compiler.elaborate.sketch import Sketch
 from lossloom.compiler.elaborate.types import read_type, widths
 from lossloom.compiler.graph.diagram import BoxKey, Wires, named
-from lossloom.compiler.graph.types import show
 from lossloom.compiler.syntax import tree
 from lossloom.compiler.syntax.tree import Expr
+from lossloom.compiler.types import show
 
 
 def define(definition: tree.Def, scope: Scope) -> Declared | Template:

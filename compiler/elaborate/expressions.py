@@ -14,11 +14,10 @@ from lossloom.compiler.elaborate.sketch import Sketch
 from lossloom.compiler.elaborate.types import is_type, read_type
 from lossloom.compiler.elaborate.values import by_name, evaluate, is_constant, read_options
 from lossloom.compiler.graph.diagram import Wires
-from lossloom.compiler.graph.types import Type, show
 from lossloom.compiler.syntax import tree
 from lossloom.compiler.syntax.tree import Expr, Name
+from lossloom.compiler.types import CLASS_KIND, UNIT_GAUSSIAN, Type, show
 from lossloom.compiler.words.boxes import OPERATORS, WIRING, WORDS
-from lossloom.compiler.words.constants import UNIT_GAUSSIAN
 from lossloom.compiler.words.options import Word
 from lossloom.compiler.words.providers import ARCHITECTURES, PROCESSES, SOURCES
 
@@ -81,7 +80,7 @@ def _labelled(name: Name, scope: Scope) -> tuple[Type, str]:
     """The class and label of a name such as `Colour.red`, which is all that an undeclared name can be."""
     owner, _, label = name.text.partition(".")
     entity = scope.get(owner)
-    if label and isinstance(entity, TypeName) and [found.kind for found in entity.types] == ["class"]:
+    if label and isinstance(entity, TypeName) and [found.kind for found in entity.types] == [CLASS_KIND]:
         return entity.types[0], label
     if name.text in ("mix", *SOURCES, *ARCHITECTURES, *PROCESSES):
         keyword = "learner" if name.text in ARCHITECTURES else "process"

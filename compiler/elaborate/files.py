@@ -9,9 +9,9 @@ import networkx as nx
 from lossloom.compiler import limits
 from lossloom.compiler.diagnostics import Faults, LossloomError, SourceFile, Span, fault, unknown
 from lossloom.compiler.elaborate.order import dependencies_first
+from lossloom.compiler.literals import path_from
 from lossloom.compiler.syntax import tree
 from lossloom.compiler.syntax.parse import parse
-from lossloom.compiler.words.options import path_from
 
 LIBRARY = Path(__file__).resolve().parents[2] / "diagrams"
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from lossloom.compiler.diagnostics import fault
 from lossloom.compiler.graph.diagram import Box, Builder, Diagram, Kind, Node, Wires
 from lossloom.compiler.graph.task import Body
-from lossloom.compiler.graph.types import Types, instantiate, show
+from lossloom.compiler.types import Types, instantiate, show
 from lossloom.compiler.words.boxes import BUILTINS, builtin
 
 

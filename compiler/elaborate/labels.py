@@ -8,10 +8,10 @@ from lossloom.compiler.diagnostics import Diagnostic, SourceFile, Span, listed
 from lossloom.compiler.elaborate.files import Unit
 from lossloom.compiler.elaborate.scope import Constant, Scope
 from lossloom.compiler.graph.program import Program
+from lossloom.compiler.literals import is_whole
 from lossloom.compiler.syntax import tree
 from lossloom.compiler.syntax.tree import Expr, Name
-from lossloom.compiler.words.options import is_whole
-from lossloom.compiler.words.types import LABELS_NOT_SIZES
+from lossloom.compiler.types.classes import LABELS_NOT_SIZES
 
 _MOST_AXES = 4
 

@@ -11,9 +11,9 @@ from lossloom.compiler.elaborate.sketch import Sketch
 from lossloom.compiler.elaborate.values import by_name, evaluate, is_constant, option_value
 from lossloom.compiler.graph.diagram import BoxKey, Diagram
 from lossloom.compiler.graph.task import Law, trainable
-from lossloom.compiler.graph.types import REAL, Types, show
 from lossloom.compiler.syntax import tree
 from lossloom.compiler.syntax.tree import Expr, Name
+from lossloom.compiler.types import REAL, Types, show
 from lossloom.compiler.words.boxes import DIVERGENCES
 from lossloom.compiler.words.training import LAW, LAW_REFERENCES
 

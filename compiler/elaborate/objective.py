@@ -6,10 +6,10 @@ from lossloom.compiler.diagnostics import counted, fault, unknown
 from lossloom.compiler.elaborate.scope import Constant, Scope
 from lossloom.compiler.elaborate.values import evaluate, is_constant
 from lossloom.compiler.graph.task import Formula
+from lossloom.compiler.literals import Open
 from lossloom.compiler.syntax import tree
 from lossloom.compiler.syntax.tree import Expr, Name
 from lossloom.compiler.words.boxes import FORMULA_FUNCTIONS
-from lossloom.compiler.words.options import Open
 
 _MINUS_ONE = Formula("number", value=-1)
 

@@ -8,9 +8,9 @@ from typing import Any
 from lossloom.compiler.diagnostics import Faults, SourceFile, Span, fault, unknown
 from lossloom.compiler.elaborate.scope import Scope
 from lossloom.compiler.elaborate.values import evaluate
+from lossloom.compiler.literals import Text, Value, is_number
 from lossloom.compiler.syntax import tree
 from lossloom.compiler.syntax.parse import parse_expression
-from lossloom.compiler.words.options import Text, Value, is_number
 
 # Each value as it would be typed after `--set name=`, with the folder that a relative path in it starts from.
 Settings = Mapping[str, Text]

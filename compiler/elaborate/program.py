@@ -23,10 +23,10 @@ from lossloom.compiler.elaborate.uses import Pattern
 from lossloom.compiler.graph.diagram import Box, Kind
 from lossloom.compiler.graph.program import Analogy, Program, Stage
 from lossloom.compiler.graph.task import Task
-from lossloom.compiler.graph.types import ANY, gaussian
+from lossloom.compiler.literals import Value
 from lossloom.compiler.syntax import tree
 from lossloom.compiler.syntax.tree import Name
-from lossloom.compiler.words.options import Value
+from lossloom.compiler.types import ANY, gaussian
 
 TaskId = tuple[SourceFile, str]
 

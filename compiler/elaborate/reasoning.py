@@ -11,9 +11,9 @@ from lossloom.compiler.elaborate.uses import Pattern, parts_of, specialise
 from lossloom.compiler.elaborate.values import by_name
 from lossloom.compiler.graph.diagram import Kind
 from lossloom.compiler.graph.task import Property, Refinement
-from lossloom.compiler.graph.types import show
 from lossloom.compiler.syntax import tree
 from lossloom.compiler.syntax.tree import Name
+from lossloom.compiler.types import show
 
 
 def read_property(law: tree.Law, scope: Scope) -> Property:

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from lossloom.compiler.diagnostics import LossloomError, unknown
 from lossloom.compiler.graph.diagram import Box, BoxKey, Wires
-from lossloom.compiler.graph.types import Type, Types
+from lossloom.compiler.literals import Value
 from lossloom.compiler.syntax.tree import Name
-from lossloom.compiler.words.options import Value
+from lossloom.compiler.types import Type, Types
 
 PartialTypes = tuple[Type | None, ...]
 

@@ -8,7 +8,7 @@ from lossloom.compiler import limits
 from lossloom.compiler.diagnostics import LossloomError, Note, Span, fault
 from lossloom.compiler.elaborate.scope import PartialTypes
 from lossloom.compiler.graph.diagram import Box, BoxKey, Builder, Diagram, Wires
-from lossloom.compiler.graph.types import REAL, Type, Types
+from lossloom.compiler.types import REAL, Type, Types
 
 # Learns what it can of some wires' types, guessing if its argument is true. It returns whether it is finished.
 Rule = Callable[[bool], bool]

@@ -13,13 +13,12 @@ from lossloom.compiler.elaborate.values import by_name, read_options, spec
 from lossloom.compiler.graph.diagram import Box, Builder, Diagram, Kind, Selection, Wires, named
 from lossloom.compiler.graph.mixture import mixture, unrolled
 from lossloom.compiler.graph.substitute import expand
-from lossloom.compiler.graph.types import Types, show
 from lossloom.compiler.syntax import tree
 from lossloom.compiler.syntax.tree import Expr, Name
+from lossloom.compiler.types import KINDS, Types, show
 from lossloom.compiler.words.boxes import WIRING, WORDS
 from lossloom.compiler.words.providers import MIX, SOURCES
 from lossloom.compiler.words.training import SOURCE
-from lossloom.compiler.words.types import TYPES
 
 
 def called_word(source: tree.Source) -> Name | None:
@@ -41,7 +40,7 @@ def declare_source(source: tree.Source, scope: Scope) -> Declared:
         return Declared(_filtered(name, Diagram.of(box), len(box.cod), sizes) if is_sized else box, groups)
     by_name(others, SOURCE.options, "source")
     if value is not None and not (word and word.text in SOURCES):
-        if word and not (scope.get(word.text) or word.text in {*WORDS, *WIRING, *TYPES}):
+        if word and not (scope.get(word.text) or word.text in {*WORDS, *WIRING, *KINDS}):
             raise unknown("provider", word.text, [*SOURCES, "mix"], word.span)
         body, width = _derived(source, value if isinstance(value, tree.Block) else tree.Block((), value), cod, scope)
         is_base = is_sized or len(body.outputs) > width

@@ -20,10 +20,10 @@ from lossloom.compiler.elaborate.uses import Pattern, parts_of, specialise
 from lossloom.compiler.elaborate.values import by_name, evaluate, is_constant
 from lossloom.compiler.graph.diagram import Box, Kind, Wires
 from lossloom.compiler.graph.task import Body, Equation, Formula, Law, Property, Refinement, Task, WireRef, trainable
-from lossloom.compiler.graph.types import Type, show
+from lossloom.compiler.literals import Open, Value
 from lossloom.compiler.syntax import tree
 from lossloom.compiler.syntax.tree import Name
-from lossloom.compiler.words.options import Open, Value
+from lossloom.compiler.types import REAL_KIND, VARIABLE_KIND, Type, show
 
 _SIGNS = {
     "law": ("~", "~~", "minimize"),
@@ -105,7 +105,7 @@ class TaskChecker:
             local[name.text] = entity
 
         for name in self._written.variables:
-            declare(name, TypeName((Type(name.text, "variable"),)))
+            declare(name, TypeName((Type(name.text, VARIABLE_KIND),)))
         # Consts come first, since the other holes' types may use them.
         for hole in sorted(self._written.holes, key=lambda hole: not isinstance(hole, tree.Const)):
             with self._faults.gathering():
@@ -230,7 +230,7 @@ class TaskChecker:
 
         def is_scalar(guess: bool) -> bool:
             types = sketch.types_of(wires)
-            if len(types) != 1 or (types[0] and types[0].concrete and types[0].kind != "real"):
+            if len(types) != 1 or (types[0] and types[0].concrete and types[0].kind != REAL_KIND):
                 hint = "score it with a divergence, as in `mse(x, 0)`"
                 raise fault("type-mismatch", f"`minimize` needs one real wire, not `{show(types)}`", expr.span, hint)
             return types[0] is not None

@@ -6,17 +6,16 @@ from lossloom.compiler import limits
 from lossloom.compiler.diagnostics import fault, noting
 from lossloom.compiler.elaborate.scope import Scope, TypeName, describe
 from lossloom.compiler.elaborate.values import by_name, evaluate, is_constant
-from lossloom.compiler.graph.types import Type, Types
+from lossloom.compiler.literals import Open
 from lossloom.compiler.syntax import tree
 from lossloom.compiler.syntax.tree import Expr, Name
-from lossloom.compiler.words.options import Open
-from lossloom.compiler.words.types import TYPES
+from lossloom.compiler.types import ABSTRACT_KIND, KINDS, Type, Types
 
 
 def is_type(expr: Expr, scope: Scope) -> bool:
     if isinstance(expr, Name):
         entity = scope.get(expr.text)
-        return isinstance(entity, TypeName) or (entity is None and expr.text in TYPES)
+        return isinstance(entity, TypeName) or (entity is None and expr.text in KINDS)
     return isinstance(expr, tree.Index)
 
 
@@ -24,7 +23,7 @@ def read_type(expr: Expr, scope: Scope) -> Types:
     """The wires that a type expression stands for."""
     match expr:
         case tree.Beside():
-            types = tuple(found for part in expr.parts for found in read_type(part, scope))
+            types = tuple(wire for part in expr.parts for wire in read_type(part, scope))
             if len(types) > limits.WIRES:
                 raise fault("limit", f"this stands for more than {limits.WIRES:,} wires", expr.span)
             return types
@@ -45,30 +44,30 @@ def widths(expr: Expr, scope: Scope) -> tuple[int, ...]:
 
 
 def _built_in(expr: tree.Index, head: Name, scope: Scope) -> Types:
-    if head.text not in TYPES:
+    if head.text not in KINDS:
         if isinstance(scope.get(head.text), TypeName):
             raise fault("bad-type", f"`{head.text}` takes nothing in brackets", expr.span)
-        raise scope.missing("type", head, (TypeName,), TYPES)
-    word = TYPES[head.text]
+        raise scope.missing("type", head, (TypeName,), KINDS)
+    kind = KINDS[head.text]
     arguments: list[Any] = []
-    has_fields = word.arguments == "fields"
+    has_fields = kind.arguments == "fields"
     if has_fields:
         arguments += [(name, read_type(value, scope)) for name, value in by_name(expr.options, None, "").items()]
     for argument in () if has_fields else expr.arguments:
-        if word.arguments == "types":
+        if kind.arguments == "types":
             arguments += read_type(argument, scope)
-        elif isinstance(argument, Name) and word.arguments == "labels" and _is_label(argument, expr, scope):
+        elif isinstance(argument, Name) and kind.arguments == "labels" and _is_label(argument, expr, scope):
             arguments.append(argument.text)
         else:
             value = evaluate(argument, scope)
             arguments += value if isinstance(value, tuple) else [value]
     if any(isinstance(argument, Open) for argument in arguments):
-        return (Type(expr.span.text, "abstract"),)
+        return (Type(expr.span.text, ABSTRACT_KIND),)
     with noting(expr.span, "in this type"):
-        made = None if (expr.arguments if has_fields else expr.options) else word.make(tuple(arguments))
-    if made is None:
-        raise fault("bad-type", f"`{expr.span.text}` is not a type", expr.span, f"write {word.example}")
-    return made
+        types = None if (expr.arguments if has_fields else expr.options) else kind.make(tuple(arguments))
+    if types is None:
+        raise fault("bad-type", f"`{expr.span.text}` is not a type", expr.span, f"write {kind.example}")
+    return types
 
 
 def _is_label(name: Name, expr: tree.Index, scope: Scope) -> bool:

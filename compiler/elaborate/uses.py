@@ -12,9 +12,9 @@ from lossloom.compiler.elaborate.values import by_name, evaluate
 from lossloom.compiler.graph.diagram import Box, BoxKey, Diagram, Kind, named
 from lossloom.compiler.graph.substitute import fill
 from lossloom.compiler.graph.task import Body, Equation, Law, Property, Task, qualified, trainable
+from lossloom.compiler.literals import Value
 from lossloom.compiler.syntax import tree
 from lossloom.compiler.syntax.tree import Expr, Name
-from lossloom.compiler.words.options import Value
 
 
 @dataclass(frozen=True)

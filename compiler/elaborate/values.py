@@ -9,10 +9,11 @@ from lossloom.compiler import limits
 from lossloom.compiler.diagnostics import counted, fault, unknown
 from lossloom.compiler.elaborate.scope import Constant, Scope, TypeName, describe
 from lossloom.compiler.graph.diagram import Spec
-from lossloom.compiler.graph.types import Types
+from lossloom.compiler.literals import Open, Text, Value, is_number
 from lossloom.compiler.syntax import tree
 from lossloom.compiler.syntax.tree import Expr, Name
-from lossloom.compiler.words.options import REQUIRED, Open, Option, Text, Value, Word, is_number
+from lossloom.compiler.types import Types
+from lossloom.compiler.words.options import REQUIRED, Option, Word
 
 _TRUTH = {"true": True, "false": False, "True": True, "False": False}
 _OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv, "**": math.pow}

@@ -87,7 +87,7 @@ def _is_divergence(box: Box) -> bool:
 
 def _meaning(box: Box) -> str:
     if box.name == "kl":
-        if box.dom[0].kind == "gaussian":
+        if box.dom[0].kind.is_distribution:
             return "KL(p \u2016 t) between Gaussians is in closed form, for each element"
         return "KL(t \u2016 p) is the sum of t log(t / p)"
     if box.name == "cross_entropy":

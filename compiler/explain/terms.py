@@ -8,9 +8,9 @@ from typing import Any
 
 from lossloom.compiler.explain.notation import Notation, Term
 from lossloom.compiler.graph.diagram import Box, Diagram, Kind, Node
+from lossloom.compiler.literals import Open
+from lossloom.compiler.types import UNIT_GAUSSIAN
 from lossloom.compiler.words.boxes import BUILTINS, DIVERGENCES, OPERATORS
-from lossloom.compiler.words.constants import UNIT_GAUSSIAN
-from lossloom.compiler.words.options import Open
 
 SIGNS = {name: sign for sign, name in OPERATORS.items()}
 _LONGEST_TERM = 140
@@ -25,7 +25,7 @@ def constant_label(box: Box) -> str:
     value = dict(box.params)["value"]
     if isinstance(value, int) and 0 <= value < len(box.cod[0].labels) and not any(map(str.isdigit, box.cod[0].labels)):
         return box.cod[0].labels[value]
-    return "N(0, I)" if value == UNIT_GAUSSIAN and box.cod[0].kind == "gaussian" else written(value)
+    return "N(0, I)" if value == UNIT_GAUSSIAN and box.cod[0].kind.is_distribution else written(value)
 
 
 def builtin_label(box: Box) -> str:
@@ -92,7 +92,7 @@ def as_read(diagram: Diagram, node: Node) -> Box:
 def _gives_label(box: Box) -> bool:
     if box.key == (Kind.BUILTIN, "constant"):
         value = dict(box.params)["value"]
-        return value in (0, 1) or (box.cod[0].kind == "class" and not isinstance(value, tuple))
+        return value in (0, 1) or (box.cod[0].kind.is_categorical and not isinstance(value, tuple))
     return box.role is Kind.SOURCE or box.key == (Kind.BUILTIN, "argmax")
 
 
@@ -123,7 +123,7 @@ def _term(box: Box, arguments: Sequence[Term], notation: Notation) -> Term:
         )
         if box.name == "kl":
             return notation.call(
-                "KL", [model, target] if box.dom[0].kind == "gaussian" else [target, model], notation.given
+                "KL", [model, target] if box.dom[0].kind.is_distribution else [target, model], notation.given
             )
         arguments = [model, target]
     defaults = {name: option.default for name, option in BUILTINS[box.name].options.items()}

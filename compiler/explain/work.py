@@ -59,7 +59,7 @@ def work(task: Task, stage: Stage | None) -> tuple[Work, Work, Work] | None:
 
 def text_calls(task: Task, stage: Stage | None) -> dict[tuple[str, str], list[str]]:
     """The laws that use each box which writes text, by the way in which it is run."""
-    if task.is_pattern or not any(wire.kind == "text" for box in task.mentions.values() for wire in box.cod):
+    if task.is_pattern or not any(wire.tokenizer for box in task.mentions.values() for wire in box.cod):
         return {}
     schedule, found = plan(task, setting_of(stage)), dict[tuple[str, str], list[str]]()
     for law, slot in schedule.laws.items():
@@ -67,7 +67,7 @@ def text_calls(task: Task, stage: Stage | None) -> dict[tuple[str, str], list[st
         read = {slot for op in ops for slot in op.inputs}
         for op in (op for op in ops if op.role is Role.CALL and op.box):
             if any(
-                wire.kind == "text" and slot in read
+                wire.tokenizer and slot in read
                 for wire, slot in zip(op.box.cod if op.box else (), op.outputs, strict=True)
             ):
                 way = "decoded, with a straight-through gradient" if op.tracked else "decoded, with no gradient"

@@ -14,7 +14,7 @@ from typing import Any
 
 from lossloom.compiler import limits
 from lossloom.compiler.diagnostics import Span, fault
-from lossloom.compiler.graph.types import Types, show
+from lossloom.compiler.types import Types, show
 
 Wires = tuple[int, ...]
 Params = tuple[tuple[str, Any], ...]

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from lossloom.compiler.graph.diagram import Box, Diagram, Kind, Selection
 from lossloom.compiler.graph.program import follows
 from lossloom.compiler.graph.substitute import expand
-from lossloom.compiler.graph.types import Type
+from lossloom.compiler.types import Type
 
 # The result has the units of its inputs, if they agree.
 _KEEPING_UNITS = ("convert", "stop_gradient", "argmax", "batch_mean", "mix", "min", "max", "clamp")

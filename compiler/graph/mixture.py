@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from lossloom.compiler.graph.diagram import Box, Builder, Diagram, Kind, Wires, named
-from lossloom.compiler.graph.types import Types
+from lossloom.compiler.types import Types
 
 
 def _choose(builder: Builder, name: str, cod: Types, parts: Sequence[Wires], weights: Sequence[float] | None) -> Wires:

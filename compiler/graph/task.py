@@ -9,7 +9,7 @@ from functools import cached_property
 from lossloom.compiler.diagnostics import Span
 from lossloom.compiler.graph.diagram import Box, BoxKey, Diagram, Kind, Wires
 from lossloom.compiler.graph.substitute import expand
-from lossloom.compiler.graph.types import Types
+from lossloom.compiler.types import Types
 
 # What an output of a body is: ("wire", name), or ("left", law), ("right", law) or ("weight", law).
 WireRef = tuple[str, str]

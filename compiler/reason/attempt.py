@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
+from lossloom.compiler.literals import Open
 from lossloom.compiler.reason.checker import check
 from lossloom.compiler.reason.distributions import MOST_FACTS, Distributions, as_fact, covering_sources
 from lossloom.compiler.reason.equational import Equational, Notebook
@@ -14,7 +15,6 @@ from lossloom.compiler.reason.statements import Equal, Statement
 from lossloom.compiler.reason.terms import Term, Terms, parts_of
 from lossloom.compiler.reason.theory import AXIOMS, Theory
 from lossloom.compiler.reason.universe import terms_of
-from lossloom.compiler.words.options import Open
 
 _MOST_CONSTANTS = 40
 _STEPS_FOR_DISTRIBUTIONS = 400

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from fractions import Fraction
 
 from lossloom.compiler.graph.diagram import Box, Diagram, Kind
-from lossloom.compiler.graph.types import Type
 from lossloom.compiler.reason import proofs
 from lossloom.compiler.reason.proofs import Cases, Derived, Fact, Lemma, Premises, Proof, Rule
+from lossloom.compiler.types import Type
 
 
 class InvalidProof(Exception):
@@ -86,7 +86,7 @@ class _Graph:
         samples = [
             special
             for general, special in bound.items()
-            if self.types[general].kind == "sample" and not self.calls[general]
+            if self.types[general].kind.is_sample and not self.calls[general]
         ]
         return len(set(samples)) == len(samples)
 
@@ -136,7 +136,7 @@ def _replay(graph: _Graph, lemma: Lemma, rules: Sequence[tuple[int, ...]]) -> tu
 
 def _side(graph: _Graph, cases: Cases) -> Side:
     _require(sum(weight for weight, _ in cases) == 1 and all(weight > 0 for weight, _ in cases), "bad weights")
-    _require(all(wire.kind == "sample" for _, case in cases for wire in case.dom), "a distribution with a free wire")
+    _require(all(wire.kind.is_sample for _, case in cases for wire in case.dom), "a distribution with a free wire")
     return [(weight, graph.add(case)) for weight, case in cases]
 
 
@@ -167,9 +167,7 @@ def _follows(
             )
             sides = sides[0], facts[then][1]
         case proofs.Mapped(context):
-            _require(
-                all(wire.kind == "sample" for wire in context.dom[len(sides[0][0][1]) :]), "a map with a free wire"
-            )
+            _require(all(wire.kind.is_sample for wire in context.dom[len(sides[0][0][1]) :]), "a map with a free wire")
             sides = [[(weight, graph.add(context, case)) for weight, case in side] for side in sides]
         case proofs.Conditioned(label):
             sides = [_conditioned(graph, side, graph.add(label)[0], covering) for side in sides]
@@ -200,7 +198,7 @@ def _rewritten(
     _require(
         len(wires) == 2 * width == 2 * len(used) and graph.renamed(wires[:width]) == graph.renamed(case), "another case"
     )
-    _require(all(wire.kind == "sample" for wire in change.dom), "a rewrite with a free wire")
+    _require(all(wire.kind.is_sample for wire in change.dom), "a rewrite with a free wire")
     for rule, pair in zip(used, zip(wires[:width], wires[width:], strict=True), strict=True):
         _require(0 <= rule < len(rules) and graph.is_instance(rules[rule], pair), "a rewrite is not its rule")
     return wires[width:]
@@ -210,8 +208,7 @@ def _label_of(graph: _Graph, wire: int) -> object:
     """The label that a wire always carries, if it is a constant one."""
     call = graph.calls[wire]
     value = dict(call[0].params)["value"] if call and call[0].key == (Kind.BUILTIN, "constant") else None
-    is_label = graph.types[wire].kind == "class" and isinstance(value, int | str)
-    return value if is_label or (graph.types[wire].kind == "bit" and value in (0, 1)) else None
+    return value if graph.types[wire].kind.is_label(value) else None
 
 
 def _conditioned(graph: _Graph, side: Side, label: int, covering: frozenset[str]) -> Side:

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import count
 
-from lossloom.compiler.graph.types import Type
 from lossloom.compiler.reason.rewriting import Bindings, Index, greater, instance, match, resolved, unify, weigh
 from lossloom.compiler.reason.terms import Path, Term, put_at, subterms, variables_of
+from lossloom.compiler.types import Type
 
 MOST_WAITING, LARGEST_EQUATION = 400_000, 160
 _APART = 1000

@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from fractions import Fraction
 from itertools import product
 
-from lossloom.compiler.graph.types import Type
 from lossloom.compiler.reason.labels import draws_labels, label_count
 from lossloom.compiler.reason.statements import Equal, Mixture, Statement
 from lossloom.compiler.reason.terms import Term, Terms, variables_of
 from lossloom.compiler.reason.universe import Sizes, Universe
+from lossloom.compiler.types import IMAGE_KIND, Type
 
 Value = int | Fraction
 Row = tuple[Value, ...]
@@ -104,6 +104,6 @@ class Countermodel:
         pictures = (
             table
             for symbol, table in self.tables.items()
-            if (wire := self._signature.type_of((symbol,))).kind == "image" and wire in self.universe.numeric
+            if (wire := self._signature.type_of((symbol,))).kind == IMAGE_KIND and wire in self.universe.numeric
         )
         return all(checks) and all(0 <= value <= 1 for table in pictures for value in table.values())

@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice, permutations, product
 
 from lossloom.compiler.graph.diagram import Box, Kind
-from lossloom.compiler.graph.types import Type
 from lossloom.compiler.reason.completion import MOST_WAITING, Completion, Equation, Move
 from lossloom.compiler.reason.proofs import Lemma, Rule, Step
 from lossloom.compiler.reason.rewriting import instance
 from lossloom.compiler.reason.statements import Equal
 from lossloom.compiler.reason.terms import Term, Terms, replaced, variables_of
 from lossloom.compiler.reason.theory import Theory
+from lossloom.compiler.types import Type
 
 _MOST_INSTANCES = 720
 
@@ -110,7 +110,7 @@ def _apart(types: dict[int, Type], pools: dict[Type, list[Term]]) -> Iterator[di
     """Each way to give the sample variables different samples."""
     groups: dict[Type, list[int]] = {}
     for variable, wire in types.items():
-        if wire.kind == "sample":
+        if wire.kind.is_sample:
             groups.setdefault(wire, []).append(variable)
     choices = (islice(permutations(pools[wire], len(group)), _MOST_INSTANCES + 1) for wire, group in groups.items())
     for chosen in product(*choices):

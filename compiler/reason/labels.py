@@ -8,11 +8,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from lossloom.compiler.graph.diagram import Box, Kind
-from lossloom.compiler.graph.types import Type
+from lossloom.compiler.literals import Open
 from lossloom.compiler.reason.statements import Equal
 from lossloom.compiler.reason.terms import Signature, Term
-from lossloom.compiler.words.constants import constant_values
-from lossloom.compiler.words.options import Open
+from lossloom.compiler.types import BIT_KIND, Type
 
 HARD_LABELS = "hard labels"
 # Any other source, such as `arrays` or one that Python supplies, may give probabilities.
@@ -21,7 +20,7 @@ _TAKE_LOGARITHMS = ("log", "temper", "kl", "cross_entropy", "bce")
 
 
 def label_count(wire: Type) -> int:
-    return 2 if wire.kind == "bit" else wire.size
+    return wire.kind.label_count(wire)
 
 
 def draws_labels(box: Box) -> bool:
@@ -53,8 +52,7 @@ def is_label(signature: Signature, term: Term) -> bool:
     if box.kind is not Kind.BUILTIN:
         return draws_labels(box)
     if box.name == "constant":
-        value = signature.value_of(term)
-        return isinstance(value, int | str) if wire.kind == "class" else value in (0, 1)
+        return wire.kind.is_label(signature.value_of(term))
     operands = _operands(signature, term)
     return box.name == "argmax" or (bool(operands) and all(is_label(signature, operand) for operand in operands))
 
@@ -62,14 +60,14 @@ def is_label(signature: Signature, term: Term) -> bool:
 def is_probability(signature: Signature, term: Term) -> bool:
     """Whether a class is sure to sum to 1, and a class, a bit or an image to lie in [0, 1]. Arithmetic may not."""
     name, wire = signature.builtin_of(term), signature.type_of(term)
-    if name in ("", "argmax", "temper") or not (wire.discrete or wire.kind == "image"):
+    if name in ("", "argmax", "temper") or not wire.kind.in_unit_range:
         return True
     if name == "constant":
         value = signature.value_of(term)
         if isinstance(value, Open):
             return False
-        values = constant_values(value, wire)
-        is_normalised = wire.kind != "class" or math.isclose(sum(values), 1)
+        values = wire.kind.constant(value, wire)
+        is_normalised = not wire.kind.is_categorical or math.isclose(sum(values), 1)
         return is_normalised and all(0 <= share <= 1 for share in values)
     operands = _operands(signature, term)
     return bool(operands) and all(is_probability(signature, operand) for operand in operands)
@@ -78,9 +76,9 @@ def is_probability(signature: Signature, term: Term) -> bool:
 def _operands(signature: Signature, term: Term) -> Sequence[Term]:
     """Those of a renaming, or of `1 - p` or `p * q` on bits, which keep labels and probabilities. Else none."""
     name, kind, arguments = signature.builtin_of(term), signature.type_of(term).kind, term[1:]
-    if name == "subtract" and kind == "bit" and signature.value_of(arguments[0]) == 1:
+    if name == "subtract" and kind == BIT_KIND and signature.value_of(arguments[0]) == 1:
         arguments = arguments[1:]
-    elif not (name == "convert" or (name == "multiply" and kind == "bit")):
+    elif not (name == "convert" or (name == "multiply" and kind == BIT_KIND)):
         return ()
     return arguments if all(wire.kind == kind for wire in signature.types_of(arguments)) else ()
 

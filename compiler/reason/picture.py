@@ -52,13 +52,13 @@ def _follow(chain: Diagram, wire: int, path: Sequence[int]) -> int:
 
 def _with_random_boxes(diagram: Diagram, outputs: Wires) -> tuple[Diagram, dict[int, int]]:
     """The diagram as a user would write it, with no wires for samples, and the new number of each wire."""
-    nodes = [node for node in diagram.ancestors(outputs) if node.box.cod[0].kind != "sample"]
+    nodes = [node for node in diagram.ancestors(outputs) if not node.box.cod[0].kind.is_sample]
     read = {*outputs, *(wire for node in nodes for wire in node.inputs)}
-    inputs = [wire for wire, found in enumerate(diagram.dom) if found.kind != "sample" and wire in read]
+    inputs = [wire for wire, found in enumerate(diagram.dom) if not found.kind.is_sample and wire in read]
     builder = Builder(tuple(diagram.dom[wire] for wire in inputs))
     moved = dict(zip(inputs, builder.inputs, strict=True))
     for node in sorted(nodes, key=lambda node: node.outputs):
-        is_random = bool(node.box.dom) and node.box.dom[-1].kind == "sample"
+        is_random = bool(node.box.dom) and node.box.dom[-1].kind.is_sample
         box = replace(node.box, dom=node.box.dom[:-1], random=True) if is_random else node.box
         moved |= dict(
             zip(node.outputs, builder.add(box, [moved[wire] for wire in node.inputs[: len(box.dom)]]), strict=True)
@@ -74,7 +74,7 @@ def _figure(chain: Diagram, wire: int, marked: set[Wires]) -> Figure:
         node for node in chain.nodes if node.outputs[0] in moved and node.inputs and node.inputs[-1] < len(chain.dom)
     ):
         sample = node.inputs[-1]
-        if chain.dom[sample].kind == "sample":
+        if chain.dom[sample].kind.is_sample:
             primes[moved[node.outputs[0]]] = "'" * chain.dom[:sample].count(chain.dom[sample])
     changed = {moved[outputs[0]] for outputs in marked if outputs[0] in moved}
     figure = figure_of(diagram, names, primes)

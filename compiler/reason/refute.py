@@ -35,7 +35,7 @@ class Refuter:
         while self._waiting and goals:
             sizes = self._waiting[0]
             size = max(
-                (count for wire, count in sizes.items() if not wire.discrete and wire.kind != "sample"), default=1
+                (count for wire, count in sizes.items() if not wire.discrete and not wire.kind.is_sample), default=1
             )
             for goal in goals:
                 if size > largest or (left := deadline - time.monotonic()) <= 0:

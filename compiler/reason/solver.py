@@ -7,11 +7,11 @@ from itertools import product
 
 import z3
 
-from lossloom.compiler.graph.types import Type
 from lossloom.compiler.reason.labels import draws_labels, label_count
 from lossloom.compiler.reason.statements import Alike, Equal, Mixture, Statement
 from lossloom.compiler.reason.terms import Term, Terms, variables_of
 from lossloom.compiler.reason.universe import NUMERIC, Sizes, Universe, terms_of
+from lossloom.compiler.types import IMAGE_KIND, Type
 
 # The number of an element of a finite type, or a real number.
 Value = int | Fraction
@@ -131,7 +131,7 @@ class _Encoding:
     def _bound(self, text: str, wire: Type, choices: int | None = None) -> None:
         if text not in self._bounded and wire not in self._universe.numeric:
             self.lines.append(f"(assert {_any([f'(= {text} {name})' for name in self.elements[wire][:choices]])})")
-        elif text not in self._bounded and wire.kind == "image":
+        elif text not in self._bounded and wire.kind == IMAGE_KIND:
             self.lines.append(f"(assert (<= 0.0 {text} 1.0))")
         self._bounded.add(text)
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from lossloom.compiler.graph.diagram import Box, Builder, Diagram, Kind
-from lossloom.compiler.graph.types import Type, Types
+from lossloom.compiler.types import SAMPLE_KIND, Type, Types
 
 # A variable is a number. Anything else is a tuple of a symbol's number and its arguments.
 Term = Any
@@ -18,7 +18,7 @@ Path = tuple[int, ...]
 
 
 def sample_type(name: str) -> Type:
-    return Type(f"sample of {name}", "sample")
+    return Type(f"sample of {name}", SAMPLE_KIND)
 
 
 def derandomised(box: Box) -> Box:
@@ -69,7 +69,7 @@ class Signature:
         return box.cod[output]
 
     def is_sample(self, term: Term) -> bool:
-        return self.type_of(term).kind == "sample"
+        return self.type_of(term).kind.is_sample
 
     def diagram(self, terms: Sequence[Term], inputs: Sequence[int] = ()) -> Diagram:
         """A diagram from the variables, `inputs` first, to `terms`. Equal calls are one box."""

@@ -8,7 +8,6 @@ from lossloom.compiler.explain.document import table
 from lossloom.compiler.explain.notation import printable
 from lossloom.compiler.explain.terms import constant_label
 from lossloom.compiler.graph.diagram import Kind
-from lossloom.compiler.graph.types import Type
 from lossloom.compiler.reason import proofs
 from lossloom.compiler.reason.attempt import Checked
 from lossloom.compiler.reason.audit import Audit, Cheat
@@ -19,6 +18,7 @@ from lossloom.compiler.reason.proofs import Cases, Derived, Rule
 from lossloom.compiler.reason.statements import Equal
 from lossloom.compiler.reason.terms import Term
 from lossloom.compiler.reason.wording import Worded, as_def, letter, output_name
+from lossloom.compiler.types import Type
 
 _SOFT = "soft"
 
@@ -120,7 +120,7 @@ class _Naming:
 
     def value(self, value: Value, wire: Type) -> str:
         constants = self._universe.constants.get(wire, [])
-        if wire.kind == "sample":
+        if wire.kind.is_sample:
             return f"sample {value + 1}"
         if wire.discrete and value == label_count(wire):
             return _SOFT
@@ -148,7 +148,7 @@ def _countermodel(model: Countermodel) -> Iterator[str]:
     signature, goal, naming = model.universe.signature, model.goal, _Naming(model)
     yield f"Every premise holds in this model, but `{goal.name}` fails."
     for wire, size in model.sizes.items():
-        if wire.kind != "sample" and not wire.discrete:
+        if not wire.kind.is_sample and not wire.discrete:
             values = ", ".join(naming.value(value, wire) for value in range(size))
             yield f"{wire} {'includes' if wire.concrete else '='} {{{values}}}"
         elif wire.discrete and size > label_count(wire):
@@ -165,7 +165,7 @@ def _countermodel(model: Countermodel) -> Iterator[str]:
         }
         if box.role is Kind.SOURCE:
             yield f"{box.name} draws {' or '.join(f'({text})' if box.cod[1:] else text for text in results.values())}"
-        elif box.cod[0].kind != "sample":
+        elif not box.cod[0].kind.is_sample:
             yield _function(box.name, box.dom, results, naming)
     if isinstance(goal, Equal):
         left, right = (

@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 
 from lossloom.compiler.graph.diagram import Box, BoxKey, Kind, Spec
 from lossloom.compiler.graph.task import Equation, Property, Task
-from lossloom.compiler.graph.types import REAL, Type
 from lossloom.compiler.reason.adversaries import without_adversaries
 from lossloom.compiler.reason.labels import HARD_LABELS, any_value, hardness, label_axioms, label_count
 from lossloom.compiler.reason.objective import Demands
 from lossloom.compiler.reason.statements import Alike, Equal, Reading, Statement, Unsupported
 from lossloom.compiler.reason.terms import Signature, Term, Terms, parts_of, replaced, variables_of
 from lossloom.compiler.reason.translate import Translator
+from lossloom.compiler.types import REAL, Type
 
 AXIOMS = ("commutativity", "arithmetic", HARD_LABELS)
 # How many of a class's labels a distribution is conditioned on.

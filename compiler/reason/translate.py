@@ -8,7 +8,6 @@ from typing import NamedTuple
 from lossloom.compiler.graph.diagram import Box, Diagram, Kind, Selection
 from lossloom.compiler.graph.substitute import expand
 from lossloom.compiler.graph.task import Equation, Law, Property, Task
-from lossloom.compiler.graph.types import Type
 from lossloom.compiler.reason.labels import any_value, argmax, is_probability, label_of, told_of_logits
 from lossloom.compiler.reason.statements import Alike, Equal, Mixture, Reading, Statement, Unsupported
 from lossloom.compiler.reason.terms import (
@@ -21,8 +20,8 @@ from lossloom.compiler.reason.terms import (
     sample_type,
     variables_of,
 )
+from lossloom.compiler.types import Type
 from lossloom.compiler.words.boxes import BUILTINS, DIVERGENCES
-from lossloom.compiler.words.constants import constant_values
 
 LARGEST_TERM, DEEPEST_TERM, MOST_CASES = 2000, 80, 64
 # Off the probabilities these can be zero, or negative, on unequal values.
@@ -76,8 +75,8 @@ class Translator:
                 raise Unsupported(f"`{box.name}` looks across the rows of a batch")
             elif box.kind is Kind.BUILTIN and BUILTINS[box.name].inspects:
                 raise Unsupported(f"`{box.name}` is not a function of the values on its wires")
-            elif any(wire.kind in ("record", "text") for wire in box.dom + box.cod):
-                raise Unsupported(f"`{box.name}` has a record or a text wire")
+            elif obstacle := _unprovable_wire(box):
+                raise Unsupported(f"`{box.name}` has {obstacle}")
             elif box.key == (Kind.BUILTIN, "stop_gradient") or (
                 box.key == (Kind.BUILTIN, "convert") and box.dom == box.cod
             ):
@@ -106,10 +105,10 @@ class Translator:
     def constant(self, value: object, wire: Type) -> Term:
         """However a value is written, it is one symbol."""
         if wire.concrete and isinstance(value, int | float | str | tuple):
-            values = constant_values(value, wire)
-            if wire.kind == "class" and sorted(values) == [0] * (wire.size - 1) + [1]:
+            values = wire.kind.constant(value, wire)
+            if wire.kind.is_categorical and sorted(values) == [0] * (wire.size - 1) + [1]:
                 value = wire.labels[values.index(1)] if wire.labels else values.index(1)
-            elif wire.kind == "class":
+            elif wire.kind.is_categorical:
                 value = values  # A lone number would name a label.
             else:
                 value = values[0] if len(set(values)) == 1 else values
@@ -284,3 +283,8 @@ def _matches(pattern: Term, term: Term, found: dict[int, Term]) -> bool:
         and pattern[0] == term[0]
         and all(map(_matches, pattern[1:], term[1:], [found] * len(term)))
     )
+
+
+def _unprovable_wire(box: Box) -> str:
+    """What to call the first of its wires that the prover can't reason about. Empty if there is none."""
+    return next(filter(None, (wire.kind.unprovable(wire) for wire in box.dom + box.cod)), "")

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
 
 from lossloom.compiler.graph.diagram import Box, Kind, Selection, Spec
-from lossloom.compiler.graph.types import Type
 from lossloom.compiler.reason.labels import draws_labels, is_label, label_count
 from lossloom.compiler.reason.statements import Alike, Equal, Statement, Unsupported
 from lossloom.compiler.reason.terms import Term, Terms, parts_of, variables_of
 from lossloom.compiler.reason.theory import Theory
+from lossloom.compiler.types import Type
 
 NUMERIC = frozenset({"add", "subtract", "multiply", "convert", "mse", "l1"})
 Sizes = Mapping[Type, int]
@@ -61,11 +61,7 @@ class Universe:
     def _admit(self, box: Box) -> None:
         if box.kind is not Kind.BUILTIN or box.name == "constant" or (box.name == "argmax" and box.cod[0].discrete):
             return
-        if (
-            box.name not in NUMERIC
-            or len(box.dom) > 2
-            or any(wire.kind not in ("real", "image") for wire in box.dom + box.cod)
-        ):
+        if box.name not in NUMERIC or len(box.dom) > 2 or not all(wire.kind.is_numeric for wire in box.dom + box.cod):
             raise Unsupported(f"`{box.name}` on `{box.dom[0]}` has no finite model here")
         self.numeric.update(box.dom + box.cod)
 
@@ -142,8 +138,8 @@ class Universe:
 
     def _hard_sizes(self) -> Iterator[Sizes]:
         """All sample types share one, unless they must cover a type."""
-        free = [wire for wire in self.types if not wire.discrete and wire.kind != "sample"]
-        samples = [wire for wire in self.types if wire.kind == "sample"]
+        free = [wire for wire in self.types if not wire.discrete and not wire.kind.is_sample]
+        samples = [wire for wire in self.types if wire.kind.is_sample]
         axes = len(free) + bool(samples)
         for largest in range(1, _LARGEST_SIZE + 1):
             # With many types, trying every mixture of sizes would take too long.

@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import islice, product
 
 from lossloom.compiler.graph.diagram import Box, BoxKey, Diagram, Kind
-from lossloom.compiler.graph.types import Type
 from lossloom.compiler.reason.rewriting import instance
 from lossloom.compiler.reason.statements import Alike, Equal, Statement
 from lossloom.compiler.reason.terms import Signature, Term, Terms, parts_of
 from lossloom.compiler.reason.theory import Theory
 from lossloom.compiler.reason.universe import terms_of
+from lossloom.compiler.types import Type
 
 LARGEST_WITNESS, _MOST_OF_A_SIZE = 5, 300
 # For a hole's output: its inputs, and a term in them.
@@ -41,7 +41,7 @@ def find_witnesses(
     )
     unknowns = list(dict.fromkeys(symbol for _, symbols in ordered for symbol in symbols))
     if any(
-        signature.symbols[symbol][0].dom[-1:] and signature.symbols[symbol][0].dom[-1].kind == "sample"
+        signature.symbols[symbol][0].dom[-1:] and signature.symbols[symbol][0].dom[-1].kind.is_sample
         for symbol in unknowns
     ):
         return None
@@ -90,7 +90,7 @@ def _makers(theory: Theory) -> list[int]:
         part[0] for found in theory.statements for part in parts_of(terms_of(found)) if not isinstance(part, int)
     )
     boxes = dict.fromkeys(signature.symbols[symbol][0] for symbol in symbols)
-    usable = (box for box in boxes if all(wire.kind != "sample" for wire in box.dom) and box.kind is not Kind.FORALL)
+    usable = (box for box in boxes if all(not wire.kind.is_sample for wire in box.dom) and box.kind is not Kind.FORALL)
     return [signature.symbol(box, output) for box in usable for output in range(len(box.cod))]
 
 

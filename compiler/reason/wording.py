@@ -8,8 +8,7 @@ from collections.abc import Iterable
 from lossloom.compiler.explain.notation import Notation, Term
 from lossloom.compiler.explain.terms import SIGNS, constant_label
 from lossloom.compiler.graph.diagram import Box, Diagram, Kind
-from lossloom.compiler.graph.types import Type
-from lossloom.compiler.words.constants import UNIT_GAUSSIAN
+from lossloom.compiler.types import UNIT_GAUSSIAN, Type
 
 
 def letter(wire: Type, among: Iterable[Type] = ()) -> str:
@@ -17,7 +16,7 @@ def letter(wire: Type, among: Iterable[Type] = ()) -> str:
     own, *others = (
         re.split(r"\W", found.name)[0].lower() or "x"
         for found in (wire, *among)
-        if found.kind != "sample" or found is wire
+        if not found.kind.is_sample or found is wire
     )
     return own if any(other[0] == own[0] and (len(other), other) < (len(own), own) for other in others) else own[0]
 
@@ -37,17 +36,17 @@ class Worded:
         words: list[Term] = []
         samples: Counter[Type] = Counter()
         for wire in diagram.dom:
-            words.append(Term("'" * samples[wire] if wire.kind == "sample" else self._fresh(wire)))
+            words.append(Term("'" * samples[wire] if wire.kind.is_sample else self._fresh(wire)))
             samples[wire] += 1
-            free += [f"{words[-1].text} : {wire}"] * (wire.kind != "sample")
+            free += [f"{words[-1].text} : {wire}"] * (not wire.kind.is_sample)
         for node in diagram.nodes:
             box, given = node.box, [words[wire] for wire in node.inputs]
             # A prime tells a random box's calls apart.
-            prime = given.pop().text if box.dom and box.dom[-1].kind == "sample" else ""
+            prime = given.pop().text if box.dom and box.dom[-1].kind.is_sample else ""
             if box.role is Kind.SOURCE:
                 words += [Term(self._fresh(wire)) for wire in box.cod]
                 self.draws.append(f"{', '.join(words[wire].text for wire in node.outputs)} ~ {box.name}")
-            elif box.cod[0].kind == "sample":
+            elif box.cod[0].kind.is_sample:
                 words.append(Term(prime + "*"))
             elif box.key == (Kind.BUILTIN, "constant"):
                 words.append(notation.word(constant_label(box)))
@@ -95,7 +94,7 @@ def as_def(name: str, witness: Diagram) -> str:
         call = f"{box.cod[0] if box.key == (Kind.BUILTIN, 'convert') else box.name}({', '.join(given)})"
         if box.key == (Kind.BUILTIN, "constant"):
             value = dict(box.params)["value"]
-            is_word = value == UNIT_GAUSSIAN and box.cod[0].kind == "gaussian"
+            is_word = value == UNIT_GAUSSIAN and box.cod[0].kind.is_distribution
             call = f"{box.cod[0]}({value if is_word else json.dumps(value, ensure_ascii=False)})"
         elif box.kind is Kind.BUILTIN and box.name in SIGNS:
             call = f"({given[0]} {SIGNS[box.name]} {given[1]})"

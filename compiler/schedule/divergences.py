@@ -4,13 +4,12 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from lossloom.compiler.graph.types import Type, Types
 from lossloom.compiler.schedule.emit import Emitter
 from lossloom.compiler.schedule.ir import Role, Slots
 from lossloom.compiler.schedule.missing import Masks
 from lossloom.compiler.schedule.records import activated, parts_of, read_part
+from lossloom.compiler.types import Type, Types
 from lossloom.compiler.words.boxes import OPERATORS
-from lossloom.compiler.words.types import TYPES
 
 # Stands for the default divergence of each wire's type, or of each field's.
 DEFAULT = ""
@@ -52,7 +51,7 @@ def _one_wire(
         rows = None if mask is None else out.apply("any_known", mask)
         counted = [rows] if name == "infonce" and rows is not None else []
         return masked(out.apply(name, masked(model, mask), masked(target, mask), *counted, **params), rows)
-    if wire.kind == "record":
+    if wire.fields:
         losses = []
         for part in parts_of(wire):
             sides = tuple(read_part(out, side, part) for side in pair)
@@ -60,28 +59,28 @@ def _one_wire(
             losses.append(_one_wire(out, name, part.type, sides, known, "sum" if part.is_run else reduce, params))
         return added(out, losses)
     if name == DEFAULT:
-        name = TYPES[wire.kind].divergence
-    if wire.kind == "text":
+        name = wire.kind.default_divergence(wire)
+    if wire.tokenizer:
         target = out.apply("tokens", target)
         loss = out.apply("token_cross_entropy", _teacher_forced(out, model, target), target, reduce=reduce)
         return masked(loss, mask)
     if name == "kl" and wire.discrete and _is_certain(out, target):
         name = "cross_entropy"
-    if name == "kl" and wire.kind == "gaussian":
+    if name == "kl" and wire.kind.is_distribution:
         terms = out.apply("gaussian_kl", model, target)
         mask = (
             None if mask is None else out.apply("common_mask", out.apply("all_known", mask), shape=wire.parts[0].shape)
         )
     elif name in ("kl", "cross_entropy", "bce"):
-        if wire.kind == "class":
+        if wire.kind.is_categorical:
             model, target = (_range_checked(out, side) for side in (model, target))
-        logs = ("log",) if wire.kind == "class" and name != "bce" else ("log", "log1m")
+        logs = ("log",) if wire.kind.is_categorical and name != "bce" else ("log", "log1m")
         sides = (model, target) if name == "kl" else (model,)
         operator = ("binary_" if len(logs) == 2 else "") + ("kl" if name == "kl" else "cross_entropy")
         terms = out.apply(operator, target, *(logarithm(out, log, side) for side in sides for log in logs))
     else:
         terms = out.apply(name, model, target, **params)
-    return out.apply("row_sum" if wire.kind == "class" or reduce == "sum" else "row_mean", masked(terms, mask))
+    return out.apply("row_sum" if wire.kind.is_categorical or reduce == "sum" else "row_mean", masked(terms, mask))
 
 
 def _range_checked(out: Emitter, slot: int) -> int:
@@ -103,7 +102,7 @@ def _teacher_forced(out: Emitter, model: int, target: int) -> int:
 
 def tempered(out: Emitter, wire: Type, slot: int, temperature: int) -> int:
     logits = logarithm(out, "log", slot)
-    if wire.kind == "bit":
+    if not wire.kind.is_categorical:
         logits = out.apply("subtract", logits, logarithm(out, "log1m", slot))
     return activated(out, wire, out.apply("divide", logits, temperature))
 
@@ -116,7 +115,7 @@ def _is_certain(out: Emitter, slot: int) -> bool:
 
 
 def entropy(out: Emitter, wire: Type, slot: int) -> int:
-    if wire.kind == "gaussian":
+    if wire.kind.is_distribution:
         return out.apply("row_sum", out.apply("gaussian_entropy", slot))
     return _one_wire(out, "cross_entropy", wire, (slot, slot), None, "sum", {})
 

@@ -9,7 +9,6 @@ from lossloom.compiler.diagnostics import fault
 from lossloom.compiler.graph.diagram import Box, Diagram, Kind, Node
 from lossloom.compiler.graph.substitute import expand
 from lossloom.compiler.graph.task import Law, Task, qualified
-from lossloom.compiler.graph.types import Types
 from lossloom.compiler.schedule.divergences import (
     DEFAULT,
     added,
@@ -25,13 +24,12 @@ from lossloom.compiler.schedule.missing import Masks, reads_table
 from lossloom.compiler.schedule.records import Part, activated, join, parts_of, read_part
 from lossloom.compiler.schedule.rows import batch_of_wires
 from lossloom.compiler.schedule.setting import Goal, Setting
+from lossloom.compiler.types import Types
 from lossloom.compiler.words.boxes import DIVERGENCES, ELEMENTWISE, OPERATORS, default_divergence
-from lossloom.compiler.words.constants import constant_values
 from lossloom.compiler.words.providers import AUGMENT_NOISE
 
 # The draw that holds the inputs of a diagram that runs on its own.
 ARGUMENTS: Draw = ("inputs", -1)
-_HARDENINGS = {"class": "argmax", "bit": "threshold"}
 
 
 @dataclass(frozen=True)
@@ -93,7 +91,7 @@ def lower_diagram(diagram: Diagram, setting: Setting) -> tuple[tuple[Op, ...], S
     arguments = Box(Kind.SOURCE, name, (), flat.dom)
     given = out.add(Op(Role.DRAW, name, (), out.fresh(len(flat.dom)), (("number", number),), arguments))
     inputs = tuple(
-        masks.from_data(wire, slot) if wire.kind in ("real", "bit", "class", "record") or masks.asks_known else slot
+        masks.from_data(wire, slot) if wire.kind.may_be_missing or masks.asks_known else slot
         for wire, slot in zip(flat.dom, given, strict=True)
     )
     slots = _Lowering(out, masks, "").diagram(flat, inputs, {})
@@ -247,16 +245,14 @@ def _field(lowering: _Lowering, box: Box, inputs: Slots) -> Slots:
 def _argmax(lowering: _Lowering, box: Box, inputs: Slots) -> Slots:
     out, wire = lowering.out, box.cod[0]
     if not wire.fields:
-        return (out.apply(_HARDENINGS.get(wire.kind, "argmax"), *inputs),)
+        return (out.apply(wire.kind.hardening or "argmax", *inputs),)
     parts = parts_of(wire)
-    hard = [
-        out.apply(_HARDENINGS.get(part.type.kind, "stop_gradient"), read_part(out, inputs[0], part)) for part in parts
-    ]
+    hard = [out.apply(part.type.kind.hardening or "stop_gradient", read_part(out, inputs[0], part)) for part in parts]
     return (join(out, hard, [part.type for part in parts]),)
 
 
 def _constant(lowering: _Lowering, box: Box, inputs: Slots) -> Slots:
-    values = constant_values(dict(box.params)["value"], box.cod[0])
+    values = box.cod[0].kind.constant(dict(box.params)["value"], box.cod[0])
     row = lowering.out.emit(Role.CONSTANT, "constant", values=values, shape=(1, *box.cod[0].shape))
     return (lowering.out.apply("repeat_rows", lowering.rows(), row),)
 

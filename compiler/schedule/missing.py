@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from lossloom.compiler.graph.diagram import Box, Kind, Selection
-from lossloom.compiler.graph.types import Type, Types
 from lossloom.compiler.schedule.emit import Emitter
 from lossloom.compiler.schedule.ir import Slots
+from lossloom.compiler.types import Type, Types
 from lossloom.compiler.words.boxes import DIVERGENCES
 
 Lower = Callable[[Slots], Slots]
@@ -37,7 +37,7 @@ def reads_table(source: Box) -> bool:
 
 def class_columns(wire: Type) -> tuple[tuple[int, int], ...]:
     parts = zip(wire.starts, wire.parts, strict=True) if wire.fields else [(0, wire)]
-    return tuple((start, start + part.size) for start, part in parts if part.kind == "class")
+    return tuple((start, start + part.size) for start, part in parts if part.kind.is_categorical)
 
 
 class Masks:
@@ -63,16 +63,16 @@ class Masks:
     def from_data(self, wire: Type, slot: int) -> int:
         """The wire's value, from data that marks what is missing."""
         out = self._out
-        if wire.kind == "text":
+        if wire.tokenizer:
             empty_length = self._empty_lengths.get(wire.tokenizer, 1)
             self._masks[slot] = Mask(out.apply("mask_of_text", slot, empty_length=empty_length))
             return slot
-        value = slot if wire.kind == "class" else out.apply("fill_missing", slot)
+        value = slot if wire.kind.is_categorical else out.apply("fill_missing", slot)
         self._masks[value] = Mask(out.apply("mask_of_data", slot, classes=class_columns(wire)))
         return value
 
     def as_data(self, wire: Type, slot: int) -> int:
-        if slot not in self._masks or wire.kind == "text":
+        if slot not in self._masks or wire.tokenizer:
             return slot
         return self._out.apply("as_data", slot, self._masks[slot].slot, classes=class_columns(wire))
 
@@ -81,7 +81,7 @@ class Masks:
         masks = self.slots(slots)
         if len(masks) < 2:
             return masks[0] if masks else None
-        return self._out.apply("common_mask", *masks, shape=_mask_shape(wire))
+        return self._out.apply("common_mask", *masks, shape=wire.kind.mask_shape(wire))
 
     def compared(self, types: Types, slots: Slots) -> int | None:
         """The rows in which two sides have any value to compare. None if all do."""
@@ -100,7 +100,7 @@ class Masks:
         if box.kind is Kind.PROCESS and inputs and len(masks := self.slots(inputs)) == len(inputs):
             rows = self._out.apply("any_known", *masks)
             for wire, slot in zip(box.cod, outputs, strict=True):
-                self._masks[slot] = Mask(self._out.apply("common_mask", rows, shape=_mask_shape(wire)))
+                self._masks[slot] = Mask(self._out.apply("common_mask", rows, shape=wire.kind.mask_shape(wire)))
 
     def through_builtin(self, box: Box, inputs: Slots, lower: Lower) -> Slots:
         """Lowers a built-in box, and gives its results their masks. Divergences and `known` read masks themselves."""
@@ -149,8 +149,4 @@ class Masks:
             return Mask(out.apply("product_mask", *inputs, *map(self.or_full, inputs), shape=wire.shape))
         if box.name in _OF_WHOLE_ROWS:
             slots = [out.apply("all_known", *slots)]
-        return Mask(out.apply("common_mask", *slots, shape=_mask_shape(wire)), is_loss and wire.scalar)
-
-
-def _mask_shape(wire: Type) -> tuple[int, ...]:
-    return (1,) if wire.kind == "text" else wire.shape
+        return Mask(out.apply("common_mask", *slots, shape=wire.kind.mask_shape(wire)), is_loss and wire.scalar)

@@ -6,11 +6,9 @@ from itertools import accumulate, groupby
 from math import prod
 from typing import NamedTuple
 
-from lossloom.compiler.graph.types import Type, shaped
 from lossloom.compiler.schedule.emit import Emitter
 from lossloom.compiler.schedule.ir import Role
-
-_ACTIVATIONS = {"class": "softmax", "bit": "sigmoid"}
+from lossloom.compiler.types import REAL_KIND, Type, shaped
 
 
 class Part(NamedTuple):
@@ -26,7 +24,7 @@ def parts_of(record: Type) -> list[Part]:
     parts = []
     for are_numbers, group in groupby(map(Part, record.starts, record.parts), lambda part: part.type.scalar):
         fields = list(group)
-        parts += [Part(fields[0].start, shaped("real", (len(fields),)), True)] if are_numbers else fields
+        parts += [Part(fields[0].start, shaped(REAL_KIND, (len(fields),)), True)] if are_numbers else fields
     return parts
 
 
@@ -51,8 +49,8 @@ def _positions(shapes: tuple[tuple[int, ...], ...]) -> dict[tuple[int, tuple[int
 
 def activated(out: Emitter, wire: Type, slot: int) -> int:
     """The wire's value, from what a module returns for it."""
-    if wire.kind == "record" and any(part.discrete for part in wire.parts):
+    if wire.fields and any(part.kind.activation for part in wire.parts):
         parts = parts_of(wire)
         values = [activated(out, part.type, read_part(out, slot, part)) for part in parts]
         return join(out, values, [part.type for part in parts])
-    return out.apply(_ACTIVATIONS[wire.kind], slot) if wire.discrete else slot
+    return out.apply(wire.kind.activation, slot) if wire.kind.activation else slot

@@ -7,11 +7,10 @@ from typing import Any, Literal
 
 from lossloom.compiler.diagnostics import Span, fault
 from lossloom.compiler.graph.diagram import Box, Builder, Diagram, Kind, Params, Wires
-from lossloom.compiler.graph.types import REAL, Type, Types, joined, show
+from lossloom.compiler.literals import Open
+from lossloom.compiler.types import REAL, Type, Types, joined, show
 from lossloom.compiler.words import options
-from lossloom.compiler.words.constants import constant_values
 from lossloom.compiler.words.options import Option
-from lossloom.compiler.words.types import TYPES
 
 # How a box's types relate:
 #   same  T -> T            score  T -> real          compare  (T, T) -> real      sample  gaussian[T] -> T
@@ -134,16 +133,17 @@ def builtin(name: str, dom: Types, cod: Types, params: Params = (), span: Span |
     if name == "convert" and dom[0].tokenizer != cod[0].tokenizer:
         message = f"`{dom[0]}` and `{cod[0]}` don't share a tokenizer, so one can't become the other"
         raise fault("type-mismatch", message, span, "give both types the same tokenizer")
-    for found in dom:
-        if found.kind == "text" and name not in ("cross_entropy", "stop_gradient", "convert"):
-            raise fault("type-mismatch", f"`{name}` can't take `{found}`, a text", span, "read it with a learner first")
-        if word.kinds and found.kind not in (*word.kinds, "abstract", "variable", "joined"):
-            message = f"`{name}` takes {' or '.join(word.kinds)} wires, but `{found}` is of kind {found.kind}"
+    for wire in dom:
+        if wire.kind.dtype != "float" and name not in ("cross_entropy", "stop_gradient", "convert"):
+            message = f"`{name}` can't take `{wire}`, a {wire.kind}"
+            raise fault("type-mismatch", message, span, "read it with a learner first")
+        if word.kinds and wire.kind not in word.kinds and not wire.kind.is_opaque:
+            message = f"`{name}` takes {' or '.join(word.kinds)} wires, but `{wire}` is of kind {wire.kind}"
             raise fault("type-mismatch", message, span, "convert it with a type's name, as in `Label(x)`")
     if name == "constant":
         value: Any = dict(params)["value"]
-        if cod[0].concrete and not isinstance(value, options.Open):
-            constant_values(value, cod[0], span)
+        if cod[0].concrete and not isinstance(value, Open):
+            cod[0].kind.constant(value, cod[0], span)
     elif name in ("convert", "concat"):
         made = joined(dom) if name == "concat" else dom[0]
         if made.concrete and cod[0].concrete and made.shape != cod[0].shape:
@@ -163,8 +163,8 @@ def default_divergence(sign: str, types: Types) -> Diagram:
         return builder.add(builtin(name, dom, (REAL,), defaults), wires)[0]
 
     def by_type(wire: Type, pair: Wires) -> list[int]:
-        if wire.kind != "record":
-            return [compared(TYPES[wire.kind].divergence if wire.kind in TYPES else "D", (wire, wire), pair)]
+        if not wire.fields:
+            return [compared(wire.kind.default_divergence(wire) or "D", (wire, wire), pair)]
         reads = [
             builtin("field", (wire,), (part,), (("name", name),))
             for name, part in zip(wire.fields, wire.parts, strict=True)

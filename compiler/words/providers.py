@@ -8,9 +8,10 @@ from typing import Any
 
 from lossloom.compiler.diagnostics import fault
 from lossloom.compiler.graph.diagram import Spec
-from lossloom.compiler.graph.types import Types
+from lossloom.compiler.literals import Text, is_number, model_name
+from lossloom.compiler.types import Types
 from lossloom.compiler.words import options, signatures
-from lossloom.compiler.words.options import REQUIRED, Option, Text, Word
+from lossloom.compiler.words.options import REQUIRED, Option, Word
 
 GRID_WORDS = (
     *("shift_right", "shift_left", "shift_up", "shift_down"),
@@ -107,7 +108,7 @@ _CONVOLUTIONS = {
 
 _PRETRAINED = Word(
     {
-        "model": replace(options.text(), convert=options.model_name),
+        "model": replace(options.text(), convert=model_name),
         "layers": options.count(most=1000),
         "resize": options.flag(True),
     },
@@ -145,7 +146,7 @@ PROCESSES: Mapping[str, Word] = {
     "augment": Word(
         {
             "crop": Option(
-                "a number above 0 and at most 1", lambda value: options.is_number(value) and 0 < value <= 1, 1.0, float
+                "a number above 0 and at most 1", lambda value: is_number(value) and 0 < value <= 1, 1.0, float
             ),
             "shift": options.amount(0.0),
             "rotate": options.amount(0.0),

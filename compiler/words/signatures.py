@@ -5,7 +5,17 @@ from dataclasses import replace
 from typing import Any
 
 from lossloom.compiler.diagnostics import counted
-from lossloom.compiler.graph.types import Types, show
+from lossloom.compiler.types import (
+    ABSTRACT_KIND,
+    BIT_KIND,
+    CLASS_KIND,
+    IMAGE_KIND,
+    REAL_KIND,
+    RECORD_KIND,
+    TEXT_KIND,
+    Types,
+    show,
+)
 from lossloom.compiler.words.options import Word
 
 SPRITE_SHAPES = ("ellipse", "rectangle", "triangle")
@@ -18,33 +28,35 @@ DATE_SHAPES = ((3,), (5,), (7,))
 def mnist(dom: Types, cod: Types, given: Mapping[str, Any]) -> str | None:
     if not all(wire.concrete for wire in cod):
         return "needs concrete types"
-    pictures = len(cod) in (1, 2) and cod[0].kind in ("image", "real")
-    if pictures and all(wire.kind == "class" for wire in cod[1:]):
+    pictures = len(cod) in (1, 2) and cod[0].kind.is_numeric
+    if pictures and all(wire.kind == CLASS_KIND for wire in cod[1:]):
         return None
     return "gives a picture and a label, such as (image[1, 28, 28], class[10])"
 
 
 def sprites(dom: Types, cod: Types, given: Mapping[str, Any]) -> str | None:
-    if len(cod) not in (1, 3) or cod[0].kind != "image" or cod[0].shape[0] != 3:
+    if len(cod) not in (1, 3) or cod[0].kind != IMAGE_KIND or cod[0].shape[0] != 3:
         return "gives a colour picture, a shape and a colour, such as (image[3, 32, 32], class[3], class[3])"
     for wire, names, others in zip(cod[1:], (SPRITE_SHAPES, SPRITE_COLOURS), (SPRITE_COLOURS, SPRITE_SHAPES)):  # noqa: B905
-        if wire.kind != "class" or wire.size != 3 or set(wire.labels) & set(others):
+        if wire.kind != CLASS_KIND or wire.size != 3 or set(wire.labels) & set(others):
             return f"gives class[{', '.join(names)}] in the place of `{wire}`"
     return None
 
 
 def uniform(dom: Types, cod: Types, given: Mapping[str, Any]) -> str | None:
-    if any(wire.kind in ("gaussian", "record", "text") for wire in cod):
+    if not all(wire.kind.is_numeric or wire.discrete or wire.kind.is_opaque for wire in cod):
         return "gives real, image, class or bit wires"
     return None if given["low"] < given["high"] else "needs `low` to be below `high`"
 
 
 def normal(dom: Types, cod: Types, given: Mapping[str, Any]) -> str | None:
-    return None if all(wire.kind in ("real", "image", "abstract") for wire in cod) else "gives real or image wires"
+    return (
+        None if all(wire.kind.is_numeric or wire.kind == ABSTRACT_KIND for wire in cod) else "gives real or image wires"
+    )
 
 
 def images(dom: Types, cod: Types, given: Mapping[str, Any]) -> str | None:
-    if cod[0].kind != "image" or cod[0].shape[0] not in (1, 3, 4) or not all(wire.discrete for wire in cod[1:]):
+    if cod[0].kind != IMAGE_KIND or cod[0].shape[0] not in (1, 3, 4) or not all(wire.discrete for wire in cod[1:]):
         return "gives an image of 1, 3 or 4 channels and any labels, such as (image[3, 64, 64], class[cat, dog])"
     labels = len(given["attributes"]) or min(1, len(cod) - 1)
     return None if labels == len(cod) - 1 else "needs one of `attributes` for each label"
@@ -52,27 +64,27 @@ def images(dom: Types, cod: Types, given: Mapping[str, Any]) -> str | None:
 
 def table(dom: Types, cod: Types, given: Mapping[str, Any]) -> str | None:
     if any(
-        part.kind not in ("real", "class", "bit", "text")
+        part.kind not in (REAL_KIND, CLASS_KIND, BIT_KIND, TEXT_KIND)
         for wire in cod
         for part in (wire.parts if wire.fields else [wire])
     ):
         return "gives real, class, bit and text wires, and records of them"
     date_shapes = DATE_SHAPES if given["dates"] else ()
-    if any(part.kind == "real" and part.size > 1 and part.shape not in date_shapes for w in cod for part in w.parts):
+    if any(part.kind == REAL_KIND and part.size > 1 and part.shape not in date_shapes for w in cod for part in w.parts):
         return "reads one column for each field, so a real field is one number, or 3, 5 or 7 for one of its `dates`"
     entries = given["columns"] or [wire.name for wire in cod]
     if len(entries) != len(cod):
         return f"needs one entry of `columns` for each wire of {show(cod)}"
     for wire, entry in zip(cod, entries, strict=True):
-        needed = wire.size if wire.kind == "real" else 1
+        needed = wire.size if wire.kind == REAL_KIND else 1
         named = len(entry) if isinstance(entry, tuple) else 1
-        if wire.kind != "record" and named != needed and not (named == 1 and wire.shape in date_shapes):
+        if wire.kind != RECORD_KIND and named != needed and not (named == 1 and wire.shape in date_shapes):
             return f"needs {counted(needed, 'column')} for `{wire}`"
     return None
 
 
 def glyphs(dom: Types, cod: Types, given: Mapping[str, Any]) -> str | None:
-    fits = [wire.kind for wire in cod] in (["image"], ["image", "class", "class", "image"])
+    fits = [wire.kind for wire in cod] in ([IMAGE_KIND], [IMAGE_KIND, CLASS_KIND, CLASS_KIND, IMAGE_KIND])
     if fits and {wire.shape for wire in cod[::3]} == {GRID_PICTURE} and all(wire.size == 9 for wire in cod[2:3]):
         return (
             None if given["strokes"] + given["speckle"] <= 1 else "needs `strokes` and `speckle` to add up to at most 1"
@@ -101,12 +113,12 @@ def cells(dom: Types, cod: Types, given: Mapping[str, Any]) -> str | None:
 
 
 def codebook(dom: Types, cod: Types, given: Mapping[str, Any]) -> str | None:
-    fits = len(dom) == len(cod) == 1 and dom[0].shape == cod[0].shape and dom[0].kind == cod[0].kind == "real"
+    fits = len(dom) == len(cod) == 1 and dom[0].shape == cod[0].shape and dom[0].kind == cod[0].kind == REAL_KIND
     return None if fits else "takes one real wire to another of the same shape"
 
 
 def texts(types: Types) -> Types:
-    return tuple(wire for wire in types if wire.kind == "text")
+    return tuple(wire for wire in types if wire.kind == TEXT_KIND)
 
 
 def sequence(dom: Types, cod: Types, given: Mapping[str, Any]) -> str | None:
@@ -123,7 +135,7 @@ def lexicon(dom: Types, cod: Types, given: Mapping[str, Any]) -> str | None:
 def pretrained(dom: Types, cod: Types, given: Mapping[str, Any]) -> str | None:
     if texts(dom):
         return sequence(dom, cod, given)
-    fits = len(dom) == 1 and dom[0].kind == "image" and dom[0].shape[0] in (1, 3) and not texts(cod)
+    fits = len(dom) == 1 and dom[0].kind == IMAGE_KIND and dom[0].shape[0] in (1, 3) and not texts(cod)
     return None if fits else "reads one text, or one image of 1 or 3 channels"
 
 

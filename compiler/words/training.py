@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from lossloom.compiler import limits
-from lossloom.compiler.graph.types import Types
+from lossloom.compiler.types import Types
 from lossloom.compiler.words import options
 from lossloom.compiler.words.options import Word
 

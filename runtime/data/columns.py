@@ -13,7 +13,7 @@ from torch import Tensor
 
 from lossloom.compiler.diagnostics import fault
 from lossloom.compiler.graph.diagram import Spec
-from lossloom.compiler.graph.types import Type
+from lossloom.compiler.types import Type
 from lossloom.runtime.data.schema import Column
 from lossloom.runtime.data.tables.dates import days_of
 from lossloom.runtime.data.tables.encoding import Encoder, Schema, number_features, parts_of, reading_of

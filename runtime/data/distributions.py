@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from lossloom.compiler.graph.diagram import Box, Spec
-from lossloom.compiler.graph.types import Type
+from lossloom.compiler.types import Type
 from lossloom.runtime.data.splits import Context, Splits
 from lossloom.runtime.data.streams import Generated, Rows, block_rows
 from lossloom.runtime.rng import RngKey, generator

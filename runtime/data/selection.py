@@ -10,8 +10,8 @@ from torch import Tensor
 from lossloom.compiler import limits
 from lossloom.compiler.diagnostics import LossloomError, fault
 from lossloom.compiler.graph.diagram import Box, Kind, Selection
-from lossloom.compiler.graph.types import Type
 from lossloom.compiler.schedule.missing import class_columns
+from lossloom.compiler.types import Type
 from lossloom.runtime.data.streams import Rows, Source, Split, Table, steps_per_epoch
 from lossloom.runtime.ops.missing import all_known, mask_of_data
 from lossloom.runtime.ops.reductions import agreement

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from lossloom.compiler.graph.diagram import Box
-from lossloom.compiler.graph.types import Type
+from lossloom.compiler.types import Type
 from lossloom.runtime.data.schema import Column, Schemas, label_key
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lossloom.compiler.graph.types import Types
+from lossloom.compiler.types import Types
 from lossloom.runtime.data.digests import combined, digest_texts, digest_wires
 from lossloom.runtime.data.schema import Schemas
 from lossloom.runtime.data.streams import Rows, Source, Split, Table, block_rows

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from lossloom.compiler.graph.diagram import Box, Spec
-from lossloom.compiler.graph.types import Type
+from lossloom.compiler.types import Type
 from lossloom.compiler.words.signatures import SPRITE_COLOURS, SPRITE_SHAPES
 from lossloom.runtime.data.splits import Context, Splits
 from lossloom.runtime.data.streams import Generated, Rows, block_rows

@@ -13,7 +13,7 @@ from lossloom.compiler.elaborate.overrides import settings_of
 from lossloom.compiler.elaborate.program import load_program
 from lossloom.compiler.graph.diagram import Box, Diagram, Kind
 from lossloom.compiler.graph.program import modules_of
-from lossloom.compiler.graph.types import ANY
+from lossloom.compiler.types import ANY
 from lossloom.runtime.data.catalog import Catalog
 from lossloom.runtime.data.datasets import Datasets, sources_of
 from lossloom.runtime.data.other_data import use_other_data

@@ -6,7 +6,8 @@ from lossloom.compiler.diagnostics import listed
 from lossloom.compiler.graph.diagram import Diagram, Spec
 from lossloom.compiler.graph.forms import Data
 from lossloom.compiler.graph.program import specs_of
-from lossloom.compiler.graph.types import REAL, Type
+from lossloom.compiler.types import REAL
+from lossloom.compiler.types import Type
 from lossloom.compiler.graph.units import Tie, Ties
 from lossloom.compiler.words.boxes import DIVERGENCES
 from lossloom.runtime.data.datasets import sources_of

@@ -10,8 +10,8 @@ from torch.nn import functional as F
 
 from lossloom.compiler.diagnostics import LossloomError, counted, fault
 from lossloom.compiler.graph.diagram import Box
-from lossloom.compiler.graph.types import Type, Types, show
 from lossloom.compiler.schedule.ir import Draw
+from lossloom.compiler.types import Type, Types, show
 from lossloom.runtime.nets.layers import one_or_all
 from lossloom.runtime.nets.records import Layout, as_fields, by_wire
 from lossloom.runtime.text.tokenizers import tokenizer_named

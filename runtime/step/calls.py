@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from lossloom.compiler.diagnostics import LossloomError, counted, fault
 from lossloom.compiler.graph.diagram import Box
-from lossloom.compiler.graph.types import Type
 from lossloom.compiler.schedule.ir import Op
+from lossloom.compiler.types import Type
 from lossloom.runtime.nets.holder import Function
 from lossloom.runtime.nets.images import Augment
 from lossloom.runtime.nets.records import on_fields

@@ -11,8 +11,8 @@ from lossloom.compiler import limits
 from lossloom.compiler.diagnostics import LossloomError, fault, noting, unknown
 from lossloom.compiler.graph.diagram import Box, Kind, Spec
 from lossloom.compiler.graph.program import follows
-from lossloom.compiler.graph.types import Type
 from lossloom.compiler.schedule.ir import Weights
+from lossloom.compiler.types import Type
 from lossloom.compiler.words.providers import default_architecture
 from lossloom.runtime.data.images.shapes import outline
 from lossloom.runtime.nets.averages import moving_copy

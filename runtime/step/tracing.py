@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, fx, nn
 from torch.fx.node import map_aggregate
 
-from lossloom.compiler.graph.types import Types
+from lossloom.compiler.types import Types
 from lossloom.runtime.step import known
 from lossloom.runtime.step.inertness import inert, is_torch_layer
 from lossloom.runtime.step.known import Effect

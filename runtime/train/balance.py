@@ -5,7 +5,7 @@ from statistics import fmean
 
 from lossloom.compiler.graph.diagram import Kind, Wires
 from lossloom.compiler.graph.task import Law, Task, trainable
-from lossloom.compiler.graph.types import Types
+from lossloom.compiler.types import Types
 
 _MEMORY = 0.98
 # Without a floor, data that can be fitted exactly would silence every other law.

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from lossloom.compiler import load_program
 from lossloom.compiler.graph.diagram import Box, Kind
-from lossloom.compiler.graph.types import REAL
+from lossloom.compiler.types import REAL
 from lossloom.runtime import LossloomError, load_run
 from lossloom.runtime.data.held_out import HeldOutRows, SplitRecord
 from lossloom.runtime.data.splits import rows_in, split_table

@@ -4,9 +4,9 @@ from hypothesis import strategies as st
 
 from lossloom.compiler.graph.diagram import Box, Builder, Diagram, Kind, named
 from lossloom.compiler.graph.substitute import expand, fill
-from lossloom.compiler.graph.types import Type
+from lossloom.compiler.types import ABSTRACT_KIND, Type
 
-A, B = Type("A", "abstract"), Type("B", "abstract")
+A, B = Type("A", ABSTRACT_KIND), Type("B", ABSTRACT_KIND)
 TYPES = st.lists(st.sampled_from([A, B]), min_size=1, max_size=3).map(tuple)
 
 

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from lossloom.compiler.graph.types import shaped
+from lossloom.compiler.types import REAL_KIND, shaped
 from lossloom.runtime import Trainer
 from lossloom.runtime.step.known import Effect
 from lossloom.runtime.step.tracing import trace
@@ -111,7 +111,7 @@ def seed_all():
 
 @pytest.mark.parametrize("name", ROWWISE | OTHERS)
 def test_only_a_module_that_treats_rows_alone_is_taken_to(name):
-    found = trace((ROWWISE | OTHERS)[name](), (shaped("real", (4,)),), evaluating=False)
+    found = trace((ROWWISE | OTHERS)[name](), (shaped(REAL_KIND, (4,)),), evaluating=False)
     assert (found is not None and found.effect is Effect.ROWWISE) == (name in ROWWISE)
 
 

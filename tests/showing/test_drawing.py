@@ -21,10 +21,10 @@ from lossloom.compiler.draw.scene import Text
 from lossloom.compiler.draw.sheet import sheet_of
 from lossloom.compiler.elaborate.files import LIBRARY
 from lossloom.compiler.graph.diagram import Box, Builder, Kind
-from lossloom.compiler.graph.types import REAL, Type
+from lossloom.compiler.types import ABSTRACT_KIND, REAL, REAL_KIND, Type
 
 TYPES = st.lists(
-    st.sampled_from([REAL, Type("Wide", "real", (64,)), Type("長い名前の型" * 2, "abstract")]), max_size=3
+    st.sampled_from([REAL, Type("Wide", REAL_KIND, (64,)), Type("長い名前の型" * 2, ABSTRACT_KIND)]), max_size=3
 ).map(tuple)
 NAMES = st.sampled_from(["f", "enc", "a_rather_long_name_for_a_box", "識別器"])
 KINDS = st.sampled_from([Kind.LEARNER, Kind.PROCESS, Kind.DEF])

@@ -14,8 +14,7 @@ from torch import Tensor
 
 from lossloom.compiler.diagnostics import fault
 from lossloom.compiler.graph.diagram import Box, Kind
-from lossloom.compiler.graph.types import Type
-from lossloom.compiler.words.constants import UNIT_GAUSSIAN, constant_values
+from lossloom.compiler.types import UNIT_GAUSSIAN, Type
 from lossloom.runtime.data.arrays import array_tensor, reading_array
 from lossloom.runtime.data.formats import TABLE_SUFFIXES, format_of
 from lossloom.runtime.data.images.pixels import MODES
@@ -104,7 +103,7 @@ def _sentences(text: str, wire: Type, rows: int) -> Iterator[Block]:
 
 def _one_row(value: Any, wire: Type) -> Tensor:
     value = wire.labels.index(value) if wire.kind == "bit" and value in wire.labels else value
-    values = torch.tensor(constant_values(value, wire), dtype=torch.float32)
+    values = torch.tensor(wire.kind.constant(value, wire), dtype=torch.float32)
     return values.reshape(1, *wire.shape) if len(values) > 1 else values.expand(1, *wire.shape)
 
 

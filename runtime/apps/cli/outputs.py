@@ -16,7 +16,7 @@ from PIL import Image
 
 from lossloom.compiler import limits
 from lossloom.compiler.diagnostics import fault
-from lossloom.compiler.graph.types import show
+from lossloom.compiler.types import show
 from lossloom.runtime.apps.cli import cells
 from lossloom.runtime.apps.cli.inputs import Block
 from lossloom.runtime.apps.cli.writing import replacing_output

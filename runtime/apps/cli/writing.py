@@ -12,7 +12,7 @@ import click
 
 from lossloom.compiler.diagnostics import LossloomError, fault
 from lossloom.compiler.graph.program import Program, specs_of
-from lossloom.compiler.words.options import Text
+from lossloom.compiler.literals import Text
 from lossloom.compiler.words.providers import PythonName
 
 _SOURCE_CODE = (".py", ".diag")

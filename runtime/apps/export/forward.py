@@ -8,8 +8,8 @@ from collections.abc import Collection, Iterator, Mapping
 from itertools import groupby
 
 from lossloom.compiler.graph.diagram import Box
-from lossloom.compiler.graph.types import Type
 from lossloom.compiler.schedule.ir import Op, Role, Schedule
+from lossloom.compiler.types import Type
 
 _LOCALS = (
     "self",

@@ -13,7 +13,7 @@ from PIL import Image
 from torch import Tensor
 
 from lossloom.compiler.draw.figure import short
-from lossloom.compiler.graph.types import Type
+from lossloom.compiler.types import Type
 
 _LINE, _HELD_OUT = "#0072b2", "#c44e00"
 _DPI, _MOST_LABELS = 160, 20

@@ -7,7 +7,7 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional as F
 
-from lossloom.compiler.graph.types import Type
+from lossloom.compiler.types import Type
 from lossloom.runtime.data.images.pixels import MODES
 
 _GUTTER = 0.5

@@ -7,7 +7,7 @@ from lossloom.compiler.graph.diagram import Builder, Diagram, Kind, Node
 from lossloom.compiler.graph.program import Program
 from lossloom.compiler.graph.substitute import expand
 from lossloom.compiler.graph.task import Task, trainable
-from lossloom.compiler.graph.types import Type
+from lossloom.compiler.types import Type
 from lossloom.runtime.apps.report.images import is_picture
 
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from lossloom.compiler.diagnostics import LossloomError, counted, fault, listed, unknown
-from lossloom.compiler.graph.types import Type
+from lossloom.compiler.types import Type
 from lossloom.runtime.data.images import celeba
 from lossloom.runtime.data.images.folders import ImageFolder
 from lossloom.runtime.data.images.layouts import Subset, class_in_name, is_no_class

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from lossloom.compiler.diagnostics import counted, fault, listed, noting
 from lossloom.compiler.graph.diagram import Box, Spec
-from lossloom.compiler.graph.types import Type
+from lossloom.compiler.types import Type
 from lossloom.runtime.data.digests import digest_texts
 from lossloom.runtime.data.images.folders import ImageFolder
 from lossloom.runtime.data.images.labels import Attributes, Labels, class_names, class_numbers, every_labelled

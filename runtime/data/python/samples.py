@@ -9,7 +9,7 @@ from torch import Tensor
 
 from lossloom.compiler.diagnostics import counted, fault, unknown
 from lossloom.compiler.graph.diagram import Box
-from lossloom.compiler.graph.types import Type, show
+from lossloom.compiler.types import Type, show
 from lossloom.runtime.data.images.pixel_ranges import ranges_in
 from lossloom.runtime.data.images.pixels import MODES, wire_pixels
 from lossloom.runtime.data.schema import Column, label_key

@@ -4,12 +4,12 @@ import re
 import unicodedata
 from dataclasses import dataclass, field
 
-from lossloom.compiler.words.types import TYPES
+from lossloom.compiler.types import KINDS
 from lossloom.runtime.data.tables.headers import column_key
 
 # The names that the templates use for types and tasks.
 TAKEN = {
-    *("Row", "Picture", "Code", "Main", "Predict", "Compress", "Lens", *TYPES),
+    *("Row", "Picture", "Code", "Main", "Predict", "Compress", "Lens", *KINDS),
     *("Classification", "Autoencoder", "PerceptualAutoencoder", "VAE", "LatentSplit", "VQVAE"),
     *("Manipulation", "StrongManipulation", "ComplementManipulation", "Overwriting", "Confidence"),
     *("GAN", "WGAN", "CycleGAN"),

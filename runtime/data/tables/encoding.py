@@ -12,7 +12,7 @@ from torch import Tensor
 
 from lossloom.compiler.diagnostics import counted, fault, listed
 from lossloom.compiler.graph.diagram import Spec
-from lossloom.compiler.graph.types import REAL, Type
+from lossloom.compiler.types import REAL, Type
 from lossloom.runtime.data.schema import Column, Notation, cell_key
 from lossloom.runtime.data.streams import Table
 from lossloom.runtime.data.tables.cells import distinct_cells, sentences

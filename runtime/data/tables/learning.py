@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from lossloom.compiler.diagnostics import LossloomError, fault, listed
-from lossloom.compiler.graph.types import Type
+from lossloom.compiler.types import Type
 from lossloom.runtime.data.schema import Column, Notation, cell_key
 from lossloom.runtime.data.tables.cells import distinct_cells, labels_by_count
 from lossloom.runtime.data.tables.conventions import Convention, require_readable

@@ -10,7 +10,7 @@ import numpy as np
 
 from lossloom.compiler.diagnostics import fault, listed
 from lossloom.compiler.graph.diagram import Box, Spec
-from lossloom.compiler.graph.types import Type
+from lossloom.compiler.types import Type
 from lossloom.runtime.data.digests import digest_rows, digest_texts
 from lossloom.runtime.data.layouts import table_files
 from lossloom.runtime.data.schema import Column, Notation, cell_key

@@ -1,0 +1,38 @@
+"""`bit`: the probability that something is true."""
+
+from typing import Any
+
+from lossloom.compiler.diagnostics import Span, fault
+from lossloom.compiler.types.base import Type, TypeKind, Types
+
+
+class BitKind(TypeKind):
+    example = "`bit`"
+    is_discrete = True
+    in_unit_range = True
+    activation = "sigmoid"
+    hardening = "threshold"
+    may_be_missing = True
+
+    def make(self, arguments: tuple[Any, ...]) -> Types | None:
+        return None if arguments else (BIT,)
+
+    def default_divergence(self, wire: Type) -> str:
+        return "kl"
+
+    def label_count(self, wire: Type) -> int:
+        return 2
+
+    def is_label(self, constant: object) -> bool:
+        return constant in (0, 1)
+
+    def _single_constant(self, value: Any, wire: Type, span: Span | None) -> tuple[float, ...]:
+        (probability,) = super()._single_constant(value, wire, span)
+        if not 0 <= probability <= 1:
+            message = f"`{wire}` is a probability, so it can't be {value}"
+            raise fault("bad-value", message, span, "use a number from 0 to 1")
+        return (probability,)
+
+
+BIT_KIND = BitKind("bit")
+BIT = Type("bit", BIT_KIND, (1,))
