@@ -18,6 +18,7 @@ from lossloom.runtime.data.held_out import HeldOutRows, SplitRecord
 from lossloom.runtime.data.images.source import images
 from lossloom.runtime.data.mnist import mnist
 from lossloom.runtime.data.overlap import without_overlap
+from lossloom.runtime.data.python.iterables import note_repeats
 from lossloom.runtime.data.python.source import python
 from lossloom.runtime.data.schema import Schemas
 from lossloom.runtime.data.sharing import share_columns
@@ -78,6 +79,7 @@ class Datasets:
         self.replaced: set[str] = set()
         self._opened: dict[str, Splits] = {}
         self._made: dict[str, Any] = {}
+        self._bases: list[Any] = []
 
     def splits(self, box: Box) -> Splits:
         if box.name not in self._opened:
@@ -100,7 +102,9 @@ class Datasets:
         if not isinstance(box.spec, Spec):
             hint = 'give it one, such as `= python("file.py:name")`, or pass its batches from Python with `build`'
             raise fault("abstract", f"the source `{box.name}` has no provider", box.span, hint)
-        context = Context(self._device, self._schemas, False, self.record.rule, self._seed_name(box), self._made)
+        context = Context(
+            self._device, self._schemas, False, self.record.rule, self._seed_name(box), self._made, self._bases
+        )
         is_new = box.name not in self._schemas
         splits = SOURCES[box.provider](box, box.spec, context)
         if is_new and box.name in self._schemas and self.record.rule > 1:
@@ -121,6 +125,8 @@ class Datasets:
     def _for_training(self, box: Box, is_resuming: bool) -> Splits:
         splits = self._open(box)
         if not isinstance(splits.held_out, Table):
+            if box.provider == "python":
+                note_repeats(box.name, splits.held_out, sum(wire.size for wire in box.cod))
             return splits
         recorded = self.record.sources.get(box.name)
         if recorded is None:
@@ -139,16 +145,24 @@ class Datasets:
 
     def _as_loaded(self, box: Box, splits: Splits) -> Splits | None:
         """The split of a loaded run, whose weights have seen all its other rows, if this is that run's data."""
-        loaded = self.loaded.get(box.name)
         assert isinstance(splits.held_out, Table)
-        if not loaded or len(loaded.repeatable) != len(box.cod) or loaded.are_in_place(splits.held_out):
-            return None
-        again = loaded.resplit(splits)
-        # Unrelated data may have a few of those rows by chance.
-        if not again.held_out.size or not again.train.size or 100 * again.held_out.size < again.train.size:
-            return None
-        print(f"`{box.name}` holds out the {again.held_out.size:,} rows that the loaded run did", file=sys.stderr)
-        return again
+        alike = {name: rows for name, rows in self.loaded.items() if len(rows.repeatable) == len(box.cod)}
+        for name in sorted(alike, key=lambda name: name != box.name):
+            if alike[name].are_in_place(splits.held_out):
+                return None
+            again = alike[name].resplit(splits)
+            held_out, train = again.held_out.size, again.train.size
+            # Unrelated data may have a few of those rows by chance.
+            if held_out and train and 100 * held_out >= train:
+                print(f"`{box.name}` holds out the {held_out:,} rows that the loaded run did", file=sys.stderr)
+                return again
+        if box.name in alike:
+            print(
+                f"`{box.name}` lacks the rows that the loaded run held out. If it is that run's data in another form, "
+                "its held-out figures include rows that the loaded weights were trained on",
+                file=sys.stderr,
+            )
+        return None
 
     def _as_recorded(self, box: Box, splits: Splits) -> Splits:
         """The split that the run was trained with, whatever has happened to the data since."""
@@ -168,7 +182,8 @@ class Datasets:
                 )
             return splits
         again, count = recorded.resplit(splits), len(recorded.digests)
-        if recorded.inherited and recorded.has_same_values(box, again):
+        is_reshuffled = path is None and recorded.has_same_sizes(again)  # Python data may come in any order.
+        if is_reshuffled or (recorded.inherited and recorded.has_same_values(box, again)):
             return again
         if not again.held_out.size:
             raise _changed(box, f"and has none of the {count:,} rows that were held out")

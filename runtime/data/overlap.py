@@ -1,9 +1,10 @@
-"""Keeps the held-out rows of one source out of the training rows of every other."""
+"""Keeps the held-out rows of each source out of the training rows of all."""
 
 import sys
-from collections.abc import Collection, Mapping
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import torch
@@ -14,9 +15,12 @@ from lossloom.runtime.data.digests import combined, identifies_rows
 from lossloom.runtime.data.splits import PLACE, RowKeys, Splits
 from lossloom.runtime.data.streams import Split, Table
 
+_Keys = Callable[[Split], RowKeys]
+_NO_ROWS = np.zeros(0, bool)
+
 
 def without_overlap(opened: Mapping[Box, Splits], trained: Collection[Box]) -> dict[Box, Splits]:
-    """The `trained` sources that have rows which another holds out, without those rows."""
+    """The `trained` sources that have rows which are also held out, without those rows."""
 
     @cache
     def keys(box: Box, split: Split) -> RowKeys:
@@ -28,16 +32,55 @@ def without_overlap(opened: Mapping[Box, Splits], trained: Collection[Box]) -> d
         train = opened[box].train
         if box not in trained or not isinstance(train, Table):
             continue
-        shared = {}
-        for other in (other for other in finite if other != box):
-            # Training rows are read only if the held-out ones show that the two have a column in common.
-            if names := sorted(keys(box, Split.HELD_OUT).keys() & keys(other, Split.HELD_OUT)):
-                is_held_out = _among(keys(box, Split.TRAIN), keys(other, Split.HELD_OUT), names)
-                if is_held_out.any():
-                    shared[other.name] = is_held_out
+        shared = {box.name: _in_both_splits(opened[box])}
+        for other in finite:
+            if other != box:
+                shared[other.name] = _held_out_by(partial(keys, other), partial(keys, box), opened[other], opened[box])
+        shared = {name: is_held_out for name, is_held_out in shared.items() if is_held_out.any()}
         if shared:
             reduced[box] = replace(opened[box], train=_without(box, train, shared))
     return reduced
+
+
+def _in_both_splits(splits: Splits) -> np.ndarray:
+    """Which training rows the same source holds out. If all, that was meant, or they only look alike."""
+    train, held_out = map(splits.own_keys, Split)
+    names = sorted(train.keys() & held_out.keys())
+    is_held_out = _among(train, held_out, names) if names else _NO_ROWS
+    return _NO_ROWS if is_held_out.all() else is_held_out
+
+
+def _held_out_by(other_keys: _Keys, own_keys: _Keys, other: Splits, own: Splits) -> np.ndarray:
+    """Which of a source's training rows the other source holds out."""
+    # Training rows are read only if the held-out ones show that the two have a column in common.
+    names = sorted(own_keys(Split.HELD_OUT).keys() & other_keys(Split.HELD_OUT).keys())
+    names = [name for name in names if name in own_keys(Split.TRAIN)]
+    if not names:
+        return _NO_ROWS
+    is_held_out = _among(own_keys(Split.TRAIN), other_keys(Split.HELD_OUT), names)
+    columns = [name for name in names if name != PLACE]
+    if columns and all(other[split].size == own[split].size for split in Split):
+        own_rows, other_rows = (
+            [combined(keys(split)[name] for name in columns) for split in Split] for keys in (own_keys, other_keys)
+        )
+        is_held_out |= _held_out_of_reordered(own_rows, other_rows)
+    return is_held_out
+
+
+def _held_out_of_reordered(own: Sequence[np.ndarray], other: Sequence[np.ndarray]) -> np.ndarray:
+    """Where two sources have the very same rows, even rows that are often alike can be matched, copy for copy.
+
+    Each argument has the digests of a source's training rows, and then of its held-out rows.
+    """
+    train, held_out = own
+    is_held_out = np.zeros(len(train), bool)
+    if np.array_equal(np.sort(np.concatenate(own)), np.sort(np.concatenate(other))):
+        surplus = Counter(other[1].tolist()) - Counter(held_out.tolist())
+        for place in np.flatnonzero(np.isin(train, other[1])).tolist():
+            if surplus[digest := int(train[place])] > 0:
+                surplus[digest] -= 1
+                is_held_out[place] = True
+    return is_held_out
 
 
 def _among(rows: RowKeys, others: RowKeys, names: list[str]) -> np.ndarray:

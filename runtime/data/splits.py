@@ -31,7 +31,7 @@ class Context:
 
     With `whole`, every labelled row is to be scored: the provider looks for no split, and gives all rows as both.
     `rule` is the version of the rules by which the run splits data. Python data is made once for each `seed_name`,
-    and kept in `made`.
+    and kept in `made`. `datasets` has the different PyTorch data sets that lie beneath it.
     """
 
     device: torch.device
@@ -40,15 +40,21 @@ class Context:
     rule: int = SPLIT_RULE
     seed_name: str = ""
     made: dict[str, Any] = field(default_factory=dict)
+    datasets: list[Any] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
 class Splits:
-    """`row_keys` tell which rows this source shares with another. They are asked for only if there is another."""
+    """The training rows and the held-out rows of one source.
+
+    `row_keys` tell which rows it shares with another source, and are asked for only if there is another. `own_keys`
+    tell which rows stand in both of its own splits. They are always asked for, and so must be cheap.
+    """
 
     train: Source
     held_out: Source
     row_keys: Callable[[Split], RowKeys] = field(default=lambda split: {}, kw_only=True)
+    own_keys: Callable[[Split], RowKeys] = field(default=lambda split: {}, kw_only=True)
 
     def __getitem__(self, split: Split) -> Source:
         return self.train if split is Split.TRAIN else self.held_out
@@ -90,7 +96,7 @@ def keyed_by_values(splits: Splits, wires: Types) -> Splits:
         names = [
             f"{wire.shape} {[other.shape for other in wires[:at]].count(wire.shape)}" for at, wire in enumerate(wires)
         ]
-        return dict(zip(names, table_digests(table).T, strict=True))
+        return {**splits.row_keys(split), **dict(zip(names, table_digests(table).T, strict=True))}
 
     return replace(splits, row_keys=row_keys)
 

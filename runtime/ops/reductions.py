@@ -33,6 +33,7 @@ def agreement(*pairs: Tensor) -> Tensor:
     """1 in each row where every pair of class or bit wires has the same label."""
     labels = [wire.argmax(1) if wire.shape[1] > 1 else wire[:, 0] > 0.5 for wire in pairs]
     same = [one == other for one, other in zip(labels[::2], labels[1::2], strict=True)]
+    same += [~wire.isnan().any(1) for wire in pairs]  # NaN has no label, though `argmax` gives it one.
     return torch.stack(same, 1).all(1, keepdim=True).to(pairs[0].dtype)
 
 

@@ -69,6 +69,8 @@ def evaluate(stage: Stage, planner: Planner, held_out: Catalog, most_rows: int |
                 figures[name] = {"loss": loss / rows if rows else math.nan, "rows": round(rows)}
                 if makers[schedule.figures[name]].inputs[3:]:
                     figures[name]["accuracy"] = right / labelled if labelled else math.nan
+                if not math.isfinite(loss) and most_rows is None:
+                    print(f"`{name}` is not finite on some of these rows: look for NaN in the data", file=sys.stderr)
                 if name in batches:
                     figures[name]["batch"] = batches[name]
     return figures

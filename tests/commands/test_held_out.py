@@ -10,6 +10,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from PIL import Image
 
 from lossloom.compiler import load_program
 from lossloom.compiler.graph.diagram import Box, Kind
@@ -129,6 +130,19 @@ def cycle():
 own = random.Random(0)
 def long(): return ((float(at), 0.0) for at in own.sample(range(600), 600))
 def halves(): return dict(zip(("train", "val"), D.random_split(Numbers(), [150, 50])))
+def epochs(): return (row for _ in range(2) for row in rows(shuffle=True))
+def overlapping():
+    whole = Numbers(0.4)
+    return {"train": D.DataLoader(whole, 16, shuffle=True), "val": D.Subset(whole, range(150, 200))}
+def transforms(): return {"train": Numbers(0.4), "val": D.Subset(Numbers(), range(150, 200))}
+def noisy(): return Numbers(0.4)
+def noisy_part(): return D.Subset(Numbers(0.4), range(199, 50, -1))
+class Iterated(D.IterableDataset):
+    def __iter__(self): return rows()
+def iterated(): return D.DataLoader(Iterated(), 8)
+def batches(): return list(loader())
+def pair(): return loader(), loader()
+def picks(count): return torch.randint(300, (count, 1)).float(), torch.zeros(count, 1)
 def loaders(): return {name: D.DataLoader(part, 7) for name, part in halves().items()}
 """
 
@@ -171,6 +185,11 @@ def whole(values):
         ('cycle"', 200, False),
         ('long"', 600, False),
         ('loaders"', 200, False),
+        ('epochs"', 200, False),
+        ('overlapping"', 200, True),
+        ('transforms"', 200, True),
+        ('iterated"', 200, False),
+        ('batches"', 200, False),
     ],
 )
 def test_no_pass_of_a_loader_trains_on_a_held_out_row(drawn, call, rows, is_augmented):
@@ -282,3 +301,103 @@ def test_a_table_and_its_folder_share_rows_whichever_columns_they_read(write):
     model = Model(program := load_program(write(text)), 0, torch.device("cpu"))
     model.datasets.prepare(program.stages)
     assert [model.data[split].source(program.boxes[name]).size for name in "de" for split in Split] == [90, 20, 90, 10]
+
+
+@pytest.mark.parametrize("other", ["noisy_part", "halves"])
+def test_augmented_copies_are_known_by_their_place(drawn, other):
+    train, held_out, other_train, other_held_out = drawn('python("data.py:noisy")', f'python("data.py:{other}")')
+    assert (whole(train) | whole(other_train)).isdisjoint(whole(held_out) | whole(other_held_out))
+
+
+def test_a_pair_of_loaders_is_told_to_be_a_dict(drawn):
+    with pytest.raises(LossloomError, match="give a dict"):
+        drawn('python("data.py:pair")')
+
+
+def test_a_sampler_of_a_fixed_array_is_pointed_out(cli, write):
+    write(PYTHON, "data.py")
+    task = write('source d : (real, real) = python("data.py:picks") ' + TASK)
+    assert "repeats its samples" in cli("train", task, "--dry-run").stderr
+
+
+def test_reordered_rows_that_are_often_alike_are_matched_copy_for_copy(drawn):
+    values = np.random.default_rng(0).integers(150, size=300).astype("float32")
+    np.savez("a.npz", values, 0 * values)
+    np.savez("b.npz", np.sort(values), 0 * values)
+    train, _, _, other_held_out = drawn('arrays("a.npz")', 'arrays("b.npz")')
+    epoch = train[: len(train) // 10]
+    for value in other_held_out.unique():
+        assert (epoch == value).sum() + (other_held_out == value).sum() <= (values == value.item()).sum()
+
+
+def test_a_loaded_run_hands_on_its_held_out_rows_to_a_source_of_another_name(cli, write):
+    rows = np.array(ROWS, "float32")
+    np.savez("a.npz", *rows.T)
+    np.savez("b.npz", *rows[::-1].T)
+    np.savez("c.npz", *rows.T + 0.5)
+    cli("train", write('source d : (real, real) = arrays("a.npz") ' + TASK), "--out", "run")
+    later = 'source e : (real, real) = arrays("b.npz") ' + TASK.replace("from d", "from e") + ', load = "run"'
+    cli("train", write(later, "later.diag"), "--out", "later")
+    held_out = [load_run(run)[name](rows=10)[0].flatten().sort().values for run, name in [("run", "d"), ("later", "e")]]
+    torch.testing.assert_close(*held_out)
+    edited = write('source d : (real, real) = arrays("c.npz") ' + TASK + ', load = "run"', "edited.diag")
+    assert "lacks the rows that the loaded run held out" in cli("train", edited, "--dry-run").stderr
+
+
+@pytest.mark.parametrize(
+    "dataset",
+    [
+        "datasets.Dataset.from_dict({'x': [.5] * 4, 'y': [0, 1] * 2}).cast_column('y', datasets.ClassLabel(names=N))",
+        "D.DataLoader(D.Subset(Folder(torch.zeros(20, 1), torch.arange(20) % 2), range(12)), 4)",
+    ],
+)
+def test_labels_that_the_data_numbers_in_another_order_are_refused(cli, write, dataset):
+    imports = "import datasets" if "datasets" in dataset else "import torch; from torch.utils import data as D"
+    folder = "" if "datasets" in dataset else "class Folder(D.TensorDataset): classes = N"
+    write(f"{imports}\nN = ['dog', 'cat']\n{folder}\ndata = {dataset}", "data.py")
+    text = """type L = class[LABELS] source d : (real, L) = python("data.py:data") learner f : real -> L
+    task T { draw x, y from d  law Fit: f(x) ~ y }  train main = T with steps = 1"""
+    refused = cli("train", write(text.replace("LABELS", "cat, dog")), "--dry-run", status=1)
+    assert 'declare it as `class["dog", "cat"]`' in refused.stderr
+    cli("train", write(text.replace("LABELS", "Dog, Cat")), "--dry-run")
+
+
+SCALED = """import pathlib, torch
+class Scaled(torch.nn.Linear):
+    def __init__(self): super().__init__(1, 1)
+    def forward(self, x): return super().forward(x) + float(pathlib.Path("shift.txt").read_text())
+"""
+
+
+def test_a_file_that_a_module_reads_is_kept_and_its_effect_noticed(cli, write, scored):
+    write(SCALED, "net.py")
+    write("0", "shift.txt")
+    task = write("source d : (real, real) = normal() " + TASK.replace("linear()", 'python("net.py:Scaled")'))
+    cli("train", task, "--out", "run")
+    assert "at the end of training" not in scored()[1]
+    assert "would be overwritten" in cli("apply", "run", "f", 1, "-o", "shift.txt", status=1).stderr
+    write("50", "shift.txt")
+    assert "at the end of training" in scored()[1]
+    metrics = Path("run/metrics.jsonl").read_bytes()
+    assert "already finished" in cli("train", task, "--out", "run", "--resume").stdout
+    assert Path("run/metrics.jsonl").read_bytes() == metrics
+
+
+def test_a_prediction_that_is_not_a_number_is_never_right(cli, write, scored):
+    np.savez("rows.npz", np.arange(20, dtype="float32"), np.zeros(20, int))
+    np.savez("gaps.npz", np.full(20, np.nan, "float32"), np.zeros(20, int))
+    text = 'source d : (real, class[2]) = arrays("rows.npz") ' + TASK.replace("-> real", "-> class[2]")
+    cli("train", write(text), "--out", "run")
+    figures, notes = scored("--data", "gaps.npz")
+    assert figures["accuracy"] == 0
+    assert "not finite" in notes
+
+
+def test_a_copy_of_a_held_out_picture_is_not_trained_on(cli, write):
+    for split, shades in [("train", range(30)), ("test", range(25, 35))]:
+        Path("pictures", split).mkdir(parents=True)
+        for shade in shades:
+            Image.new("L", (4, 4), shade).save(f"pictures/{split}/{shade}.png")
+    text = """type I = image[1, 4, 4] source d : I = images("pictures") learner f : I -> I = linear()
+    task T { law Fit on d: f ~ id }  train main = T with steps = 1"""
+    assert "leaves out 5 rows" in cli("train", write(text), "--dry-run").stderr

@@ -37,7 +37,8 @@ def evaluate(
     """Measure each law of RUN on held-out data."""
     start_torch()
     from lossloom.runtime.apps.cli.display import show_figures
-    from lossloom.runtime.runs.folder import to_json
+    from lossloom.runtime.runs.drift import note_drift
+    from lossloom.runtime.runs.folder import RunFolder, to_json
     from lossloom.runtime.runs.run import load_run
     from lossloom.runtime.train.devices import on_working_device
 
@@ -45,6 +46,8 @@ def evaluate(
         with redirect_stdout(sys.stderr):  # The user's own code may print.
             opened = load_run(run, stage, device_name or "auto", settings, trust=trust)
             figures = opened.evaluate(_by_source(data))
+        if not data and not settings:
+            note_drift(RunFolder.open(run), opened.stage.name, figures)
         if as_json:
             click.echo(to_json({"stage": opened.stage.name, "laws": figures}, indent=2))
         else:

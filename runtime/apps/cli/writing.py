@@ -1,5 +1,6 @@
 """Writes a command's `-o` file, and never over the user's own work."""
 
+import ast
 import hashlib
 import os
 import shlex
@@ -31,11 +32,21 @@ def program_inputs(program: Program) -> list[Path]:
             if isinstance(value, Path):
                 paths.append(value)
             elif isinstance(value, PythonName) and isinstance(value.home, Path):
-                paths.append(value.home)
+                paths += [value.home, *_files_named_in(value.home)]
             elif isinstance(value, Text) and spec.name == "python":
                 # The user's code may open a string as a path, from either folder.
                 paths += [path for path in (Path(value), value.folder / value) if os.path.isfile(path)]  # noqa: PTH113
     return paths
+
+
+def _files_named_in(script: Path) -> list[Path]:
+    """The files that a string in the user's Python names, from its own folder or from the current one."""
+    try:
+        tree = ast.parse(script.read_bytes())
+    except (OSError, SyntaxError, ValueError):  # Whoever runs it reports that.
+        return []
+    texts = {node.value for node in ast.walk(tree) if isinstance(node, ast.Constant) and isinstance(node.value, str)}
+    return [path for text in texts for path in (Path(text), script.parent / text) if os.path.isfile(path)]  # noqa: PTH113
 
 
 def require_replaceable(out: Path, inputs: Iterable[Path]) -> None:

@@ -79,7 +79,9 @@ class _Opening:
         def row_keys(split: Split) -> RowKeys:
             return {"picture": digest_texts(map(image_folder.read, subsets[split].classes))}
 
-        return Splits(self._table(train), self._table(held_out, is_checked=True), row_keys=row_keys)
+        splits = Splits(self._table(train), self._table(held_out, is_checked=True), row_keys=row_keys)
+        # Pictures that are decoded only as they are drawn are too many to read for copies.
+        return splits if isinstance(splits.train, Prefetched) else replace(splits, own_keys=row_keys)
 
     def whole(self) -> Splits:
         image_folder = self._image_folder

@@ -13,7 +13,7 @@ from torch import Tensor
 from lossloom.compiler.diagnostics import fault
 from lossloom.runtime.data.digests import combined, digest_wires
 from lossloom.runtime.data.splits import Splits
-from lossloom.runtime.data.streams import Generated, Rows, Table, in_blocks, joined_rows, steps_per_epoch
+from lossloom.runtime.data.streams import Generated, Rows, Source, Table, in_blocks, joined_rows, steps_per_epoch
 from lossloom.runtime.rng import RngKey, generator
 
 # Begins a pass, with the random numbers of the given one. Each item is a batch, perhaps of one row.
@@ -24,17 +24,33 @@ MOST_ROWS, _MOST_ELEMENTS = 100_000, 2**26
 _BLOCK = 2048
 # A stream with fewer different rows than this is a distribution over them, not a data set that is read over and over.
 _FEWEST_ROWS = 100
+# Among a block of random float32 numbers, fewer than this are equal.
+_CHANCE_REPEATS = 8
 
 
 def most_rows_kept(row_size: int) -> int:
     return max(2, min(MOST_ROWS, _MOST_ELEMENTS // row_size))
 
 
-def iterated(name: str, start: Start, row_size: int) -> Table | Splits:
+def iterated(name: str, start: Start, row_size: int, trims_epochs: bool) -> Table | Splits:
     """All the rows of a finite iterable, or else the two splits of a stream."""
     most = most_rows_kept(row_size)
     first = _first_rows(start(0), most + 1)
-    return _finite(name, start, first) if len(first[0]) <= most else _stream(start, first, min(_BLOCK, most // 2))
+    if len(first[0]) > most:
+        return _stream(start, first, min(_BLOCK, most // 2))
+    return _finite(name, start, first, trims_epochs)
+
+
+def note_repeats(name: str, sampler: Source, row_size: int) -> None:
+    """A sampler that picks from a fixed array has no rows that training doesn't see."""
+    rows = min(_BLOCK, most_rows_kept(16 * row_size))
+    different = len(np.unique(_digests(sampler.batch(("repeats",), 0, rows))))
+    if _FEWEST_ROWS <= different < rows - _CHANCE_REPEATS:
+        print(
+            f"`{name}` repeats its samples ({different:,} different ones in {rows:,}), so its held-out figures are of "
+            "rows that it also trains on. To hold some out, give the arrays or the data set in place of a sampler",
+            file=sys.stderr,
+        )
 
 
 def _first_rows(pieces: Iterator[Rows], most: int) -> Rows:
@@ -50,11 +66,11 @@ def _digests(rows: Rows) -> np.ndarray:
     return combined(digest_wires(rows).T)
 
 
-def _finite(name: str, start: Start, first: Rows) -> Table:
+def _finite(name: str, start: Start, first: Rows, trims_epochs: bool) -> Table:
     """A second pass shows whether its rows change, and if so whether each can be known by its place."""
     second = _first_rows(start(1), len(first[0]) + 1)
     if not len(first[0]) or not len(second[0]) or np.isin(_digests(second), _digests(first)).all():
-        return Table.of(first)
+        return Table.of(_one_epoch(first) if trims_epochs else first)
     if _keeps_order(first, second):
         return _Reread(name, lru_cache(2)(lambda epoch: _first_rows(start(epoch), len(first[0]) + 1)), first)
     print(
@@ -63,6 +79,16 @@ def _finite(name: str, start: Start, first: Rows) -> Table:
         file=sys.stderr,
     )
     return Table.of(first)
+
+
+def _one_epoch(rows: Rows) -> Rows:
+    """The first epoch, if the iterable went through all its rows several times. The others repeat held-out rows."""
+    if len(rows[0]) < 2 * _FEWEST_ROWS:
+        return rows
+    _, places, copies = np.unique(_digests(rows), return_index=True, return_counts=True)
+    epochs = int(np.gcd.reduce(copies))
+    length = len(rows[0]) // epochs
+    return tuple(wire[:length] for wire in rows) if len(places) >= _FEWEST_ROWS and places.max() < length else rows
 
 
 def _keeps_order(first: Rows, second: Rows) -> bool:

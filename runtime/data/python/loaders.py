@@ -20,6 +20,22 @@ def is_indexed_loader(loader: Any) -> bool:
     return isinstance(loader.batch_sampler, Sized) and isinstance(loader.sampler, Sized)
 
 
+def sampled_indices(loader: data.DataLoader[Any]) -> Tensor:
+    """All the rows that its sampler can give, in order."""
+    assert loader.batch_sampler is not None
+    sampler = getattr(loader.batch_sampler, "sampler", None)
+    if isinstance(sampler, data.WeightedRandomSampler):
+        indices = sampler.weights.nonzero()[:, 0].tolist()
+    elif isinstance(sampler, data.RandomSampler | data.SequentialSampler):
+        indices = list(range(len(sampler.data_source)))
+    elif isinstance(sampler, data.SubsetRandomSampler):
+        indices = list(map(int, sampler.indices))
+    else:
+        with seeded(("sampling",)):
+            indices = [int(index) for batch in loader.batch_sampler for index in batch]
+    return torch.tensor(sorted(set(indices)), dtype=torch.long, device="cpu")
+
+
 def fetch(dataset: Any, indices: list[int]) -> list[Any]:
     if getattr(dataset, "__getitems__", None):
         return list(dataset.__getitems__(indices))
@@ -52,21 +68,6 @@ class LoaderTable(Table):
         self._loader, self._dataset_indices, self._convert = loader, indices, convert
         self._streams: dict[tuple[RngKey, int, range], tuple[int, Iterator[Any]]] = {}
         self.is_weighted = isinstance(loader.sampler, data.WeightedRandomSampler)
-
-    @staticmethod
-    def of_loader(loader: data.DataLoader[Any], convert: Callable[[Callable[[], Any]], Rows]) -> "LoaderTable":
-        """All the rows that its sampler can give."""
-        assert loader.batch_sampler
-        sampler = getattr(loader.batch_sampler, "sampler", None)
-        if isinstance(sampler, data.WeightedRandomSampler):
-            indices = sampler.weights.nonzero()[:, 0].tolist()
-        elif isinstance(sampler, data.RandomSampler | data.SequentialSampler):
-            indices = list(range(len(sampler.data_source)))
-        elif isinstance(sampler, data.SubsetRandomSampler):
-            indices = list(map(int, sampler.indices))
-        else:
-            indices = [int(index) for batch in loader.batch_sampler for index in batch]
-        return LoaderTable(loader, torch.tensor(sorted(set(indices)), dtype=torch.long, device="cpu"), convert)
 
     def subset(self, indices: Tensor) -> "LoaderTable":
         return LoaderTable(self._loader, self._dataset_indices[indices], self._convert)

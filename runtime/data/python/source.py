@@ -3,14 +3,14 @@
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from functools import partial
+from functools import cache, partial
 from itertools import count, islice
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import IterableDataset
+from torch.utils.data import DataLoader, IterableDataset
 
 from lossloom.compiler.diagnostics import excusing, fault, noting
 from lossloom.compiler.graph.diagram import Box, Spec
@@ -18,10 +18,12 @@ from lossloom.runtime.data.digests import digest_wires
 from lossloom.runtime.data.layouts import named_splits
 from lossloom.runtime.data.python.images import learn_pixel_ranges
 from lossloom.runtime.data.python.iterables import iterated, most_rows_kept
-from lossloom.runtime.data.python.loaders import LoaderTable, fetch, is_indexed_loader
+from lossloom.runtime.data.python.labels import require_label_order
+from lossloom.runtime.data.python.loaders import LoaderTable, fetch, is_indexed_loader, sampled_indices
+from lossloom.runtime.data.python.places import places_of
 from lossloom.runtime.data.python.samples import checked_wires, collated, wire_values
-from lossloom.runtime.data.splits import Context, Splits, keyed_by_values, split_table
-from lossloom.runtime.data.streams import Generated, Rows, Source, Table, block_rows, chained, joined_rows
+from lossloom.runtime.data.splits import Context, RowKeys, Splits, keyed_by_values, split_table
+from lossloom.runtime.data.streams import Generated, Rows, Source, Split, Table, block_rows, chained, joined_rows
 from lossloom.runtime.rng import RngKey, seeded
 from lossloom.runtime.user_code import loading
 
@@ -56,13 +58,16 @@ def python_data(box: Box, spec: Spec, context: Context, make: Callable[[], Any])
         train, others = named_splits(map(str, data), context.rule == 1) if isinstance(data, Mapping) else (None, [])
         if train is None:
             return keyed_by_values(reader.split(data, made), box.cod)
-        held_out = reader.first_labelled(data, others, made)
-        if held_out is None:
+        labelled = reader.first_labelled(data, others, made)
+        if labelled is None:
             return keyed_by_values(reader.split(data[train], partial(_member, made, train)), box.cod)
+        held_out_name, held_out = labelled
         training = reader.unsplit(data[train], partial(_member, made, train))
         if context.whole and isinstance(training.train, Table) and isinstance(held_out, Table):
             return split_table(chained(training.train, held_out), whole=True)
-        return keyed_by_values(Splits(training.train, held_out), box.cod)
+        members = {Split.TRAIN: data[train], Split.HELD_OUT: data[held_out_name]}
+        places = cache(lambda split: reader.places(members[split]))
+        return keyed_by_values(Splits(training.train, held_out, row_keys=places, own_keys=places), box.cod)
 
 
 class _Reader:
@@ -74,7 +79,15 @@ class _Reader:
 
     def split(self, data: Any, again: Callable[[], Any]) -> Splits:
         rows = self._rows(data, again)
-        return split_table(rows, self._context.whole) if isinstance(rows, Table) else rows
+        if not isinstance(rows, Table):
+            return rows
+        return split_table(rows, self._context.whole, cache(partial(self.places, data)))
+
+    def places(self, data: Any) -> RowKeys:
+        if self._context.rule == 1:
+            return {}
+        with self._reading(), seeded((self._context.seed_name,)):
+            return places_of(data, self._context.datasets)
 
     def unsplit(self, data: Any, again: Callable[[], Any]) -> Splits:
         """One of a dict's own splits: all its rows as both, if it is finite."""
@@ -85,7 +98,7 @@ class _Reader:
 
     def first_labelled(
         self, datasets: Mapping[str, Any], names: Sequence[str], again: Callable[[], Any]
-    ) -> Source | None:
+    ) -> tuple[str, Source] | None:
         """The first of the named data sets that has every wire. A test set may lack its labels, or have -1 for all."""
         for name in names:
             with excusing("bad-row"):
@@ -93,17 +106,22 @@ class _Reader:
                 with seeded((name,)):
                     wires = zip(self._box.cod, rows.batch((), 0, _FEW), strict=True)
                 if not any(wire.discrete and bool((values < 0).all()) for wire, values in wires):
-                    return rows
+                    return name, rows
             print(f"the `{name}` set of `{self._box.name}` has no labels, so it is not held out", file=sys.stderr)
         return None
 
     def _rows(self, data: Any, again: Callable[[], Any]) -> Table | Splits:
         if callable(data):
             return _sampler(self._box, self._spec, data)
+        if isinstance(data, tuple | list) and any(isinstance(part, DataLoader) for part in data[:1]):
+            hint = 'give a dict, as in `{"train": train_loader, "test": test_loader}`'
+            raise fault("bad-data", f"`{self._box.name}` is given a sequence of loaders", self._spec.span, hint)
+        if self._context.rule > 1:
+            require_label_order(data, self._box)
         if (table := self._table(data)) is not None:
             return table
         start = partial(self._batches, again if isinstance(data, Iterator) else lambda: data)
-        return iterated(self._box.name, start, self._row_size)
+        return iterated(self._box.name, start, self._row_size, self._context.rule > 1 and not self._context.whole)
 
     def _reading(self) -> AbstractContextManager[None]:
         return loading.user_code(f"reading rows of `{self._box.name}`", self._spec.span)
@@ -113,7 +131,7 @@ class _Reader:
         box = self._box
         if is_indexed_loader(data) and self._context.rule > 1:
             with self._reading(), seeded((self._context.seed_name,)):
-                return self._kept_if_fixed(LoaderTable.of_loader(data, self._batch))
+                return self._kept_if_fixed(LoaderTable(data, sampled_indices(data), self._batch))
         columns = (
             wire_values(data, box) if isinstance(data, Mapping) else data if isinstance(data, tuple | list) else (data,)
         )
@@ -122,6 +140,8 @@ class _Reader:
             return Table.of(tuple(wire.detach() for wire in checked_wires(columns, box)))
         is_indexed = hasattr(data, "__len__") and hasattr(data, "__getitem__")
         if not is_indexed or isinstance(data, Mapping | str | IterableDataset):
+            return None
+        if isinstance(data, list) and data and _is_list_of_batches(data, box):
             return None
 
         schemas = self._context.schemas
@@ -160,7 +180,8 @@ class _Reader:
         size = 1
         for number in count():
             with self._reading(), seeded((name, number, pass_number) if pass_number else (name, number)):
-                items = items or iter(data)
+                if items is None:
+                    items = iter(data)
                 if not (chunk := list(islice(items, size))):
                     return
                 is_batch = _is_batch(chunk[0], box)
@@ -183,6 +204,12 @@ def _is_batch(item: Any, box: Box) -> bool:
         wire, value = wire.parts[0], value[0] if isinstance(value, tuple | list) else value
     shape = tuple(getattr(value, "shape", ()))
     return bool(shape) and shape != wire.shape and (shape[1:] == wire.shape or wire.discrete or wire.scalar)
+
+
+def _is_list_of_batches(items: list[Any], box: Box) -> bool:
+    """Only if the first wire has exactly one axis more than a sample has, so that no row is taken for a batch."""
+    wire, value = box.cod[0], wire_values(items[0], box)[0]
+    return isinstance(value, Tensor) and value.shape[1:] == wire.shape and len(value) > 1
 
 
 def _sampler(box: Box, spec: Spec, sample: Callable[[int], Any]) -> Splits:
