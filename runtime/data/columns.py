@@ -14,9 +14,10 @@ from torch import Tensor
 from lossloom.compiler.diagnostics import fault
 from lossloom.compiler.graph.diagram import Spec
 from lossloom.compiler.types import Type
-from lossloom.runtime.data.schema import Column
+from lossloom.runtime.data.schema import Column, Notation
 from lossloom.runtime.data.tables.dates import days_of
 from lossloom.runtime.data.tables.encoding import Encoder, Schema, number_features, parts_of, reading_of
+from lossloom.runtime.data.tables.numbers import typed_number, unambiguous
 from lossloom.runtime.data.tables.reader import stream_table
 from lossloom.runtime.data.tables.sheets import Sheet, joined
 from lossloom.runtime.text.tokenizers import tokenizer_named
@@ -33,7 +34,7 @@ def read_batches(
     path: Path, spec: Spec | None, wires: Sequence[Type], columns: Schema, rows: int
 ) -> Iterator[tuple[Tensor, ...]]:
     """Every row of a table in order, as these wires, `rows` at a time. `spec` is the source's `table(...)`."""
-    reading = replace(reading_of(spec, columns), keeps_blank_rows=True, trims=True)
+    reading = replace(reading_of(spec, columns), keeps_blank_rows=True, trims=True, is_fixed=True)
     sheets = stream_table(path, reading, [column.name for own in columns for column in own])
     encoder = Encoder(wires, columns)
     for sheet in _in_multiples(sheets, rows):
@@ -59,7 +60,7 @@ def typed_row(text: str, wire: Type, columns: Sequence[Column]) -> Tensor:
     if len(columns) == 1 and columns[0].is_date:
         values = [_typed_date(text, columns[0])]
     else:
-        values = list(np.broadcast_to(_typed_numbers(text, wire), wire.size))
+        values = list(np.broadcast_to(_typed_numbers(text, wire, columns[0].notation), wire.size))
     features = [
         number_features(np.array([column.mean if column.is_constant else value]), part, column)
         for value, part, column in zip(values, parts_of(wire, len(columns)), columns, strict=True)
@@ -67,9 +68,12 @@ def typed_row(text: str, wire: Type, columns: Sequence[Column]) -> Tensor:
     return torch.from_numpy(np.concatenate(features, 1)).view(1, *wire.shape)
 
 
-def _typed_numbers(text: str, wire: Type) -> np.ndarray:
+def _typed_numbers(text: str, wire: Type, notation: Notation | None) -> np.ndarray:
     try:
-        numbers = np.array(json.loads(text) if text.lstrip().startswith("[") else float(text), np.float64).flatten()
+        if text.lstrip().startswith("["):
+            numbers = np.array(json.loads(text), np.float64).flatten()
+        else:
+            numbers = np.array([typed_number(text, notation.decimal) if notation else float(text)])
     except (ValueError, TypeError, OverflowError, RecursionError):
         numbers = np.array([np.nan])
     if not np.isfinite(numbers).all():
@@ -97,13 +101,21 @@ def unknown_columns(wire: Type) -> list[Column]:
     return [Column(name, labels=list(part.labels)) for name, part in zip(names, parts, strict=True)]
 
 
-def decoded(values: Tensor, wire: Type, columns: Sequence[Column]) -> list[list[Any]]:
+def decoded(values: Tensor, wire: Type, columns: Sequence[Column], as_text: bool = False) -> list[list[Any]]:
     """Each column's cells, all of one type, in its own units or names, with None for a missing one."""
     if wire.kind == "text":
         return [list(tokenizer_named(wire.tokenizer).decode(values))]
     parts = parts_of(wire, len(columns))
     pieces = values.detach().cpu().flatten(1).double().split([part.size for part in parts], 1)
-    return [_cells(piece.numpy(), part, column) for piece, part, column in zip(pieces, parts, columns, strict=True)]
+    cells = [_cells(piece.numpy(), part, column) for piece, part, column in zip(pieces, parts, columns, strict=True)]
+    return list(map(_readable_again, cells, columns)) if as_text else cells
+
+
+def _readable_again(cells: list[Any], column: Column) -> list[Any]:
+    """A run that was trained on decimal commas would read 1.234 as a thousand and more."""
+    if column.notation is None or column.notation.decimal != ",":
+        return cells
+    return [unambiguous(str(cell)) if isinstance(cell, float) else cell for cell in cells]
 
 
 def _cells(values: np.ndarray, part: Type, column: Column) -> list[Any]:

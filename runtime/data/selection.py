@@ -112,7 +112,10 @@ class _Candidates:
 
     def none_match(self, or_few: str = "") -> LossloomError:
         message = f"no {self._split.replace('_', '-')} row{or_few} meets the `where` of `{self._box.name}`"
-        return fault("no-rows", message, self._box.span, "check the condition against the data")
+        hint = "check the condition against the data"
+        if any(wire.scalar for wire in self._selection.candidates.cod[len(self._box.cod) :]):
+            hint += ". A table's `real` column is standardised, so its 1 is no longer 1: read a 0/1 column as a `bit`"
+        return fault("no-rows", message, self._box.span, hint)
 
 
 def _meets(wire: Type, left: Tensor, right: Tensor) -> Tensor:

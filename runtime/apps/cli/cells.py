@@ -12,24 +12,25 @@ from lossloom.runtime.apps.cli.inputs import Block
 from lossloom.runtime.runs.units import Units
 
 # A spreadsheet would run a cell that starts like a formula. A signed number is none.
-_FORMULA = re.compile(r"(?![+-]\d*\.?\d+$)[=+\-@\t\r]")
+_FORMULA = re.compile(r"(?![+-]\d*\.?\d+(e[+-]\d+)?$)[=+\-@\t\r]")
 
 
 def has_cells(units: Units) -> bool:
     return (bool(units.columns) and units.type.kind != "image") or units.type.kind in ("record", "text")
 
 
-def wire_columns(wire: Tensor, units: Units) -> list[tuple[str, list[Any]]]:
+def wire_columns(wire: Tensor, units: Units, as_text: bool = False) -> list[tuple[str, list[Any]]]:
+    """Each column's name and cells. `as_text` is for a format in which numbers are text."""
     from lossloom.runtime.data.columns import decoded, unknown_columns
 
     columns = units.columns if has_cells(units) and units.columns else unknown_columns(units.type)
-    return list(zip((column.name for column in columns), decoded(wire, units.type, columns), strict=True))
+    return list(zip((column.name for column in columns), decoded(wire, units.type, columns, as_text), strict=True))
 
 
-def table_columns(block: Block, units: Sequence[Units]) -> dict[str, list[Any]]:
+def table_columns(block: Block, units: Sequence[Units], as_text: bool = False) -> dict[str, list[Any]]:
     columns: dict[str, list[Any]] = {"file": list(map(str, block.files))} if block.files else {}
     for wire, own in zip(block.wires, units, strict=True):
-        for name, cells in wire_columns(wire, own):
+        for name, cells in wire_columns(wire, own, as_text):
             while name in columns:
                 name = f"{name}_{len(columns) + 1}"
             columns[name] = cells
@@ -55,7 +56,7 @@ def lines(block: Block, units: Sequence[Units]) -> str:
     columns: list[Sequence[Any]] = [block.files] if block.files else []
     for wire, own in zip(block.wires, units, strict=True):
         if has_cells(own):
-            for _, cells in wire_columns(wire, own):
+            for _, cells in wire_columns(wire, own, as_text=True):
                 columns.append(["" if cell is None else " ".join(str(cell).split()) for cell in cells])
         elif own.type.kind == "class":
             columns.append(labels(wire, own))

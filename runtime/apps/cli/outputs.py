@@ -117,7 +117,7 @@ def _lines(blocks: Blocks, units: Sequence[Units]) -> Iterator[str]:
 
 def _delimited(blocks: Blocks, units: Sequence[Units], delimiter: str) -> Iterator[str]:
     for number, block in enumerate(blocks):
-        columns = cells.table_columns(block, units)
+        columns = cells.table_columns(block, units, as_text=True)
         if number == 0:
             yield cells.delimited([columns], delimiter)
         yield cells.delimited(zip(*columns.values(), strict=True), delimiter)
@@ -136,6 +136,13 @@ def _text_writer(texts: Callable[[Blocks, Sequence[Units]], Iterator[str]]) -> W
             file.writelines(texts(blocks, units))
 
     return write
+
+
+def _write_delimited(blocks: Blocks, units: Sequence[Units], path: Path, delimiter: str) -> None:
+    # A run that names an encoding would read this file in it, but for the byte-order mark.
+    needs_mark = any(wire.table and wire.table.options["encoding"] for wire in units)
+    with path.open("w", encoding="utf-8-sig" if needs_mark else "utf-8") as file:
+        file.writelines(_delimited(blocks, units, delimiter))
 
 
 def _write_parquet(blocks: Blocks, units: Sequence[Units], path: Path) -> None:
@@ -218,8 +225,8 @@ def _json_lists(wire: torch.Tensor, units: Units) -> Iterator[tuple[tuple[str, s
 
 _ANY_WIRES: Mapping[str, Writer] = {".npz": _write_npz, ".json": _text_writer(_json), ".txt": _text_writer(_lines)}
 _TABLES: Mapping[str, Writer] = {
-    ".csv": _text_writer(partial(_delimited, delimiter=",")),
-    ".tsv": _text_writer(partial(_delimited, delimiter="\t")),
+    ".csv": partial(_write_delimited, delimiter=","),
+    ".tsv": partial(_write_delimited, delimiter="\t"),
     ".jsonl": _text_writer(_json_lines),
     ".parquet": _write_parquet,
 }

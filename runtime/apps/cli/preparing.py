@@ -9,6 +9,7 @@ from lossloom.compiler.graph.diagram import Box, Diagram, Kind
 from lossloom.compiler.graph.program import Program, Stage, modules_of
 from lossloom.runtime.nets.holder import Modules
 from lossloom.runtime.runs.folder import RunFolder, SavedStage
+from lossloom.runtime.runs.loaded_types import require_same_places
 from lossloom.runtime.runs.weights import flatten
 from lossloom.runtime.train.model import Model
 from lossloom.runtime.train.stage import StageRun
@@ -37,6 +38,10 @@ def prepare_loading(model: Model, stages: Sequence[Stage]) -> None:
             with noting(stage.span, "this stage loads it"):
                 other = RunFolder.open(stage.load)
                 ours, theirs = model.program.boxes, other.program().boxes
+                loaded = set(other.saved_stage(None).modules).intersection(theirs).difference(stage.reset)
+                for name, box in modules_of(stage.task.mentions).items():
+                    if box.kind is Kind.LEARNER and name in loaded:
+                        require_same_places(box, theirs[name], stage.load)
                 for name, schema in other.manifest.schemas.items():
                     if name in ours and name in theirs and theirs[name].cod == ours[name].cod:
                         model.schemas.setdefault(name, schema)

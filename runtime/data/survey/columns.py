@@ -72,6 +72,8 @@ class ColumnSurvey:
             if strays is not None:
                 return self._dates(self._known(DATE_ORDER), strays)
         if (strays := self._strays(numbers)) is not None:
+            if len(numbers.currencies) > 1:
+                return self._left_out(f"it mixes the currencies {listed(sorted(numbers.currencies))}")
             return self._numbers(self._known(DECIMAL_MARK), strays, keeps_counters)
         return self._labels()
 
@@ -124,6 +126,8 @@ class ColumnSurvey:
 
     def _numbers(self, values: np.ndarray, strays: list[str], keeps_counters: bool) -> Finding:
         if self._is_constant(values):
+            if self._has_codes() and (finding := self._labels(strays)).role is Role.CLASS:
+                return finding  # As with 1, 01 and 001.
             return self._left_out("it has one value or none in the training rows")
         known = values[~np.isnan(values)]
         distinct = len(np.unique(known))
@@ -155,8 +159,9 @@ class ColumnSurvey:
         """For whole numbers: an attribute's few values, or codes such as 007, or true and false."""
         if self.is_target and (distinct <= min(_FEW, max(2, rows // 2)) or _LABEL_NAME.fullmatch(self._key)):
             return True
-        if distinct > _MOST_TARGET_LABELS:
-            return False
+        return distinct <= _MOST_TARGET_LABELS and self._has_codes()
+
+    def _has_codes(self) -> bool:
         return any(re.fullmatch(r"0\d+|true", cell, re.IGNORECASE) for cell in distinct_cells(self.sheet, self.name)[0])
 
     def _dates(self, days: np.ndarray, strays: list[str]) -> Finding:
@@ -197,6 +202,9 @@ class ColumnSurvey:
                 strays = [cell for cell in strays if cell == "?"]
         spellings = {cell_key(cell): " ".join(cell.split()) for cell in cells if cell not in strays}
         labels = [_plain(spellings[key], key) for key in sorted(spellings, key=_label_order)]
+        if len(labels) == 1 and len(variants := sorted(set(cells) - set(strays))) > 1:
+            reason = f"its cells {listed(variants, 4)} count as one label, since letter case and spacing are ignored"
+            return self._left_out(f"{reason}. If they mean different things, rename one")
         if reason := self._unfit(labels):
             return self._left_out(reason)
         trained = {cell_key(cell) for cell in labels_by_count(self.sheet, self.name, self.training)}

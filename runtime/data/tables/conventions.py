@@ -18,12 +18,15 @@ _WITNESS_ROWS, _WITNESS_COLUMNS = 2000, 200
 class Readings:
     """A column's `values` under each of the two conventions, with NaN where a cell is missing or doesn't fit.
 
-    `is_plain` says that a program wrote it: every number is as Python or C would print it.
+    `is_plain` says that a program wrote it: every number is as Python or C would print it. `is_percent` marks the
+    cells that have a `%`, and `currencies` are the signs that any have.
     """
 
     values: dict[str, np.ndarray]
     is_filled: np.ndarray
     is_plain: bool = False
+    is_percent: np.ndarray | bool = False
+    currencies: frozenset[str] = frozenset()
 
     @cached_property
     def fits(self) -> dict[str, np.ndarray]:
@@ -86,6 +89,8 @@ class Convention:
             return choice
         options = " or ".join(f'`{self.option} = "{choice}"`' for choice in readings.values)
         hint = f"say which it is with {options}, or rewrite the column so that it is clear"
+        if sheet.reading.is_fixed:
+            hint = "the training table didn't settle which, so rewrite the column so that it is clear"
         raise sheet.wrong(name, int(readings.is_ambiguous.argmax()), self.doubt, hint)
 
     def of_table(self, sheet: Sheet) -> str:
@@ -151,5 +156,7 @@ def require_readable(sheet: Sheet, name: str, readings: Readings, noun: str) -> 
     if (is_stray := readings.is_stray).any():
         index = int(is_stray.argmax())
         is_infinite = any(np.isinf(values[index]) for values in readings.values.values())
-        hint = 'correct or empty the cell. In a `table(...)`, `missing = "..."` names more spellings of a missing one'
+        hint = "correct or empty the cell"
+        if not sheet.reading.is_fixed:
+            hint += '. In a `table(...)`, `missing = "..."` names more spellings of a missing one'
         raise sheet.wrong(name, index, "is not finite" if is_infinite else f"is not a {noun}", hint)

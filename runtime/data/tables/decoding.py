@@ -25,7 +25,10 @@ def open_bytes(path: Path) -> IO[bytes]:
 
 
 def encoding_of(path: Path, given: str = "") -> str:
-    """The `given` one, or else that of the first block which is more than ASCII."""
+    """The `given` one, or else that of the first block which is more than ASCII. UTF-8's own mark prevails."""
+    with open_bytes(path) as file:
+        if file.read(3) == codecs.BOM_UTF8:
+            return "utf_8"
     if given:
         try:
             "a".encode(given)

@@ -13,13 +13,13 @@ from torch import Tensor
 from lossloom.compiler.diagnostics import counted, fault, listed
 from lossloom.compiler.graph.diagram import Spec
 from lossloom.compiler.types import REAL, Type
-from lossloom.runtime.data.schema import Column, Notation, cell_key
+from lossloom.runtime.data.schema import Column, cell_key
 from lossloom.runtime.data.streams import Table
 from lossloom.runtime.data.tables.cells import distinct_cells, sentences
 from lossloom.runtime.data.tables.conventions import UNSETTLED, ConventionReader
 from lossloom.runtime.data.tables.dates import DATE_ORDER
 from lossloom.runtime.data.tables.headers import Header, placeholder_name
-from lossloom.runtime.data.tables.numbers import DECIMAL_MARK
+from lossloom.runtime.data.tables.numbers import DECIMAL_MARK, require_one_currency
 from lossloom.runtime.data.tables.sheets import Reading, Sheet, tell
 from lossloom.runtime.text.tokenizers import tokenizer_named
 
@@ -69,6 +69,7 @@ class Encoder:
     def __init__(self, wires: Sequence[Type], schema: Schema, strict: Collection[int] = ()) -> None:
         self._wires, self._schema, self._strict = wires, schema, strict
         self._numbers, self._dates = ConventionReader(DECIMAL_MARK), ConventionReader(DATE_ORDER)
+        self._currencies: dict[str, set[str]] = defaultdict(set)
         self._unseen_count = 0
         self._unseen: dict[str, dict[str, None]] = defaultdict(dict)
 
@@ -118,11 +119,14 @@ class Encoder:
         return _taker(wire, np.concatenate(numbers, 1), np.array(number_places, int), one_places)
 
     def _values(self, sheet: Sheet, column: Column) -> np.ndarray:
-        notation = column.notation or Notation(decimal=_mark_in_format_1(sheet, column.name))
-        if column.is_date:
-            values = self._dates.values(sheet, column.name, notation.date_order)
+        if column.notation is None:
+            values = self._numbers_in_format_1(sheet, column.name)
+        elif column.is_date:
+            values = self._dates.values(sheet, column.name, column.notation.date_order)
         else:
-            values = self._numbers.values(sheet, column.name, notation.decimal)
+            values = self._numbers.values(sheet, column.name, column.notation.decimal)
+            self._currencies[column.name] |= DECIMAL_MARK.readings(sheet, column.name).currencies
+            require_one_currency(sheet, column.name, self._currencies[column.name])
         if column.is_constant:
             # Nothing was learned about any other value, and there is no spread to measure one by.
             is_unseen = ~np.isnan(values) & ~np.isclose(values, column.mean, rtol=1e-9, atol=0)
@@ -131,6 +135,15 @@ class Encoder:
                 self._note_unseen(column, int(is_unseen.sum()), cells)
             return np.where(is_unseen, np.nan, values)
         return values
+
+    def _numbers_in_format_1(self, sheet: Sheet, name: str) -> np.ndarray:
+        """Its runs store no mark. They took `1.500` as 1.5 unless decimal commas were likely, and `5%` as 5."""
+        readings = DECIMAL_MARK.readings(sheet, name)
+        may_have_commas = sheet.delimiter in ("", ";") or (
+            sheet.delimiter != "," and DECIMAL_MARK.of_table(sheet) == ","
+        )
+        values = self._numbers.values(sheet, name, "." if readings.is_plain and not may_have_commas else UNSETTLED)
+        return np.where(readings.is_percent, values * 100, values)
 
     def _label_numbers(self, sheet: Sheet, column: Column, is_strict: bool) -> np.ndarray:
         """-1 is a missing cell."""
@@ -142,9 +155,8 @@ class Encoder:
         if unseen:
             is_unseen = np.isin(codes, unseen)
             if is_strict:
-                hint = (
-                    f'the labels are {listed(column.labels)}. If it stands for a missing value, add `missing = "..."`'
-                )
+                hint = f"the labels are {listed(column.labels)}. If it stands for a missing value, "
+                hint += "empty the cell" if sheet.reading.is_fixed else 'add `missing = "..."`'
                 raise sheet.wrong(column.name, int(is_unseen.argmax()), "is not a label", hint)
             self._note_unseen(column, int(is_unseen.sum()), (cells[code] for code in unseen))
         return np.asarray(numbers[codes])
@@ -159,13 +171,6 @@ def _taker(wire: Type, numbers: np.ndarray, places: np.ndarray, one_places: np.n
         return torch.from_numpy(rows[:, :-1]).reshape(len(chosen), *wire.shape)
 
     return take
-
-
-def _mark_in_format_1(sheet: Sheet, name: str) -> str:
-    """Its runs store no mark, and took `1.500` as 1.5 whatever the option, unless decimal commas were likely."""
-    may_have_commas = sheet.delimiter in ("", ";") or (sheet.delimiter != "," and DECIMAL_MARK.of_table(sheet) == ",")
-    is_plain = not may_have_commas and DECIMAL_MARK.readings(sheet, name).is_plain
-    return "." if is_plain else UNSETTLED
 
 
 def _with_columns(sheet: Sheet, columns: Sequence[Column]) -> Sheet:

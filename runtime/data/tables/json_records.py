@@ -1,4 +1,4 @@
-"""Reads JSON Lines, and a JSON array of records."""
+"""Reads JSON Lines, a JSON array of records, and the JSON objects that pandas writes."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -71,7 +71,24 @@ def _document(path: Path, encoding: str) -> list[Any] | None:
         return value if isinstance(value, list) else [value]
     # An export often wraps its rows, as in {"data": [...]}.
     lists = [inner for inner in value.values() if isinstance(inner, list) and inner and isinstance(inner[0], dict)]
-    return lists[0] if len(lists) == 1 else [value]
+    return lists[0] if len(lists) == 1 else _pandas_records(value, path) or [value]
+
+
+def _pandas_records(frame: Record, path: Path) -> list[Any]:
+    """The rows of `DataFrame.to_json`, by columns, by index or split. There are none if it is no such object."""
+    names, rows = frame.get("columns"), frame.get("data")
+    if isinstance(names, list) and isinstance(rows, list) and all(isinstance(row, list) for row in rows):
+        return [dict(zip(map(str, names), row, strict=False)) for row in rows]
+    if not frame or not all(isinstance(inner, dict) for inner in frame.values()):
+        return []
+    inner_keys = dict.fromkeys(key for inner in frame.values() for key in inner)
+    is_by_index, is_by_columns = all(map(str.isdecimal, frame)), all(map(str.isdecimal, inner_keys))
+    if is_by_index == is_by_columns:
+        message = f"{path} is an object of objects, and it is not clear which keys name its rows"
+        raise fault("bad-data", message, hint='save it as a list of records: in pandas, `to_json(orient="records")`')
+    if is_by_index:
+        return list(frame.values())
+    return [{name: column.get(index) for name, column in frame.items()} for index in inner_keys]
 
 
 def _lines(path: Path, encoding: str) -> Iterator[tuple[int, Any]]:

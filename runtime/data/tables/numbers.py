@@ -1,15 +1,18 @@
 """Reads a column's cells as numbers, with a point or a comma as the decimal mark."""
 
 import re
+from collections.abc import Collection
 from contextlib import suppress
+from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
 from pyarrow import compute as pc
 
+from lossloom.compiler.diagnostics import fault, listed
 from lossloom.runtime.data.tables.conventions import UNSETTLED, Convention, Readings
-from lossloom.runtime.data.tables.sheets import TYPED_CELL, Sheet
+from lossloom.runtime.data.tables.sheets import TYPED_CELL, Reading, Sheet
 
 _CURRENCY = "(?:(?:US|R|A|C)?[$]|[€£¥₹₩₽])"
 # Each takes something off a cell, in order, until only a sign, digits and separators are left.
@@ -29,6 +32,7 @@ _REWRITES = (
 _WHOLE = r"[1-9]\d{{0,2}}({group}\d{{3}})+|[1-9]\d?({group}\d\d)+{group}\d{{3}}|\d+"
 _NUMBER = r"^[+-]?((" + _WHOLE + r")({mark}\d*)?|{mark}\d+)([eE][+-]?\d+)?$"
 _CODE = re.compile(r"[+-]?(\d+\.?\d*(e[+-]?\d+)?|inf|infinity)", re.ASCII | re.IGNORECASE)
+_GROUPED = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 _GROUPS = {".": ",", ",": "."}
 
 
@@ -39,12 +43,12 @@ def _readings(sheet: Sheet, name: str) -> Readings:
     elif column.type == TYPED_CELL:
         readings = _typed(sheet, name)
     else:
-        readings = _written(sheet, sheet.texts(name))
+        readings = _written(sheet.reading, sheet.texts(name))
     if not (codes := _missing_codes(sheet.reading.missing)):
         return readings
     is_code = np.isin(readings.under(sheet.reading.decimal), codes)
     values = {mark: np.where(is_code, np.nan, own) for mark, own in readings.values.items()}
-    return Readings(values, readings.is_filled & ~is_code, readings.is_plain)
+    return replace(readings, values=values, is_filled=readings.is_filled & ~is_code)
 
 
 def _is_numeric(kind: pa.DataType) -> bool:
@@ -67,21 +71,21 @@ def _typed(sheet: Sheet, name: str) -> Readings:
     is_text, known = numbers.is_null().to_numpy(), _known(numbers.to_numpy())
     if not is_text.any():
         return known
-    written = _written(sheet, pc.if_else(is_text, sheet.texts(name), ""))
+    written = _written(sheet.reading, pc.if_else(is_text, sheet.texts(name), ""))
     values = {mark: np.where(is_text, own, known.values[mark]) for mark, own in written.values.items()}
-    return Readings(values, known.is_filled | written.is_filled)
+    return replace(written, values=values, is_filled=known.is_filled | written.is_filled, is_plain=False)
 
 
-def _written(sheet: Sheet, texts: pa.ChunkedArray) -> Readings:
+def _written(reading: Reading, texts: pa.ChunkedArray) -> Readings:
     with suppress(pa.ArrowInvalid):
         texts[:16].cast(pa.float64())  # A cast that fails is slow, so a few cells go first.
         return _plain(texts)
-    is_missing = pc.is_in(pc.utf8_lower(texts), pa.array(sheet.reading.missing_keys))
+    is_missing = pc.is_in(pc.utf8_lower(texts), pa.array(reading.missing_keys))
     with suppress(pa.ArrowInvalid):
         present = pc.if_else(is_missing, None, texts)
         present[:16].cast(pa.float64())
         return _plain(present)
-    return _formatted(sheet, texts)
+    return _formatted(reading, texts)
 
 
 def _plain(texts: pa.ChunkedArray) -> Readings:
@@ -105,21 +109,50 @@ def _may_have_exponents(texts: pa.ChunkedArray) -> bool:
     return any(b"e" in text or b"E" in text for text in characters)
 
 
-def _formatted(sheet: Sheet, texts: pa.ChunkedArray) -> Readings:
+def _formatted(reading: Reading, texts: pa.ChunkedArray) -> Readings:
     encoded = texts.dictionary_encode().combine_chunks()
     written = cells = pc.utf8_trim_whitespace(encoded.dictionary)
     for pattern, replacement in _REWRITES:
         cells = pc.replace_substring_regex(cells, pattern, replacement)
-    values = {mark: _parsed(cells, mark) for mark in _GROUPS}
+    is_percent = pc.match_substring(written, "%").to_numpy(zero_copy_only=False)
+    values = {mark: _parsed(cells, mark) / np.where(is_percent, 100, 1) for mark in _GROUPS}
     # No one writes dollars or pounds with three decimals after a comma.
     is_amount = pc.match_substring_regex(written, r"^[-+(]?[$£] *[-(]?\d+,\d{3}\)?$").to_numpy(zero_copy_only=False)
     values[","] = np.where(is_amount & np.isfinite(values["."]), np.nan, values[","])
-    is_filled = ~pc.is_in(pc.utf8_lower(written), pa.array(sheet.reading.missing_keys)).to_numpy(zero_copy_only=False)
-    if sheet.reading.missing:
+    is_filled = ~pc.is_in(pc.utf8_lower(written), pa.array(reading.missing_keys)).to_numpy(zero_copy_only=False)
+    if reading.missing:
         unread = np.flatnonzero(np.isnan(values["."]) & np.isnan(values[","]))
-        is_filled[unread] = [not sheet.reading.is_missing(cell) for cell in written.take(unread).to_pylist()]
+        is_filled[unread] = [not reading.is_missing(cell) for cell in written.take(unread).to_pylist()]
+    amounts = written.filter(is_filled & (np.isfinite(values["."]) | np.isfinite(values[","])))
+    signs = pc.struct_field(pc.extract_regex(amounts, f"(?P<sign>{_CURRENCY})"), "sign").drop_null().unique()
+    currencies = frozenset(sign.removeprefix("US") for sign in signs.to_pylist())
     codes = encoded.indices.to_numpy()
-    return Readings({mark: np.where(is_filled, own, np.nan)[codes] for mark, own in values.items()}, is_filled[codes])
+    by_row = {mark: np.where(is_filled, numbers, np.nan)[codes] for mark, numbers in values.items()}
+    return Readings(by_row, is_filled[codes], is_percent=is_percent[codes], currencies=currencies)
+
+
+def require_one_currency(sheet: Sheet, name: str, currencies: Collection[str]) -> None:
+    if len(currencies) > 1:
+        message = f"the column `{sheet.name(name)}` of {sheet.path} mixes the currencies {listed(sorted(currencies))}"
+        raise fault("bad-data", message, hint="convert the amounts to one, or put the currency in a column of its own")
+
+
+def typed_number(text: str, mark: str) -> float:
+    """A number on the command line, for a column whose table had this decimal `mark`. It is NaN if it is none."""
+    readings = _written(Reading(), pa.chunked_array([[text.strip()]]))
+    with_point, with_comma = float(readings.values["."][0]), float(readings.values[","][0])
+    # People type a point out of habit, even where their tables have commas.
+    is_doubtful = (mark == "," and "." in text) or (mark == UNSETTLED and "," in text)
+    if is_doubtful and readings.is_ambiguous[0]:
+        small, large = sorted([with_point, with_comma], key=abs)
+        message = f"`{text}` may have a decimal mark or a thousands separator"
+        raise fault("bad-input", message, hint=f"write {large:.15g} or {unambiguous(f'{small:.15g}')}")
+    return float(readings.under(mark)[0]) if mark == "," else with_point
+
+
+def unambiguous(number: str) -> str:
+    """A number with a decimal point, written so that no reader takes that for a separator: 1.234 is 1.2340."""
+    return f"{number}0" if number[-4:-3] == "." and _GROUPED.fullmatch(number) else number
 
 
 def _parsed(cells: pa.Array, mark: str) -> np.ndarray:

@@ -14,6 +14,7 @@ from lossloom.runtime.data.tables.footers import data_rows
 from lossloom.runtime.data.tables.headers import Header
 from lossloom.runtime.data.tables.json_records import read_json
 from lossloom.runtime.data.tables.sheets import Reading, Sheet, joined
+from lossloom.runtime.data.tables.subtotals import without_subtotals
 from lossloom.runtime.data.tables.workbooks import read_workbook
 
 _MOST_BYTES = 2**33
@@ -54,8 +55,8 @@ def _sheets(path: Path, reading: Reading, wanted: Sequence[str]) -> Iterator[She
         case ".json" | ".jsonl" | ".ndjson":
             return read_json(path, reading, wanted)
         case ".xlsx" | ".xlsm" | ".xls":
-            return data_rows(read_workbook(path, reading, wanted))
-    return data_rows(read_delimited(path, reading, wanted))
+            return without_subtotals(data_rows(read_workbook(path, reading, wanted)))
+    return without_subtotals(data_rows(read_delimited(path, reading, wanted)))
 
 
 def _read_parquet(path: Path, reading: Reading, wanted: Sequence[str]) -> Iterator[Sheet]:

@@ -31,7 +31,7 @@ class Reading:
     """How a table is written, as the options of `table(...)` say. A `header` of None is to be found out.
 
     With `trims`, units, totals and footnotes are not rows, though a row with one of the `labels` is no total. With
-    `keeps_blank_rows`, a row of empty cells is a row.
+    `keeps_blank_rows`, a row of empty cells is a row. `is_fixed` says that the options are a finished run's.
     """
 
     missing: tuple[str, ...] = ()
@@ -43,6 +43,7 @@ class Reading:
     trims: bool = True
     labels: frozenset[str] = frozenset()
     keeps_blank_rows: bool = False
+    is_fixed: bool = False
 
     @cached_property
     def missing_keys(self) -> frozenset[str]:

@@ -36,7 +36,7 @@ def table_splits(box: Box, spec: Spec, context: Context) -> Splits:
     names = [[column.name for column in columns] for columns in schema] or list(map(_names, box.cod, entries))
     reading = reading_of(spec, schema)
     if context.whole:
-        reading = replace(reading, trims=True)
+        reading = replace(reading, trims=True, is_fixed=True)
     sheet = open_table(path, reading, [name for own in names for name in own])
     names = [list(map(sheet.name, own)) for own in names] if not schema else names
     held_out = None if context.whole else held_out_table(candidates, sheet, names)
