@@ -29,6 +29,7 @@ demo: setup
 	$(BIN)/lossloom report $(RUN)
 
 bench: setup
+	$(BIN)/python -m tests.bench.compare --compile
 	$(BIN)/python -m tests.bench.steps
 	$(BIN)/python -m tests.bench.passes
 	$(BIN)/python -m tests.bench.scale

@@ -32,7 +32,7 @@ def without_overlap(opened: Mapping[Box, Splits], trained: Collection[Box]) -> d
         train = opened[box].train
         if box not in trained or not isinstance(train, Table):
             continue
-        shared = {box.name: _in_both_splits(opened[box])}
+        shared = {box.name: _in_both_splits(box, opened[box])}
         for other in finite:
             if other != box:
                 shared[other.name] = _held_out_by(partial(keys, other), partial(keys, box), opened[other], opened[box])
@@ -42,12 +42,15 @@ def without_overlap(opened: Mapping[Box, Splits], trained: Collection[Box]) -> d
     return reduced
 
 
-def _in_both_splits(splits: Splits) -> np.ndarray:
-    """Which training rows the same source holds out. If all, that was meant, or they only look alike."""
+def _in_both_splits(box: Box, splits: Splits) -> np.ndarray:
+    """Which training rows the same source holds out, unless that would leave none."""
     train, held_out = map(splits.own_keys, Split)
     names = sorted(train.keys() & held_out.keys())
     is_held_out = _among(train, held_out, names) if names else _NO_ROWS
-    return _NO_ROWS if is_held_out.all() else is_held_out
+    if names and is_held_out.all():
+        print(f"`{box.name}` holds out the very rows that it trains on, so its figures are of those", file=sys.stderr)
+        return _NO_ROWS
+    return is_held_out
 
 
 def _held_out_by(other_keys: _Keys, own_keys: _Keys, other: Splits, own: Splits) -> np.ndarray:

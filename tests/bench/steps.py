@@ -1,16 +1,15 @@
 """Times a training step beside hand-written PyTorch. Usage: python -m tests.bench.steps [DEVICE] [PASS_OFF ...]"""
 
 import copy
-import statistics
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import torch
 from torch import nn
 
 from lossloom.runtime import Trainer, build
+from tests.bench.timing import median_seconds, use_exact_float32
 from tests.bench.workloads import WORKLOADS
 
 
@@ -38,15 +37,8 @@ def compiled(work, modules, without):
     return lambda draws: trainer.step(draws).total
 
 
-def seconds(step, draws, count):
-    start = time.perf_counter()
-    float([step(draws) for _ in range(count)][-1])
-    return (time.perf_counter() - start) / count
-
-
 def main(device="cpu", *without):
-    torch.set_flush_denormal(True)
-    torch.backends.cudnn.allow_tf32 = False
+    use_exact_float32()
     for name, work in WORKLOADS.items():
         torch.manual_seed(0)
         with torch.device(device):
@@ -54,10 +46,7 @@ def main(device="cpu", *without):
         steps = by_hand(work, copy.deepcopy(modules)), compiled(work, modules, without)
         for _ in range(5):
             torch.testing.assert_close(*(step(draws) for step in steps), rtol=2e-3, atol=0)
-        count = max(3, round(0.3 / seconds(steps[0], draws, 3)))
-        theirs, ours = map(
-            statistics.median, zip(*([seconds(step, draws, count) for step in steps] for _ in range(7)), strict=True)
-        )
+        theirs, ours = median_seconds(dict(enumerate(steps)), [draws]).values()
         print(f"{name:16} by hand {1000 * theirs:6.2f} ms, lossloom {1000 * ours:6.2f} ms, {theirs / ours:.2f}x")
 
 
