@@ -167,7 +167,8 @@ class Datasets:
     def _as_recorded(self, box: Box, splits: Splits) -> Splits:
         """The split that the run was trained with, whatever has happened to the data since."""
         path, recorded = self._path(box), self.record.sources.get(box.name)
-        is_same_file = path is not None and fingerprint(path) == self.fingerprints.get(box.name)
+        stored = self.fingerprints.get(box.name)
+        is_same_file = path is not None and stored is not None and fingerprint(path) == stored
         if not isinstance(splits.held_out, Table) or (is_same_file and not (recorded and recorded.inherited)):
             return splits
         if recorded is None:

@@ -401,3 +401,11 @@ def test_a_copy_of_a_held_out_picture_is_not_trained_on(cli, write):
     text = """type I = image[1, 4, 4] source d : I = images("pictures") learner f : I -> I = linear()
     task T { law Fit on d: f ~ id }  train main = T with steps = 1"""
     assert "leaves out 5 rows" in cli("train", write(text), "--dry-run").stderr
+
+
+def test_a_renamed_table_keeps_the_scales_and_the_held_out_rows_of_a_loaded_run(cli, write, table_run):
+    save([*ROWS[::-1], (900, 900)])
+    later = (table_run + TASK).replace("source d", "source e").replace("from d", "from e") + ', load = "run"'
+    cli("train", write(later, "later.diag"), "--out", "later")
+    held_out = [load_run(run)[name](rows=10)[0].flatten().sort().values for run, name in [("run", "d"), ("later", "e")]]
+    torch.testing.assert_close(*held_out)

@@ -5,7 +5,7 @@ from contextlib import nullcontext
 
 from lossloom.compiler.diagnostics import excusing, fault, noting, unknown, warn
 from lossloom.compiler.elaborate.doubts import network_doubts
-from lossloom.compiler.graph.diagram import Box, Diagram, Kind
+from lossloom.compiler.graph.diagram import Box, Diagram, Kind, Spec
 from lossloom.compiler.graph.program import Program, Stage, modules_of
 from lossloom.runtime.nets.holder import Modules
 from lossloom.runtime.runs.folder import RunFolder, SavedStage
@@ -43,10 +43,22 @@ def prepare_loading(model: Model, stages: Sequence[Stage]) -> None:
                     if box.kind is Kind.LEARNER and name in loaded:
                         require_same_places(box, theirs[name], stage.load)
                 for name, schema in other.manifest.schemas.items():
-                    if name in ours and name in theirs and theirs[name].cod == ours[name].cod:
-                        model.schemas.setdefault(name, schema)
+                    for box in ours.values():
+                        if name in theirs and _takes_the_place_of(box, theirs[name], name in ours):
+                            model.schemas.setdefault(box.name, schema)
                 for box in _declared_alike(model.program, theirs, other.saved_stage(None)):
                     model.make(Diagram.of(box).mentions)
+
+
+def _takes_the_place_of(source: Box, loaded: Box, is_name_kept: bool) -> bool:
+    """A table that was renamed is known by its types and its columns."""
+    if source.kind is not Kind.SOURCE or source.cod != loaded.cod:
+        return False
+    if is_name_kept or not (isinstance(source.spec, Spec) and isinstance(loaded.spec, Spec)):
+        return source.name == loaded.name
+    return source.provider == loaded.provider == "table" and (
+        source.spec.options["columns"] == loaded.spec.options["columns"]
+    )
 
 
 def _declared_alike(program: Program, theirs: Mapping[str, Box], saved: SavedStage) -> list[Box]:
