@@ -46,23 +46,23 @@ def read_arrays(path: Path) -> dict[str, Tensor]:
 def arrays(box: Box, spec: Spec, context: Context) -> Splits:
     path = spec.options["file"]
     with noting(spec.span, "the data is named here"):
-        found = read_arrays(path)
-        keys = spec.options["keys"] or _keys(box, path, found)
+        named = read_arrays(path)
+        keys = spec.options["keys"] or _keys(box, path, named)
         for key in keys:
-            if key not in found:
-                raise unknown(f"array in {path.name} called", key, found)
-        table = Table.of(tuple(wire.to(context.device) for wire in checked_wires([found[key] for key in keys], box)))
+            if key not in named:
+                raise unknown(f"array in {path.name} called", key, named)
+        table = Table.of(tuple(wire.to(context.device) for wire in checked_wires([named[key] for key in keys], box)))
         return keyed_by_values(split_table(table, context.whole), box.cod)
 
 
-def _keys(box: Box, path: Path, found: dict[str, Tensor]) -> list[str]:
+def _keys(box: Box, path: Path, named: dict[str, Tensor]) -> list[str]:
     """Arrays named after the wires' types, else all of them in order."""
-    names = {name.casefold(): name for name in found}
+    names = {name.casefold(): name for name in named}
     by_type = [names.get(wire.name.casefold(), "") for wire in box.cod]
     if all(by_type) and len(set(by_type)) == len(by_type):
         return by_type
     has_order = path.suffix.lower() != ".safetensors" or len({wire.shape for wire in box.cod}) == len(box.cod)
-    if len(found) not in (len(box.cod), sum(len(wire.fields) or 1 for wire in box.cod)) or not has_order:
-        message = f"{path} holds {listed(found)}, and `{box.name}` has {counted(len(box.cod), 'wire')}"
+    if len(named) not in (len(box.cod), sum(len(wire.fields) or 1 for wire in box.cod)) or not has_order:
+        message = f"{path} holds {listed(named)}, and `{box.name}` has {counted(len(box.cod), 'wire')}"
         raise fault("bad-data", message, hint='say which is which: `keys = ["x", "y"]`')
-    return list(found)
+    return list(named)

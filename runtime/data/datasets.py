@@ -78,7 +78,7 @@ class Datasets:
         self.loaded: dict[str, HeldOutRows] = {}
         self.replaced: set[str] = set()
         self._opened: dict[str, Splits] = {}
-        self._made: dict[str, Any] = {}
+        self._python_data: dict[str, Any] = {}
         self._bases: list[Any] = []
 
     def splits(self, box: Box) -> Splits:
@@ -103,7 +103,7 @@ class Datasets:
             hint = 'give it one, such as `= python("file.py:name")`, or pass its batches from Python with `build`'
             raise fault("abstract", f"the source `{box.name}` has no provider", box.span, hint)
         context = Context(
-            self._device, self._schemas, False, self.record.rule, self._seed_name(box), self._made, self._bases
+            self._device, self._schemas, False, self.record.rule, self._seed_name(box), self._python_data, self._bases
         )
         is_new = box.name not in self._schemas
         splits = SOURCES[box.provider](box, box.spec, context)

@@ -28,4 +28,5 @@ def fingerprint(path: Path) -> str:
         if left > 0:
             with file.open("rb") as opened:
                 checksum, left = zlib.crc32(opened.read(left), checksum), left - max(size, 2**14)
-    return f"{len(sizes):,} file{'s' * (len(sizes) != 1)} of {sum(sizes.values()):,} bytes, checksum {checksum:08x}"
+    noun = "file" if len(sizes) == 1 else "files"
+    return f"{len(sizes):,} {noun} of {sum(sizes.values()):,} bytes, checksum {checksum:08x}"

@@ -78,15 +78,15 @@ class HeldOutRows:
         is_training = np.ones(len(whole), bool)
         is_training[places] = False
         rows = {Split.TRAIN: np.flatnonzero(is_training), Split.HELD_OUT: places}
-        found = whole.subset(torch.from_numpy(places))
+        still_held_out = whole.subset(torch.from_numpy(places))
         if not isinstance(train, Table):
-            return Splits(train, found)
+            return Splits(train, still_held_out)
 
         def row_keys(split: Split) -> RowKeys:
             first, second = map(splits.row_keys, Split)
             return {name: np.concatenate([first[name], second[name]])[rows[split]] for name in first.keys() & second}
 
-        return Splits(whole.subset(torch.from_numpy(rows[Split.TRAIN])), found, row_keys=row_keys)
+        return Splits(whole.subset(torch.from_numpy(rows[Split.TRAIN])), still_held_out, row_keys=row_keys)
 
     def _places_in(self, table: Table) -> np.ndarray:
         """A row that stands several times is taken only as often as it was held out."""

@@ -72,12 +72,12 @@ def _find(folder: Path, splits: tuple[str, ...], kind: str) -> Path:
     """Also as other tools save it: in a subfolder, with a dot before `idx`, or with a data set's name in front."""
     pattern = re.compile(rf"(\w[\w-]*[-_])?({'|'.join(splits)})[-_]{kind}[-_.]idx\d[-_.]ubyte(\.gz)?", re.IGNORECASE)
     for depth in ("*", "*/*", "*/*/*"):
-        found = sorted(path for path in folder.glob(depth) if pattern.fullmatch(path.name) and path.is_file())
-        if len({str(path).removesuffix(".gz").replace(".idx", "-idx") for path in found}) > 1:
-            message = f"{folder} holds more than one data set: {listed(path.relative_to(folder) for path in found)}"
+        matches = sorted(path for path in folder.glob(depth) if pattern.fullmatch(path.name) and path.is_file())
+        if len({str(path).removesuffix(".gz").replace(".idx", "-idx") for path in matches}) > 1:
+            message = f"{folder} holds more than one data set: {listed(path.relative_to(folder) for path in matches)}"
             raise fault("bad-data", message, hint="name a folder that holds only one")
-        if found:
-            return found[0]
+        if matches:
+            return matches[0]
     wanted = f"{splits[0]}-{kind}-idx{3 if kind == 'images' else 1}-ubyte"
     hint = "name the folder of the four IDX files, or an empty one to download them into"
     raise fault("missing-file", f"there is no {wanted} or {wanted}.gz in {folder}", hint=hint)

@@ -31,7 +31,7 @@ class Context:
 
     With `whole`, every labelled row is to be scored: the provider looks for no split, and gives all rows as both.
     `rule` is the version of the rules by which the run splits data. Python data is made once for each `seed_name`,
-    and kept in `made`. `datasets` has the different PyTorch data sets that lie beneath it.
+    and kept in `python_data`. `datasets` has the different PyTorch data sets that lie beneath it.
     """
 
     device: torch.device
@@ -39,7 +39,7 @@ class Context:
     whole: bool = False
     rule: int = SPLIT_RULE
     seed_name: str = ""
-    made: dict[str, Any] = field(default_factory=dict)
+    python_data: dict[str, Any] = field(default_factory=dict)
     datasets: list[Any] = field(default_factory=list)
 
 

@@ -76,11 +76,11 @@ class Prefetched(Table):
     def batch(self, key: RngKey, step: int, rows: int, own: range | None = None) -> Rows:
         own = own or range(rows)
         expected, future = self._coming.pop((key, rows, own), (None, None))
-        found = future.result() if future and expected == step else super().batch(key, step, rows, own)
+        batch = future.result() if future and expected == step else super().batch(key, step, rows, own)
         if len(self._coming) >= _STREAMS_KEPT:
             self._coming.clear()
         self._coming[key, rows, own] = step + 1, self._pool.submit(self.take, self.indices(key, step + 1, rows, own))
-        return found
+        return batch
 
 
 def joined_rows(pieces: Sequence[Rows]) -> Rows:

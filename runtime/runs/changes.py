@@ -15,14 +15,14 @@ from lossloom.runtime.runs.folder import Manifest, RunFolder
 
 def fingerprints(program: Program) -> dict[str, str]:
     """Of each file or folder of data or code that a box names, by that box."""
-    paths = {
-        name: value.home if isinstance(value, PythonName) else value
-        for name, spec in specs_of(program).items()
-        for value in spec.options.values()
-        if isinstance(value.home if isinstance(value, PythonName) else value, Path)
-    }
-    found = {path: fingerprint(path) for path in set(paths.values()) if isinstance(path, Path) and path.exists()}
-    return {name: found[path] for name, path in paths.items() if path in found}
+    paths = {}
+    for name, spec in specs_of(program).items():
+        for value in spec.options.values():
+            path = value.home if isinstance(value, PythonName) else value
+            if isinstance(path, Path):
+                paths[name] = path
+    by_path = {path: fingerprint(path) for path in set(paths.values()) if path.exists()}
+    return {name: by_path[path] for name, path in paths.items() if path in by_path}
 
 
 def _edits(name: str, old: str, new: str) -> Iterator[str]:
@@ -32,36 +32,32 @@ def _edits(name: str, old: str, new: str) -> Iterator[str]:
 
 
 def changes(folder: RunFolder, program: Program, now: Manifest) -> Iterator[str]:
+    """A line for each difference in the `.diag` files, the command's options or the data."""
     before, stored = folder.manifest, folder.program()
     for old, new in zip(stored.files, program.files, strict=False):
         yield from _edits(new.path.name, old.text, new.text)
-    # Data may move, so long as it is the same data.
-    paths = [
-        {
-            str(value)
-            for spec in specs_of(found).values()
-            for value in spec.options.values()
-            if isinstance(value, Path)
-        }
-        for found in (stored, program)
-    ]
     for name in dict.fromkeys([*before.settings, *now.settings]):
-        values = [found.settings.get(name) for found in (before, now)]
-        names_data = all(
-            value is None or str(Path(found.working_directory, Path(value).expanduser())) in known
-            for value, found, known in zip(values, (before, now), paths, strict=True)
-        )
-        if values[0] != values[1] and not names_data:
-            yield f"`--set {name}` was {values[0] or 'not given'}, and is now {values[1] or 'not given'}"
-    for what, old_value, new_value in (
-        ("the seed", before.seed, now.seed),
-        ("the list of stages", before.chosen, now.chosen),
-    ):
-        if old_value != new_value:
-            yield f"{what} was {old_value}, and is now {new_value}"
+        old_value, new_value = before.settings.get(name), now.settings.get(name)
+        # Data may move, so long as it is the same data.
+        is_path = _names_data(old_value, before, stored) and _names_data(new_value, now, program)
+        if old_value != new_value and not is_path:
+            yield f"`--set {name}` was {old_value or 'not given'}, and is now {new_value or 'not given'}"
+    if before.seed != now.seed:
+        yield f"the seed was {before.seed}, and is now {now.seed}"
+    if before.chosen != now.chosen:
+        yield f"the list of stages was {before.chosen}, and is now {now.chosen}"
     for name in dict.fromkeys([*before.fingerprints, *now.fingerprints]):
-        if (was := before.fingerprints.get(name)) != (found := now.fingerprints.get(name)):
-            yield f"the data or code of `{name}` has changed from {was or 'none'} to {found or 'none'}"
+        old_value, new_value = before.fingerprints.get(name), now.fingerprints.get(name)
+        if old_value != new_value:
+            yield f"the data or code of `{name}` has changed from {old_value or 'none'} to {new_value or 'none'}"
+
+
+def _names_data(setting: str | None, manifest: Manifest, program: Program) -> bool:
+    """Whether a `--set` value is the path of some source's data, or is not given."""
+    if setting is None:
+        return True
+    path = Path(manifest.working_directory, Path(setting).expanduser())
+    return any(path in spec.options.values() for spec in specs_of(program).values())
 
 
 def import_changes(folder: RunFolder, code: LocalCode) -> Iterator[str]:

@@ -100,9 +100,11 @@ class Manifest:
 
 def require_free(path: Path) -> None:
     """A training that was killed before it wrote `run.json` has left nothing of worth."""
-    names = {found.name for found in path.iterdir()} if path.is_dir() else {path.name} if path.exists() else set()
+    names = {entry.name for entry in path.iterdir()} if path.is_dir() else {path.name} if path.exists() else set()
     if names and not (_LOCK in names and names <= {_LOCK, "source", "run.partial", _SPLITS, "held_out.partial"}):
-        hint = "choose another `--out`" + ", or add `--resume` to go on with it" * ("run.json" in names)
+        hint = "choose another `--out`"
+        if "run.json" in names:
+            hint += ", or add `--resume` to go on with it"
         raise fault("run-exists", f"{path} already exists, and a run is never overwritten", hint=hint)
 
 
@@ -162,10 +164,10 @@ class RunFolder:
             )
         try:
             stored = json.loads((path / "run.json").read_text(encoding="utf-8"))
-            if (found := stored.pop("format")) not in range(1, FORMAT + 1):
+            if (version := stored.pop("format")) not in range(1, FORMAT + 1):
                 raise fault(
                     "no-run",
-                    f"{path} is in format {found}, and this lossloom reads up to {FORMAT}",
+                    f"{path} is in format {version}, and this lossloom reads up to {FORMAT}",
                     hint="upgrade lossloom",
                 )
             stored["stages"] = [SavedStage(**stage) for stage in stored["stages"]]
@@ -222,7 +224,7 @@ class RunFolder:
 
     def saved_stage(self, name: str | None) -> SavedStage:
         """That stage, or else the last to be saved."""
-        saved = {found.name: found for found in self.manifest.stages}
+        saved = {stage.name: stage for stage in self.manifest.stages}
         if not saved:
             hint = "go on with `lossloom train --resume`"
             raise fault("no-run", f"{self.path} has no weights: its training ended before a stage was saved", hint=hint)
@@ -241,7 +243,7 @@ class RunFolder:
     def save_stage(self, stage: SavedStage, modules: Modules) -> None:
         with replacing(self._weights(stage.name)) as partial:
             save_weights(modules, partial)
-        self.manifest.stages = [*(found for found in self.manifest.stages if found.name != stage.name), stage]
+        self.manifest.stages = [*(other for other in self.manifest.stages if other.name != stage.name), stage]
         self._write_manifest()
 
     def load_stage(self, stage: SavedStage, modules: Modules) -> None:

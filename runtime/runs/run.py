@@ -44,11 +44,11 @@ class Run:
         self.program = folder.program(None if file else settings_of(consts))
         require_consent(folder, self.program, trust)
         self.definitions = load_program(file, settings_of(consts)) if file else self.program
-        stages = {found.name: found for found in self.program.stages}
+        stages = {declared.name: declared for declared in self.program.stages}
         if self.saved.name not in stages:
             raise fault("no-run", f"the stored source of {folder.path} has no stage `{self.saved.name}`")
         self.stage = stages[self.saved.name]
-        boxes = modules_of({key: box for found in stages.values() for key, box in found.task.mentions.items()})
+        boxes = modules_of({key: box for declared in stages.values() for key, box in declared.task.mentions.items()})
         self.model = Model(self.program, folder.manifest.seed, device, dict(folder.manifest.schemas))
         self.model.datasets.record, self.model.datasets.fingerprints = folder.splits(), folder.manifest.fingerprints
         self.model.make({box.key: box for name, box in boxes.items() if name in self.saved.modules})
@@ -71,7 +71,7 @@ class Run:
                 hint = f"state them: `def {name}(x : A) -> B = ...`"
                 raise fault("cannot-infer", f"the types of `{name}` depend on its caller", hint=hint)
             learners = (box.name for box in modules_of(diagram.mentions).values() if box.kind is Kind.LEARNER)
-            if untrained := [found for found in learners if found not in self.saved.modules]:
+            if untrained := [learner for learner in learners if learner not in self.saved.modules]:
                 message = f"this run has no weights for {listed(untrained)}: no stage up to `{self.stage.name}` used it"
                 raise fault("untrained", message, diagram.nodes[0].box.span)
             for box in modules_of(diagram.mentions).values():
@@ -91,8 +91,8 @@ class Run:
         cod = self.diagram(name).cod
         results = as_given(self.wires(name, *wires, rows=rows), cod)
         pairs = zip(results if cod[1:] else [results], cod, strict=True)
-        found = [tokenizer_named(wire.tokenizer).decode(value) if wire.tokenizer else value for value, wire in pairs]
-        return tuple(found) if cod[1:] else found[0]
+        outputs = [tokenizer_named(wire.tokenizer).decode(value) if wire.tokenizer else value for value, wire in pairs]
+        return tuple(outputs) if cod[1:] else outputs[0]
 
     def wires(self, name: str, *wires: Any, rows: int = 1) -> tuple[Tensor, ...]:
         """One tensor for each output. `rows` is the batch size if there are no inputs.

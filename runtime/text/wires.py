@@ -86,7 +86,7 @@ class Writer:
         if not isinstance(module := self._module, Generator):
             result = self._call(*inputs)
             results = enumerate(result if isinstance(result, tuple | list) else (result,))
-            return tuple(self._at_once(found, at) if at in self._lengths else found for at, found in results)
+            return tuple(self._at_once(output, at) if at in self._lengths else output for at, output in results)
         if self._forced is not None:
             return self._logits(module, inputs, trimmed(tokens(wires[-1]))[0])
         with torch.no_grad():
@@ -111,13 +111,13 @@ class Writer:
             done = done | (chosen[-1] == end)
         return ended(torch.cat(chosen[1:], 1), end)
 
-    def _at_once(self, found: Tensor, position: int) -> Tensor:
+    def _at_once(self, output: Tensor, position: int) -> Tensor:
         length, size = self._lengths[position], self._tokenizer.size
-        if found.dim() == 2 and not found.is_floating_point() and found.shape[1] <= length:
-            return tokens_of(found.long(), length)
-        if found.shape[1:] != (length, size):
-            raise ValueError(f"a text needs logits of shape [batch, {length}, {size}], not {list(found.shape)}")
+        if output.dim() == 2 and not output.is_floating_point() and output.shape[1] <= length:
+            return tokens_of(output.long(), length)
+        if output.shape[1:] != (length, size):
+            raise ValueError(f"a text needs logits of shape [batch, {length}, {size}], not {list(output.shape)}")
         if position == self._forced:
-            return found
-        chosen = ended(found.argmax(2), self._tokenizer.end)
-        return straight_through(found, chosen) if found.requires_grad else chosen
+            return output
+        chosen = ended(output.argmax(2), self._tokenizer.end)
+        return straight_through(output, chosen) if output.requires_grad else chosen

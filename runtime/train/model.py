@@ -52,7 +52,7 @@ class Model:
                     is_reset = any(name in stage.reset for stage in self.program.stages)
                     tensors = (*self.modules[name].parameters(), *self.modules[name].buffers()) if is_reset else ()
                     self._initial |= {
-                        found: found.detach().clone() for found in tensors if not nn.parameter.is_lazy(found)
+                        tensor: tensor.detach().clone() for tensor in tensors if not nn.parameter.is_lazy(tensor)
                     }
         faults.raise_any()
 

@@ -106,15 +106,15 @@ def load(spec: Spec) -> tuple[Any, dict[str, Any]]:
     options = {name: _plain(value) for name, value in spec.options.items()}
     target: PythonName = options.pop("target")
     with user_code(f"importing {target.home}", spec.span):
-        found: Any = _import_home(target, spec)
+        named: Any = _import_home(target, spec)
     for part in target.name.split("."):
-        if not hasattr(found, part):
-            public = (name for name in dir(found) if not name.startswith("_"))
+        if not hasattr(named, part):
+            public = (name for name in dir(named) if not name.startswith("_"))
             raise unknown(f"object in {Path(target.home).name} called", part, public, spec.span)
-        found = getattr(found, part)
-    if isinstance(target, _BoundName) and target.is_source and (inspect.isfunction(found) or inspect.isclass(found)):
-        found = _run_in(target.code, found)
-    return found, options
+        named = getattr(named, part)
+    if isinstance(target, _BoundName) and target.is_source and (inspect.isfunction(named) or inspect.isclass(named)):
+        named = _run_in(target.code, named)
+    return named, options
 
 
 def _import_home(target: PythonName, spec: Spec) -> ModuleType:

@@ -77,9 +77,9 @@ def generate(
         raise fault("bad-input", f"{out} already exists, and is never overwritten", hint="choose another `--out`")
     maker = Maker(shapes, not no_affines)
     for number in range(count):
-        made = maker.make(generator((seed, length, number)), length, examples)
-        made.puzzle.save(folder := out / f"{number:0{len(str(count - 1))}}", made.answer)
-        (folder / "program.txt").write_text(" ".join(made.program) + "\n", encoding="utf-8")
+        generated = maker.make(generator((seed, length, number)), length, examples)
+        generated.puzzle.save(folder := out / f"{number:0{len(str(count - 1))}}", generated.answer)
+        (folder / "program.txt").write_text(" ".join(generated.program) + "\n", encoding="utf-8")
     click.echo(f"wrote {counted(count, 'puzzle')} in {out}", err=True)
 
 
@@ -117,27 +117,28 @@ def solve(
         require_replaceable(path, inputs)
     with redirect_stdout(sys.stderr):  # The user's own code may print.
         solver = _solver(run, trust)
-        found = solver.solve(read := solver.read(puzzle), most_words)
-    if not found.solved:
+        solution = solver.solve(read := solver.read(puzzle), most_words)
+    if not solution.solved:
         reach = f"at most {counted(most_words, 'word')}"
-        reach += f", with up to {found.searched} moves in a row," * (found.searched < most_words - 9)
+        if solution.searched < most_words - 9:
+            reach += f", with up to {solution.searched} moves in a row,"
         click.echo(f"no program of {reach} fits the examples. This is the nearest miss:", err=True)
     if as_json:
-        ambiguity = {"ambiguous": found.alternative is not None, "alternative": found.alternative}
-        summary = {"solved": found.solved, "program": found.program, "seconds": round(found.seconds, 4)}
-        click.echo(json.dumps(summary | ambiguity | {"diag": solver.as_diag(found.program)}))
+        ambiguity = {"ambiguous": solution.alternative is not None, "alternative": solution.alternative}
+        summary = {"solved": solution.solved, "program": solution.program, "seconds": round(solution.seconds, 4)}
+        click.echo(json.dumps(summary | ambiguity | {"diag": solver.as_diag(solution.program)}))
     else:
-        click.echo(f"# {' '.join(found.program)}\n{solver.as_diag(found.program)}", nl=False)
-    if found.alternative:
+        click.echo(f"# {' '.join(solution.program)}\n{solver.as_diag(solution.program)}", nl=False)
+    if solution.alternative:
         message = "the examples allow different answers to the query. This program fits them too"
-        click.echo(f"{message}: {' '.join(found.alternative)}", err=True)
+        click.echo(f"{message}: {' '.join(solution.alternative)}", err=True)
     if out:
         with replacing_output(out) as partial:
-            read.look.image(found.answer).save(partial)
+            read.look.image(solution.answer).save(partial)
         click.echo(f"wrote {out}", err=True)
     if diagram:
-        write_text(diagram, solver.as_svg(found.program, read))
-    sys.exit(0 if found.solved else 1)
+        write_text(diagram, solver.as_svg(solution.program, read))
+    sys.exit(0 if solution.solved else 1)
 
 
 @analogy.command()
@@ -170,7 +171,7 @@ def bench(run: Path, folder: Path, baseline: float | None, most_words: int, trus
             if baseline:
                 program = breadth_first(solver.space, puzzle, most_words, baseline)
             else:
-                program = found.program if (found := solver.solve(puzzle, most_words)).solved else None
+                program = solution.program if (solution := solver.solve(puzzle, most_words)).solved else None
             seconds.append(time.perf_counter() - start)
             fitted += program is not None
             correct += program is not None and solver.is_right(program, puzzle, path)

@@ -22,8 +22,8 @@ _SECONDS_BETWEEN_LINES = 5
 def _heading(run: StageRun) -> str:
     stage, steps = run.stage, counted(run.steps, "step")
     name, ranks = (
-        stage.name + f", round {run.round + 1}" * bool(run.round),
-        f", {run.model.ranks} ranks" * (run.model.ranks > 1),
+        f"{stage.name}, round {run.round + 1}" if run.round else stage.name,
+        f", {run.model.ranks} ranks" if run.model.ranks > 1 else "",
     )
     return f"stage {name}: {stage.task.name}, {steps} of batch {stage.batch} on {run.model.device}{ranks}"
 

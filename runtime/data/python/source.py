@@ -43,26 +43,26 @@ def python(box: Box, spec: Spec, context: Context) -> Splits:
 def python_data(box: Box, spec: Spec, context: Context, make: Callable[[], Any]) -> Splits:
     """The data that `make` gives. It is called once, unless it gives an iterator, which each pass uses up."""
 
-    def made() -> Any:
+    def make_seeded() -> Any:
         # Seeded apart from `--seed`, so that the split doesn't depend on that.
         with loading.user_code(f"making the data of `{box.name}`", spec.span), seeded((context.seed_name,)):
             return make()
 
-    if context.seed_name not in context.made:
-        context.made[context.seed_name] = made()
-    data = context.made[context.seed_name]
+    if context.seed_name not in context.python_data:
+        context.python_data[context.seed_name] = make_seeded()
+    data = context.python_data[context.seed_name]
     if callable(data):
         return _sampler(box, spec, data)
     reader = _Reader(box, spec, context)
     with noting(spec.span, "the data is named here"):
         train, others = named_splits(map(str, data), context.rule == 1) if isinstance(data, Mapping) else (None, [])
         if train is None:
-            return keyed_by_values(reader.split(data, made), box.cod)
-        labelled = reader.first_labelled(data, others, made)
+            return keyed_by_values(reader.split(data, make_seeded), box.cod)
+        labelled = reader.first_labelled(data, others, make_seeded)
         if labelled is None:
-            return keyed_by_values(reader.split(data[train], partial(_member, made, train)), box.cod)
+            return keyed_by_values(reader.split(data[train], partial(_member, make_seeded, train)), box.cod)
         held_out_name, held_out = labelled
-        training = reader.unsplit(data[train], partial(_member, made, train))
+        training = reader.unsplit(data[train], partial(_member, make_seeded, train))
         if context.whole and isinstance(training.train, Table) and isinstance(held_out, Table):
             return split_table(chained(training.train, held_out), whole=True)
         members = {Split.TRAIN: data[train], Split.HELD_OUT: data[held_out_name]}
