@@ -14,7 +14,7 @@ from unittest.mock import patch
 
 from lossloom.compiler import load_program
 from lossloom.compiler.elaborate.files import LIBRARY
-from lossloom.runtime.apps.cli.training import train_file
+from lossloom.runtime.apps.cli.training.loop import train_file
 from lossloom.runtime.data.catalog import Catalog
 from lossloom.runtime.train.stage import StageRun
 from lossloom.runtime.train.trainer import Trainer

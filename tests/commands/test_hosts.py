@@ -16,7 +16,7 @@ pytestmark = pytest.mark.skipif(os.name != "posix", reason="it forks")
 # Importing PyTorch takes seconds, so one process imports it and forks the ranks of each job.
 FORKER = """import json, os, socket, sys, torch, torch._dynamo, torch.distributed.nn
 from lossloom.runtime.apps.cli import main
-from lossloom.runtime.apps.cli import training
+from lossloom.runtime.apps.cli.training import loop
 os.environ.update(WORLD_SIZE="2", MASTER_ADDR="127.0.0.1")
 os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
 for line in sys.stdin:

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from lossloom.runtime import load_run
-from lossloom.runtime.apps.cli import training
+from lossloom.runtime.apps.cli.training import loop
 
 TASK = """type X = real[2] source xs : X = normal() learner f : X -> X = linear() learner g : X -> X = linear()
 process slow : X -> X = ema(f, decay = 0.5)
@@ -29,7 +29,7 @@ def stop_after(cli, monkeypatch):
     def train(count, *options):
         signals = iter([0] * (count - 1) + [15])
         with monkeypatch.context() as patch:
-            patch.setattr(training.ranks, "largest_of_any", lambda model, number: next(signals))
+            patch.setattr(loop.ranks, "largest_of_any", lambda model, number: next(signals))
             cli(*TRAIN, "run", *options, status=143)
 
     return train

@@ -46,10 +46,10 @@ after = [play], rounds = 2
 TRAIN = ("train", "task.diag", "--device", "cpu", "--checkpoint-seconds", 0)
 # Importing PyTorch takes seconds, so one process imports it and forks each training.
 FORKER = """import os, sys, torch, torch._dynamo
-from lossloom.runtime.apps.cli import recording
-from lossloom.runtime.apps.cli import training
+from lossloom.runtime.apps.cli.training import recorder
+from lossloom.runtime.apps.cli.training import loop
 from lossloom.runtime.apps.cli import main
-recording._MOST_SPENT_SAVING = 0.3
+recorder._MOST_SPENT_SAVING = 0.3
 for line in sys.stdin:
     if not (child := os.fork()):
         print(os.getpid(), flush=True)

@@ -10,7 +10,7 @@ from torch.utils.checkpoint import checkpoint
 from lossloom.compiler import load_program
 from lossloom.compiler.diagnostics import LossloomWarning
 from lossloom.runtime import LossloomError, Trainer, build
-from lossloom.runtime.apps.cli.preparing import try_stages
+from lossloom.runtime.apps.cli.training.checks import try_stages
 from lossloom.runtime.train.model import Model
 
 pytestmark = pytest.mark.filterwarnings("error::lossloom.compiler.diagnostics.LossloomWarning")

@@ -35,6 +35,6 @@ def train(**options: Any) -> None:
     if options["out"] is None and not options["dry_run"]:
         raise click.UsageError("Missing option '--out'.")
     start_torch()
-    from lossloom.runtime.apps.cli.training import train_file
+    from lossloom.runtime.apps.cli.training.loop import train_file
 
     train_file(**options)

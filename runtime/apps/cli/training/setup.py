@@ -1,4 +1,4 @@
-"""Readies a training on every rank, before anything is written. Only rank 0 reads run folders."""
+"""Sets up a training on every rank, before anything is written. Only rank 0 reads run folders."""
 
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -10,8 +10,8 @@ from lossloom.compiler.diagnostics import fault
 from lossloom.compiler.elaborate.overrides import settings_of
 from lossloom.compiler.graph.diagram import Diagram
 from lossloom.compiler.graph.program import Program, Stage
-from lossloom.runtime.apps.cli import preparing
 from lossloom.runtime.apps.cli.display import describe_stage
+from lossloom.runtime.apps.cli.training import checks
 from lossloom.runtime.data.held_out import SplitRecord
 from lossloom.runtime.data.schema import read_schemas
 from lossloom.runtime.runs import agreement, ranks
@@ -81,11 +81,11 @@ def ready(request: Request, device: str, stack: ExitStack) -> Training:
             _require_same_lengths(earlier, manifest.lengths)
     if request.dry_run:
         for run in runs:
-            preparing.load_weights_for(model, run.stage)
+            checks.load_weights_for(model, run.stage)
             describe_stage(run, run.try_batch())
-        preparing.require_storable(model)
+        checks.require_storable(model)
     else:
-        preparing.try_stages(model, stages)
+        checks.try_stages(model, stages)
     # All the Python that the run may come to import is read now, so that an edit during training changes nothing.
     read_late_imports(model.code, loading.targets_of(model.program))
     _require_same_on_all_ranks(model, stages)
@@ -127,7 +127,7 @@ def _require_same_lengths(earlier: RunFolder, lengths: Mapping[str, int]) -> Non
 
 def _prepare_loading(model: Model, stages: Sequence[Stage]) -> None:
     """Every rank makes the modules that rank 0 will load weights into."""
-    preparing.prepare_loading(model, stages)
+    checks.prepare_loading(model, stages)
     for name in ranks.value_from_first(model, list(model.modules)):
         if name in model.program.boxes:
             model.make(Diagram.of(model.program.boxes[name]).mentions)

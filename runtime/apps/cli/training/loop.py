@@ -1,4 +1,4 @@
-"""`lossloom train`."""
+"""Runs the stages of a file in order, from the start or from where an earlier run stopped."""
 
 import shlex
 import signal
@@ -15,9 +15,9 @@ import torch
 from lossloom.compiler.elaborate.overrides import settings_of
 from lossloom.compiler.elaborate.program import load_program
 from lossloom.compiler.graph.program import Stage, in_rounds, modules_of
-from lossloom.runtime.apps.cli import preparing
-from lossloom.runtime.apps.cli.readying import Request, Training, ready, require_same_training
-from lossloom.runtime.apps.cli.recording import Recorder, tensorboard_writer
+from lossloom.runtime.apps.cli.training import checks
+from lossloom.runtime.apps.cli.training.recorder import Recorder, tensorboard_writer
+from lossloom.runtime.apps.cli.training.setup import Request, Training, ready, require_same_training
 from lossloom.runtime.nets.holder import Modules
 from lossloom.runtime.runs import ranks, trust
 from lossloom.runtime.runs.checkpoints import Checkpoint
@@ -44,7 +44,7 @@ def train_file(
     tensorboard: bool = False,
 ) -> None:
     program = load_program(file, settings_of(settings))
-    chosen = preparing.chosen_stages(program, stages, task)
+    chosen = checks.chosen_stages(program, stages, task)
     request = Request(program, chosen, out, settings, steps, seed, resume, dry_run or out is None)
     board = tensorboard_writer() if tensorboard else None
     code = bind_to_disk(program)
@@ -153,5 +153,5 @@ def _load(model: Model, stage: Stage) -> set[str]:
     """Gives the names of the stage's modules that now have another run's weights."""
     if not stage.load:
         return set()
-    preparing.load_weights_for(model, stage)
+    checks.load_weights_for(model, stage)
     return modules_of(stage.task.mentions).keys() & RunFolder.open(stage.load).saved_stage(None).modules
