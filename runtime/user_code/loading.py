@@ -151,13 +151,9 @@ def accepts(function: Callable[..., Any], arguments: int, options: dict[str, Any
 
 
 def _plain(value: Any) -> Any:
-    return (
-        [_plain(item) for item in value]
-        if isinstance(value, tuple)
-        else str(value)
-        if isinstance(value, str)
-        else value
-    )
+    if isinstance(value, tuple):
+        return [_plain(item) for item in value]
+    return str(value) if isinstance(value, str) else value
 
 
 def _import_file(path: Path) -> ModuleType:

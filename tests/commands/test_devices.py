@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from lossloom.runtime.apps.cli.training import setup as training_setup
 from lossloom.runtime.apps.report import page
 from lossloom.runtime.runs import run
 from lossloom.runtime.train import devices
@@ -39,7 +40,7 @@ def chosen(monkeypatch, write):
 
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
-    for module in (setup, run, page):
+    for module in (training_setup, run, page):
         monkeypatch.setattr(module, "choose_device", choose)
     write(NETS, "nets.py")
     write(TASK)
