@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -11,36 +12,54 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from lossloom.compiler.diagnostics import fault
+from lossloom.compiler.diagnostics import fault, listed
 from lossloom.compiler.graph.diagram import Spec
 from lossloom.compiler.types import Type
-from lossloom.runtime.data.schema import Column, Notation
 from lossloom.runtime.data.tables.dates import days_of
-from lossloom.runtime.data.tables.encoding import Encoder, Schema, number_features, parts_of, reading_of
+from lossloom.runtime.data.tables.encoding import Encoder, Schema, reading_of
 from lossloom.runtime.data.tables.numbers import typed_number, unambiguous
 from lossloom.runtime.data.tables.reader import stream_table
 from lossloom.runtime.data.tables.sheets import Sheet, joined
-from lossloom.runtime.text.tokenizers import tokenizer_named
-
-__all__ = ["decoded", "parts_of", "read_batches", "typed_row", "unknown_columns"]
+from lossloom.runtime.types import runtime_type
+from lossloom.runtime.types.gaussian import mean_columns
+from lossloom.runtime.types.real import number_features
+from lossloom.runtime.types.schema import Column, Notation
 
 # Fewer rows than this are not worth encoding by themselves.
 _FEWEST_ROWS = 2048
-# In days since 1970: the years 1 and 9999.
-_FIRST_DAY, _LAST_DAY = -719162, 2932896
 
 
 def read_batches(
     path: Path, spec: Spec | None, wires: Sequence[Type], columns: Schema, rows: int
 ) -> Iterator[tuple[Tensor, ...]]:
-    """Every row of a table in order, as these wires, `rows` at a time. `spec` is the source's `table(...)`."""
-    reading = replace(reading_of(spec, columns), keeps_blank_rows=True, trims=True, is_fixed=True)
-    sheets = stream_table(path, reading, [column.name for own in columns for column in own])
-    encoder = Encoder(wires, columns)
-    for sheet in _in_multiples(sheets, rows):
+    """Every row of a table in order, as these wires, `rows` at a time.
+
+    `spec` is the source's `table(...)`. A wire has no `columns` if no data describes it.
+    """
+    schema = [described or runtime_type(wire).default_columns() for wire, described in zip(wires, columns, strict=True)]
+    reading = replace(reading_of(spec, schema), keeps_blank_rows=True, trims=True, is_fixed=True)
+    sheets = stream_table(path, reading, [column.name for wire_columns in schema for column in wire_columns])
+    first = next(sheets)
+    schema = [described or _default_columns_in(first, wire) for wire, described in zip(wires, columns, strict=True)]
+    encoder = Encoder(wires, schema)
+    for sheet in _in_multiples(chain([first], sheets), rows):
         table = encoder.encode(sheet)
         yield from map(table.take, torch.arange(len(table), device="cpu").split(rows))
     encoder.tell_unseen(path)
+
+
+def _default_columns_in(sheet: Sheet, wire: Type) -> list[Column]:
+    """The columns that `apply` writes for this type, or else those of the means that it writes for its gaussian."""
+    defaults = runtime_type(wire).default_columns()
+    for columns in (defaults, mean_columns(runtime_type(wire), wire.name)):
+        if all(sheet.header.candidates(column.name) for column in columns):
+            return columns
+    lacking = [column.name for column in defaults if not sheet.header.candidates(column.name)]
+    message = (
+        f"no law ties an input of type `{wire}` to a column of the data, and {sheet.path} has no {listed(lacking, 4)}"
+    )
+    hint = "type that input's value, or give a .npy file, or a table with such columns, in standardised units"
+    raise fault("bad-input", message, hint=hint)
 
 
 def _in_multiples(sheets: Iterable[Sheet], rows: int) -> Iterator[Sheet]:
@@ -61,9 +80,10 @@ def typed_row(text: str, wire: Type, columns: Sequence[Column]) -> Tensor:
         values = [_typed_date(text, columns[0])]
     else:
         values = list(np.broadcast_to(_typed_numbers(text, wire, columns[0].notation), wire.size))
+    size = wire.size // len(columns)
     features = [
-        number_features(np.array([column.mean if column.is_constant else value]), part, column)
-        for value, part, column in zip(values, parts_of(wire, len(columns)), columns, strict=True)
+        number_features(np.array([column.mean if column.is_constant else value]), size, column)
+        for value, column in zip(values, columns, strict=True)
     ]
     return torch.from_numpy(np.concatenate(features, 1)).view(1, *wire.shape)
 
@@ -94,20 +114,9 @@ def _typed_date(text: str, column: Column) -> float:
     return next(iter(days.values()))
 
 
-def unknown_columns(wire: Type) -> list[Column]:
-    """For a wire that no data set describes."""
-    parts = parts_of(wire)
-    names = wire.fields or ([f"{wire}_{index}" for index in range(len(parts))] if parts[1:] else [wire.name])
-    return [Column(name, labels=list(part.labels)) for name, part in zip(names, parts, strict=True)]
-
-
 def decoded(values: Tensor, wire: Type, columns: Sequence[Column], as_text: bool = False) -> list[list[Any]]:
-    """Each column's cells, all of one type, in its own units or names, with None for a missing one."""
-    if wire.kind == "text":
-        return [list(tokenizer_named(wire.tokenizer).decode(values))]
-    parts = parts_of(wire, len(columns))
-    pieces = values.detach().cpu().flatten(1).double().split([part.size for part in parts], 1)
-    cells = [_cells(piece.numpy(), part, column) for piece, part, column in zip(pieces, parts, columns, strict=True)]
+    """Each column's cells, with None for a missing one. `as_text` is for a format in which numbers are text."""
+    cells = runtime_type(wire).to_table(values, columns)
     return list(map(_readable_again, cells, columns)) if as_text else cells
 
 
@@ -116,42 +125,3 @@ def _readable_again(cells: list[Any], column: Column) -> list[Any]:
     if column.notation is None or column.notation.decimal != ",":
         return cells
     return [unambiguous(str(cell)) if isinstance(cell, float) else cell for cell in cells]
-
-
-def _cells(values: np.ndarray, part: Type, column: Column) -> list[Any]:
-    is_missing = np.isnan(values[:, 0])
-    cells: list[Any]
-    if part.kind == "class":
-        cells, is_missing = _labels(values.argmax(1), column), is_missing | ~values.any(1)
-    elif part.kind == "bit" and column.labels:
-        cells = _labels((values[:, 0] > 0.5).astype(int), column)
-    elif column.is_date:
-        cells = _dates(np.nan_to_num(column.in_units(values[:, 0])), column)
-    else:
-        cells = _numbers(np.nan_to_num(column.in_units(values[:, 0])), column)
-    return [None if missing else cell for cell, missing in zip(cells, is_missing.tolist(), strict=True)]
-
-
-def _labels(numbers: np.ndarray, column: Column) -> list[Any]:
-    """A class may be wider than the labels that it has learned."""
-    if not column.labels:
-        return list(numbers.tolist())
-    return [column.labels[number] if number < len(column.labels) else str(number) for number in numbers.tolist()]
-
-
-def _dates(days: np.ndarray, column: Column) -> list[str]:
-    days = np.clip(days, _FIRST_DAY, _LAST_DAY)
-    if column.is_whole:
-        return list(np.rint(days).astype("datetime64[D]").astype(str).tolist())
-    return [moment.replace("T", " ") for moment in np.rint(days * 86400).astype("datetime64[s]").astype(str).tolist()]
-
-
-def _numbers(numbers: np.ndarray, column: Column) -> list[Any]:
-    if column.is_whole:
-        return list(map(round, numbers.tolist()))
-    if (column.mean, column.scale, column.log_width) == (0, 1, 0):
-        return [float(f"{number:.7g}") for number in numbers.tolist()]
-    # Digits past the sixth of the column's spread are only rounding. On a log scale, the spread grows with the value.
-    slopes = np.hypot(column.log_width, numbers - column.log_centre) if column.log_width else np.ones_like(numbers)
-    digits = 5 - np.floor(np.log10(column.scale) + np.log10(slopes)).astype(int)
-    return list(map(round, numbers.tolist(), digits.tolist()))

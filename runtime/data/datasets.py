@@ -20,12 +20,12 @@ from lossloom.runtime.data.mnist import mnist
 from lossloom.runtime.data.overlap import without_overlap
 from lossloom.runtime.data.python.iterables import note_repeats
 from lossloom.runtime.data.python.source import python
-from lossloom.runtime.data.schema import Schemas
 from lossloom.runtime.data.sharing import share_columns
 from lossloom.runtime.data.splits import Context, Splits
 from lossloom.runtime.data.sprites import sprites
 from lossloom.runtime.data.streams import Table
 from lossloom.runtime.data.table import table
+from lossloom.runtime.types.schema import Schemas
 
 SOURCES: Mapping[str, Callable[[Box, Spec, Context], Splits]] = {
     "mnist": mnist,

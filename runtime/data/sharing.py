@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from lossloom.compiler.graph.diagram import Box
 from lossloom.compiler.types import Type
-from lossloom.runtime.data.schema import Column, Schemas, label_key
+from lossloom.runtime.types.schema import Column, Schemas, label_key
 
 
 def share_columns(box: Box, others: Iterable[Box], schemas: Schemas) -> bool:

@@ -12,9 +12,9 @@ from torch import Tensor
 
 from lossloom.compiler.types import Types
 from lossloom.runtime.data.digests import combined, digest_texts, digest_wires
-from lossloom.runtime.data.schema import Schemas
 from lossloom.runtime.data.streams import Rows, Source, Split, Table, block_rows
 from lossloom.runtime.rng import generator, seeded
+from lossloom.runtime.types.schema import Schemas
 
 # For each column, by a name that other sources would give it too, a 64-bit digest of each row's value.
 RowKeys = Mapping[str, np.ndarray]

@@ -19,7 +19,7 @@ from lossloom.compiler.elaborate.overrides import Settings, settings_of
 from lossloom.compiler.elaborate.program import load_program
 from lossloom.compiler.graph.program import Program
 from lossloom.runtime.data.held_out import SplitRecord
-from lossloom.runtime.data.schema import Schemas, read_schemas
+from lossloom.runtime.types.schema import Schemas, read_schemas
 from lossloom.runtime.user_code.local_code import LocalCode
 from lossloom.runtime.user_code.loading import bind
 from lossloom.runtime.nets.holder import Modules

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from lossloom.compiler.diagnostics import fault, listed
 from lossloom.compiler.graph.diagram import Box
 from lossloom.compiler.types import Type
-from lossloom.runtime.data.schema import label_key
+from lossloom.runtime.types.schema import label_key
 
 
 def require_same_places(learner: Box, loaded: Box, run: object) -> None:

@@ -6,13 +6,13 @@ from lossloom.compiler.diagnostics import listed
 from lossloom.compiler.graph.diagram import Diagram, Spec
 from lossloom.compiler.graph.forms import Data
 from lossloom.compiler.graph.program import specs_of
-from lossloom.compiler.types import REAL
-from lossloom.compiler.types import Type
 from lossloom.compiler.graph.units import Tie, Ties
+from lossloom.compiler.types import REAL, Type
 from lossloom.compiler.words.boxes import DIVERGENCES
 from lossloom.runtime.data.datasets import sources_of
-from lossloom.runtime.data.schema import Column, label_key
 from lossloom.runtime.runs.run import Run
+from lossloom.runtime.types import runtime_type
+from lossloom.runtime.types.schema import Column, label_key
 
 
 @dataclass(frozen=True)
@@ -30,8 +30,18 @@ class Units:
     @property
     def labelled(self) -> Type:
         """Its type, with any names that its labels learned from the data."""
-        labels = self.columns[0].labels if self.columns and self.type.discrete else ()
+        labels = self.columns[0].labels if self.columns and runtime_type(self.type).is_one_label else ()
         return replace(self.type, labels=tuple(labels)) if labels else self.type
+
+    @property
+    def table_columns(self) -> list[Column]:
+        """Its `columns`, if those are a table's."""
+        return self.columns if self.columns and runtime_type(self.type).has_table_columns else []
+
+    @property
+    def written_columns(self) -> list[Column]:
+        """The columns that its values are written in."""
+        return self.table_columns or runtime_type(self.type).default_columns()
 
 
 def units_of(run: Run, diagram: Diagram) -> tuple[list[Units], list[Units]]:
@@ -83,24 +93,28 @@ class _Columns:
         """The columns that the laws tie it to, or else those of its named type."""
         of_type = list(dict.fromkeys(self._by_type.get(wire, ())))
         candidates = [data for data in tie.candidates if data in of_type or self._fits(wire, data)]
-        is_plain = wire.kind == "real" and (wire == REAL or wire.name.startswith("real["))
-        if not candidates and not is_plain and not (tie.is_derived and wire.kind in ("real", "record")):
+        kind = runtime_type(wire)
+        is_unnamed = kind.is_standardised and (wire == REAL or wire.name.startswith("real["))
+        has_lost_units = tie.is_derived and kind.has_units
+        if not candidates and not is_unnamed and not has_lost_units:
             candidates = of_type
         if not candidates:
-            is_doubtful = tie.is_derived and wire.kind in ("real", "record")
-            doubt = "is in standardised units, since no law equates it with one column" if is_doubtful else ""
+            doubt = "is in standardised units, since no law equates it with one column" if has_lost_units else ""
+            inner = wire.parts[0] if wire.kind.is_distribution else None
+            if inner and inner != REAL and inner in self._by_type and runtime_type(inner).has_units:
+                doubt = "is in standardised units, as every gaussian is"
             return None, Units(wire, doubt=doubt)
         columns, tables = zip(*(self._columns[number] for number in candidates[0].columns), strict=True)
         units = Units(wire, list(columns), tables[0])
         if tie.is_difference:
             return None, _as_difference(units)
-        if tie.literals and tables[0] and wire.kind == "real":
+        if tie.literals and tables[0] and kind.is_standardised:
             numbers = ", ".join(f"{number:g}" for number in tie.literals)
             units = replace(units, doubt=f"is computed with {numbers}, and numbers in a .diag file are standardised")
-        if not candidates[1:] or wire.kind == "image":
+        if not candidates[1:] or not kind.has_table_columns:
             return candidates[0], units
         names = listed(", ".join(self._columns[number][0].name for number in data.columns[:3]) for data in candidates)
-        if wire.kind == "real":
+        if kind.is_standardised:
             return None, Units(wire, doubt=f"is in standardised units, since it could stand for any of {names}")
         return candidates[0], replace(units, doubt=f"could stand for any of {names}, and is taken for the first")
 
@@ -108,7 +122,6 @@ class _Columns:
         """Whether a real wire of another name can hold these columns."""
         columns = [self._columns[number] for number in data.columns]
         are_numbers = all(table and not column.labels for column, table in columns)
-        is_like = any(
-            data in own for other, own in self._by_type.items() if (other.kind, other.shape) == (wire.kind, wire.shape)
-        )
-        return wire.kind == "real" and are_numbers and (is_like or len(columns) == wire.size)
+        alike = (other for other in self._by_type if (other.kind, other.shape) == (wire.kind, wire.shape))
+        has_its_shape = len(columns) == wire.size or any(data in self._by_type[other] for other in alike)
+        return runtime_type(wire).is_standardised and are_numbers and has_its_shape

@@ -11,13 +11,13 @@ from lossloom.compiler.graph.diagram import Box, BoxKey
 from lossloom.compiler.graph.program import Program, Stage, modules_of
 from lossloom.runtime.data.catalog import Catalog
 from lossloom.runtime.data.datasets import Datasets
-from lossloom.runtime.data.schema import Schemas
 from lossloom.runtime.data.streams import Split
 from lossloom.runtime.nets.averages import copy_of
 from lossloom.runtime.nets.holder import Modules
 from lossloom.runtime.rng import seeded
 from lossloom.runtime.step.modules import make_module
 from lossloom.runtime.step.planner import Planner
+from lossloom.runtime.types.schema import Schemas
 from lossloom.runtime.user_code.loading import code_of, user_code
 
 

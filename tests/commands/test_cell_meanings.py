@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 
 from lossloom.runtime import LossloomError
-from lossloom.runtime.data.schema import read_schemas
 from lossloom.runtime.data.streams import Split
 from lossloom.runtime.data.tables.reader import open_table
 from lossloom.runtime.data.tables.sheets import Reading
+from lossloom.runtime.types.schema import read_schemas
 from tests.running.test_table_schemas import lines, source  # noqa: F401
 
 # ruff: noqa: F811

@@ -15,10 +15,10 @@ from pyarrow import parquet
 
 from lossloom.runtime import LossloomError
 from lossloom.runtime.data.columns import decoded, read_batches, typed_row
-from lossloom.runtime.data.schema import read_schemas
 from lossloom.runtime.data.splits import Context, rows_in
 from lossloom.runtime.data.streams import Split
 from lossloom.runtime.data.table import table
+from lossloom.runtime.types.schema import read_schemas
 
 
 class Source:

@@ -1,4 +1,4 @@
-"""`lossloom apply`."""
+"""Runs a trained box for `lossloom apply`, a block of rows at a time."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain, islice, zip_longest
@@ -17,8 +17,8 @@ from lossloom.runtime.apps.cli.writing import program_inputs, require_replaceabl
 from lossloom.runtime.rng import seeded
 from lossloom.runtime.runs.run import Run, load_run
 from lossloom.runtime.runs.units import Units, units_of
+from lossloom.runtime.types import runtime_type
 
-_ROWS_AT_ONCE, _SENTENCES_AT_ONCE = 512, 64
 # Files are read and written in blocks of several batches, of up to this many rows, and numbers on one wire.
 _BLOCK_ROWS, _BLOCK_ELEMENTS = 2**14, 2**22
 
@@ -51,7 +51,7 @@ def apply_box(
                 click.echo(f"note: {side} {number} of `{box}` {units.doubt}", err=True)
     flat = expand(diagram)
     most_rows = max(2, _BLOCK_ELEMENTS // max((wire.size for wire in flat.types), default=1))
-    batch = min(most_rows, _SENTENCES_AT_ONCE if any(wire.kind == "text" for wire in flat.types) else _ROWS_AT_ONCE)
+    batch = min([most_rows, *(runtime_type(wire).apply_batch_size for wire in flat.types)])
     block_rows = min(most_rows, _BLOCK_ROWS) // batch * batch
     blocks = _side_by_side(inputs, read_inputs(inputs, takes, block_rows), rows, block_rows)
     if any(BUILTINS[node.box.name].across_rows for node in flat.nodes if node.box.kind is Kind.BUILTIN):

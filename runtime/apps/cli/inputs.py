@@ -14,7 +14,7 @@ from torch import Tensor
 
 from lossloom.compiler.diagnostics import fault
 from lossloom.compiler.graph.diagram import Box, Kind
-from lossloom.compiler.types import UNIT_GAUSSIAN, Type
+from lossloom.compiler.types import UNIT_GAUSSIAN, Type, gaussian
 from lossloom.runtime.data.arrays import array_tensor, reading_array
 from lossloom.runtime.data.formats import TABLE_SUFFIXES, format_of
 from lossloom.runtime.data.images.pixels import MODES
@@ -22,7 +22,7 @@ from lossloom.runtime.data.images.source import picture_batches
 from lossloom.runtime.data.streams import in_blocks
 from lossloom.runtime.runs.units import Units
 from lossloom.runtime.step.batches import Placement, as_wires
-from lossloom.runtime.text.tokenizers import tokenizer_named
+from lossloom.runtime.types import RuntimeType, runtime_type
 
 
 class Block(NamedTuple):
@@ -41,19 +41,21 @@ def is_table(text: str, units: Units) -> bool:
     """Any file is one for a wire that was trained on a table, unless it is an array or has sentences."""
     if format_of(Path(text)) in TABLE_SUFFIXES:
         return True
-    is_other = text.lower().endswith((".npy", ".txt") if units.type.kind == "text" else ".npy")
-    return units.table is not None and not is_other and "." in text and os.path.isfile(text)  # noqa: PTH113
+    other_suffixes = (".npy", ".txt") if runtime_type(units.type).takes_sentences else (".npy",)
+    if units.table is None or text.lower().endswith(other_suffixes):
+        return False
+    return "." in text and os.path.isfile(text)  # noqa: PTH113
 
 
 def read_inputs(texts: Sequence[str], units: Sequence[Units], rows: int) -> list[Iterator[Block]]:
     """A stream of blocks of `rows` rows for each input. A table that feeds several wires in a row is one input."""
     streams = []
     for (text, _, from_table), group in groupby(zip(texts, units, strict=True), _origin):
-        own = [wire_units for _, wire_units in group]
+        fed = [wire_units for _, wire_units in group]
         if from_table:
-            streams.append(_table(Path(text), own, rows))
+            streams.append(_table(Path(text), fed, rows))
         else:
-            streams += (_blocks(text, wire_units, rows) for wire_units in own)
+            streams += (_blocks(text, wire_units, rows) for wire_units in fed)
     return streams
 
 
@@ -63,12 +65,13 @@ def _origin(given: tuple[str, Units]) -> tuple[str, object, bool]:
 
 
 def _blocks(text: str, units: Units, rows: int) -> Iterator[Block]:
-    wire = units.type
-    if wire.kind == "text":
-        return _sentences(text, wire, rows)
+    """One wire's blocks, from an input that is not a table."""
+    wire, kind = units.type, runtime_type(units.type)
+    if kind.takes_sentences:
+        return _sentences(text, kind, rows)
     if text.lower().endswith(".npy"):
         return _array(Path(text), wire, rows)
-    if units.table and wire.kind == "real" and units.columns:
+    if units.table and kind.is_standardised and units.columns:
         from lossloom.runtime.data.columns import typed_row
 
         return iter([Block.of(typed_row(text, wire, units.columns))])
@@ -83,14 +86,14 @@ def _blocks(text: str, units: Units, rows: int) -> Iterator[Block]:
 
 
 def _table(path: Path, units: Sequence[Units], rows: int) -> Iterator[Block]:
-    from lossloom.runtime.data.columns import read_batches, unknown_columns
+    from lossloom.runtime.data.columns import read_batches
 
-    columns = [own.columns or unknown_columns(own.type) for own in units]
-    batches = read_batches(path, units[0].table, [own.type for own in units], columns, rows)
+    types, columns = [wire.type for wire in units], [wire.table_columns for wire in units]
+    batches = read_batches(path, units[0].table, types, columns, rows)
     return (Block.of(*wires) for wires in in_blocks(batches, rows))
 
 
-def _sentences(text: str, wire: Type, rows: int) -> Iterator[Block]:
+def _sentences(text: str, kind: RuntimeType, rows: int) -> Iterator[Block]:
     """One sentence, or a .txt file with one on each line."""
     sentences = iter([text.strip()])
     if text.lower().endswith(".txt") and (" " not in text or os.path.isfile(text)):  # noqa: PTH113
@@ -98,16 +101,17 @@ def _sentences(text: str, wire: Type, rows: int) -> Iterator[Block]:
 
         sentences = read_lines(Path(text))
     while block := list(islice(sentences, rows)):
-        yield Block.of(tokenizer_named(wire.tokenizer).encode(block, wire.size, "the input"))
+        yield Block.of(kind.from_python(block, "the input"))
 
 
 def _one_row(value: Any, wire: Type) -> Tensor:
-    value = wire.labels.index(value) if wire.kind == "bit" and value in wire.labels else value
+    value = runtime_type(wire).label_value(value) if value in wire.labels else value
     values = torch.tensor(wire.kind.constant(value, wire), dtype=torch.float32)
     return values.reshape(1, *wire.shape) if len(values) > 1 else values.expand(1, *wire.shape)
 
 
 def _constant(text: str, wire: Type) -> Any:
+    """What was typed, as a label, a number, true or false, or a tuple. Anything else stays text."""
     text = text.strip()
     label = text if text in wire.labels else text.removeprefix(f"{wire}.").removeprefix(f"{wire}(").removesuffix(")")
     if label in wire.labels:
@@ -136,11 +140,13 @@ def _array(path: Path, wire: Type, rows: int) -> Iterator[Block]:
     array = mapped()
     if not isinstance(array, np.ndarray) or not array.size:
         raise fault("bad-input", f"{path} is empty, or is not one array")
-    is_labels = wire.kind == "class" and array.ndim < 2 and array.dtype.kind != "f"
-    row_shapes = [()] if is_labels else [wire.shape, wire.shape[1:] if wire.shape[0] == 1 else ()]
-    if array.shape in row_shapes and (is_labels or array.size == wire.size):
-        yield Block.of(_checked(path, array.reshape(1) if is_labels else array.reshape(1, *wire.shape), wire))
+    if (sample := runtime_type(wire).single_sample(array)) is not None:
+        yield Block.of(_checked(path, sample, wire))
         return
+    if runtime_type(wire).is_standardised and array.shape[1:] == gaussian(wire).shape:
+        message = f"{path} has shape {list(array.shape)}, which fits `{gaussian(wire)}`, but the input is `{wire}`"
+        hint = f"to take the means, write the gaussian to a .csv or .parquet file, or keep `array[:, :{wire.shape[0]}]`"
+        raise fault("bad-input", message, hint=hint)
     for start in range(0, len(np.atleast_1d(array)), rows):
         yield Block.of(_checked(path, np.atleast_1d(mapped())[start : start + rows], wire))
 
@@ -150,9 +156,9 @@ def _checked(path: Path, array: np.ndarray, wire: Type) -> Tensor:
         tensor = array_tensor(np.array(array))
     box, place = Box(Kind.SOURCE, str(path), (), (wire,)), Placement(torch.device("cpu"), torch.float32)
     (rows,) = as_wires([tensor], box, place)
-    if not rows.isfinite().all() or (wire.kind == "image" and not 0 <= rows.min() <= rows.max() <= 1):
+    kind = runtime_type(wire)
+    is_out_of_range = kind.holds_fractions(rows) and not 0 <= rows.min() <= rows.max() <= 1
+    if is_out_of_range or not rows.isfinite().all():
         message = f"{path} has values from {rows.min():g} to {rows.max():g}, which `{wire}` can't hold"
-        raise fault(
-            "bad-input", message, hint="an image is floats from 0 to 1, or uint8" if wire.kind == "image" else ""
-        )
+        raise fault("bad-input", message, hint=kind.range_hint)
     return rows

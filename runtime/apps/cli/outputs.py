@@ -31,11 +31,11 @@ Writer = Callable[[Blocks, Sequence[Units], Path], None]
 def write_outputs(blocks: Blocks, units: Sequence[Units], out: Path | None, zoom: int) -> None:
     """A file appears only when it is whole, so a bad row late in the input leaves any old one as it was."""
     blocks = chain([next(blocks)], blocks)  # A fault in the inputs is told before one in the output's name.
-    has_pictures = any(is_picture(own.type) for own in units)
+    has_pictures = any(is_picture(output.type) for output in units)
     if out is None:
         if has_pictures:
             raise fault("bad-input", "the result is a picture, so it needs a file", hint="add `-o result.png`")
-        has_header = any(own.type.fields for own in units)
+        has_header = any(output.type.fields for output in units)
         for text in _delimited(blocks, units, ",") if has_header else _lines(blocks, units):
             click.echo(text, nl=False)
         return
@@ -68,16 +68,16 @@ def _writer_for(out: Path, units: Sequence[Units], has_pictures: bool, zoom: int
     fitting = {**writers, **_ANY_WIRES, **({} if has_pictures else _TABLES)}
     if suffix not in fitting:
         choices = [".png", *fitting] if has_pictures else list(fitting)
-        message = f"`{show(own.type for own in units)}` can't be written to {out.name}"
+        message = f"`{show(output.type for output in units)}` can't be written to {out.name}"
         raise fault("bad-input", message, hint=f"end its name in {' or '.join(choices)}")
     return fitting[suffix]
 
 
 def _pictures(blocks: Blocks, units: Sequence[Units]) -> Blocks:
     """The picture wires of each block. The other wires are printed."""
-    others = [own for own in units if not is_picture(own.type)]
+    others = [output for output in units if not is_picture(output.type)]
     for block in blocks:
-        marked = [(wire, is_picture(own.type)) for wire, own in zip(block.wires, units, strict=True)]
+        marked = [(wire, is_picture(output.type)) for wire, output in zip(block.wires, units, strict=True)]
         if others:
             rest = [wire for wire, is_shown in marked if not is_shown]
             click.echo(cells.lines(block._replace(wires=rest), others), nl=False)
@@ -140,7 +140,7 @@ def _text_writer(texts: Callable[[Blocks, Sequence[Units]], Iterator[str]]) -> W
 
 def _write_delimited(blocks: Blocks, units: Sequence[Units], path: Path, delimiter: str) -> None:
     # A run that names an encoding would read this file in it, but for the byte-order mark.
-    needs_mark = any(wire.table and wire.table.options["encoding"] for wire in units)
+    needs_mark = any(output.table and output.table.options["encoding"] for output in units)
     with path.open("w", encoding="utf-8-sig" if needs_mark else "utf-8") as file:
         file.writelines(_delimited(blocks, units, delimiter))
 
@@ -191,8 +191,8 @@ def _json(blocks: Blocks, units: Sequence[Units]) -> Iterator[str]:
     parts: dict[tuple[int, str, str], list[tuple[int, int]]] = {}
     with TemporaryFile() as waiting:
         for block in blocks:
-            for number, (wire, own) in enumerate(zip(block.wires, units, strict=True)):
-                for (kind, name), items in _json_lists(wire, own):
+            for number, (wire, output) in enumerate(zip(block.wires, units, strict=True)):
+                for (kind, name), items in _json_lists(wire, output):
                     content = to_json(items)[1:-1].encode()
                     parts.setdefault((number, kind, name), []).append((waiting.tell(), waiting.write(content)))
 
@@ -204,8 +204,8 @@ def _json(blocks: Blocks, units: Sequence[Units]) -> Iterator[str]:
             yield "]"
 
         yield '{"outputs": ['
-        for number, own in enumerate(units):
-            yield f'{", " if number else ""}{{"type": {to_json(own.type.name)}'
+        for number, output in enumerate(units):
+            yield f'{", " if number else ""}{{"type": {to_json(output.type.name)}'
             for key in (key for key in parts if key[0] == number and key[1] != "columns"):
                 yield from chain([", "], member(key, key[1]))
             columns = [key for key in parts if key[:2] == (number, "columns")]
@@ -217,8 +217,8 @@ def _json(blocks: Blocks, units: Sequence[Units]) -> Iterator[str]:
 
 def _json_lists(wire: torch.Tensor, units: Units) -> Iterator[tuple[tuple[str, str], list[Any]]]:
     yield ("values", ""), wire.tolist()
-    if units.type.kind == "class":
-        yield ("labels", ""), cells.labels(wire, units)
+    if labels := cells.labels(wire, units):
+        yield ("labels", ""), labels
     if cells.has_cells(units):
         yield from ((("columns", name), items) for name, items in dict(cells.wire_columns(wire, units)).items())
 

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from lossloom.compiler.draw.figure import short
 from lossloom.compiler.types import Type
+from lossloom.runtime.types import runtime_type
 
 _LINE, _HELD_OUT = "#0072b2", "#c44e00"
 _DPI, _MOST_LABELS = 160, 20
@@ -59,7 +60,7 @@ def principal_plane(codes: Tensor) -> tuple[Tensor, float]:
 
 
 def label_names(wire: Type) -> list[str]:
-    return list(wire.labels) or [str(number) for number in range(max(2, wire.size))]
+    return list(wire.labels) or [str(number) for number in range(runtime_type(wire).label_count)]
 
 
 def scatter(points: Tensor, labels: Tensor | None = None, wire: Type | None = None) -> str:
@@ -69,7 +70,7 @@ def scatter(points: Tensor, labels: Tensor | None = None, wire: Type | None = No
     if labels is None or wire is None:
         axes.scatter(points[:, 0], points[:, 1], s=5, color=_LINE, alpha=0.6, linewidths=0)
         return data_uri(figure)
-    names, numbers = label_names(wire), labels.argmax(1) if wire.kind == "class" else (labels[:, 0] > 0.5).long()
+    names, numbers = label_names(wire), runtime_type(wire).label_numbers(labels)
     palette = colormaps["tab10" if len(names) <= 10 else "tab20"]
     # A label that names a colour is drawn in it, where they all do.
     named = all(name in ("red", "green", "blue", "orange", "purple", "brown", "pink", "gray", "cyan") for name in names)

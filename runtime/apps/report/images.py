@@ -8,14 +8,14 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from lossloom.compiler.types import Type
-from lossloom.runtime.data.images.pixels import MODES
+from lossloom.runtime.types import runtime_type
 
 _GUTTER = 0.5
 _CHUNK = 256
 
 
 def is_picture(wire: Type) -> bool:
-    return wire.kind == "image" and wire.shape[0] in MODES
+    return runtime_type(wire).is_picture
 
 
 def _strips(pictures: Sequence[Tensor]) -> Tensor:

@@ -27,6 +27,7 @@ from lossloom.runtime.runs.run import Run
 from lossloom.runtime.runs.units import Units, units_of
 from lossloom.runtime.step.diagrams import draws_of, run_diagram
 from lossloom.runtime.train.devices import choose_device
+from lossloom.runtime.types import runtime_type
 
 _KEY = ("report",)
 _PICTURES, _POINTS, _MOST_TARGETS, _STEPS_ALONG = 8, 1000, 12, 7
@@ -74,14 +75,14 @@ def report_page(path: Path, settings: Mapping[str, str], device: str, trust: boo
 def _section(run: Run, records: Sequence[Mapping[str, Any]]) -> Section:
     stage, task = run.stage, run.stage.task
     diagram = svg(compose(task_sheet(task, task.laws.values(), stage, opened=False), palette_of(run.program)))
-    own = [record for record in records if record["stage"] == stage.name]
-    own = [record for record in own if record["round"] == own[-1]["round"]]
-    section = Section(run, diagram, formulas_text(task, stage), list(_laws(run, own)))
+    logged = [record for record in records if record["stage"] == stage.name]
+    logged = [record for record in logged if record["round"] == logged[-1]["round"]]
+    section = Section(run, diagram, formulas_text(task, stage), list(_laws(run, logged)))
     try:
         section.shares = gradient_shares(run)
-        section.edits = [_edits(run, found) for found in subjects.manipulators(task)]
-        section.sides = [_sides(run, found) for found in subjects.image_laws(task)]
-        section.codes = [chart for found in subjects.code_spaces(task) for chart in _codes(run, found)]
+        section.edits = [_edits(run, subject) for subject in subjects.manipulators(task)]
+        section.sides = [_sides(run, subject) for subject in subjects.image_laws(task)]
+        section.codes = [chart for subject in subjects.code_spaces(task) for chart in _codes(run, subject)]
         for shown in subjects.showcases(run.program):
             with excusing("untrained"):
                 section.showcases.append({"name": shown.name, **_picture(_sample(run, run.diagram(shown.name), 6))})
@@ -151,7 +152,7 @@ def _in_units(value: float, units: Units) -> float:
 def _codes(run: Run, subject: subjects.Subject) -> Iterator[dict[str, Any]]:
     code, *classes = (units.labelled for units in units_of(run, subject.diagram)[1])
     values, *labels = (wire.nan_to_num() for wire in _sample(run, subject.diagram, _POINTS))
-    points, variance = charts.principal_plane(values.chunk(2, 1)[0] if code.kind == "gaussian" else values)
+    points, variance = charts.principal_plane(values.flatten(1)[:, : runtime_type(code).code_size])
     for wire, label in list(zip(classes, labels, strict=True)) or [(None, None)]:  # type: ignore[list-item]
         yield {
             "name": code.name,

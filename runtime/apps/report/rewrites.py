@@ -15,9 +15,9 @@ COLLAPSED = 0.5
 
 def rewrites(originals: Tensor, edits: Sequence[Tensor], targets: Sequence[str], units: Units) -> dict[str, Any]:
     """Each shown row has its cells and those of each edit, with whether they differ from the original's."""
-    from lossloom.runtime.data.columns import decoded, unknown_columns
+    from lossloom.runtime.data.columns import decoded
 
-    columns = units.columns or unknown_columns(units.type)
+    columns = units.written_columns
     before, *after = (list(zip(*decoded(wire, units.type, columns), strict=True)) for wire in (originals, *edits))
 
     def differs(old: Any, new: Any, at: int) -> bool:

@@ -9,6 +9,7 @@ from lossloom.compiler.graph.substitute import expand
 from lossloom.compiler.graph.task import Task, trainable
 from lossloom.compiler.types import Type
 from lossloom.runtime.apps.report.images import is_picture
+from lossloom.runtime.types import runtime_type
 
 
 @dataclass(frozen=True)
@@ -41,29 +42,23 @@ def manipulators(task: Task) -> Iterator[Manipulator]:
         diagram, (left, right) = task.bodies[law.path].diagram, task.sides(law)
         for model, target in (*zip(left, right, strict=False), *zip(right, left, strict=False)):
             wire = diagram.types[target]
-            is_target = _is_draw(diagram.makers[target]) and (wire.discrete or wire.scalar)
+            is_target = _is_draw(diagram.makers[target]) and (runtime_type(wire).is_one_label or wire.scalar)
             # The same edit may be written in several laws, with and without its `def`s.
-            if is_target and (found := _edit(diagram, model, target)) and (flat := expand(found)) not in seen:
+            if is_target and (edit := _edit(diagram, model, target)) and (flat := expand(edit)) not in seen:
                 seen.add(flat)
-                yield Manipulator(law.name, found, diagram.cone([target]))
+                yield Manipulator(law.name, edit, diagram.cone([target]))
 
 
 def _is_editable(wire: Type) -> bool:
-    return is_picture(wire) or wire.kind in ("record", "text")
+    return is_picture(wire) or runtime_type(wire).is_always_cells
 
 
 def showcases(program: Program) -> Iterator[Subject]:
     """The file's own `def`s that take nothing and give several pictures, at least one through a learner."""
     for name, box in program.boxes.items():
-        is_own = box.span is not None and box.span.file == program.files[0]
-        if (
-            is_own
-            and box.body
-            and not box.dom
-            and box.cod[1:]
-            and all(map(is_picture, box.cod))
-            and trainable(box.body.mentions)
-        ):
+        is_in_file = box.span is not None and box.span.file == program.files[0]
+        gives_pictures = not box.dom and len(box.cod) > 1 and all(map(is_picture, box.cod))
+        if is_in_file and gives_pictures and box.body and trainable(box.body.mentions):
             yield Subject(name, Diagram.of(box))
 
 
@@ -92,8 +87,8 @@ def _with_input(diagram: Diagram, cut: int, outputs: list[int]) -> Diagram:
     builder = Builder((diagram.types[cut],))
     moved = {cut: builder.inputs[0]}
     for node in sorted(diagram.ancestors(outputs), key=lambda node: node.outputs):
-        made = builder.add(node.box, [moved[wire] for wire in node.inputs], node.span)
-        moved = dict(zip(node.outputs, made, strict=True)) | moved
+        outputs_of_node = builder.add(node.box, [moved[wire] for wire in node.inputs], node.span)
+        moved = dict(zip(node.outputs, outputs_of_node, strict=True)) | moved
     opened = builder.finish(moved[wire] for wire in outputs)
     return opened.cone(opened.outputs)
 
@@ -105,10 +100,10 @@ def code_spaces(task: Task) -> Iterator[Subject]:
         flat = expand(body.diagram)
         for node in (node for node in flat.nodes if node.box.kind is Kind.LEARNER):
             for wire, code in zip(node.outputs, node.box.cod, strict=True):
-                if code in seen or code.kind not in ("real", "gaussian") or (code.parts or (code,))[0].size < 2:
+                if code in seen or runtime_type(code).code_size < 2:
                     continue
-                draws = [found for found in flat.ancestors([wire]) if found.box.kind in (Kind.SOURCE, Kind.FORALL)]
-                if draws and all(found.box.kind is Kind.SOURCE for found in draws):
+                draws = [maker for maker in flat.ancestors([wire]) if maker.box.kind in (Kind.SOURCE, Kind.FORALL)]
+                if draws and all(maker.box.kind is Kind.SOURCE for maker in draws):
                     seen.add(code)
-                    labels = [label for label in draws[0].outputs if flat.types[label].discrete]
+                    labels = [label for label in draws[0].outputs if runtime_type(flat.types[label]).is_one_label]
                     yield Subject(node.box.name, flat.cone([wire, *labels[:3]]))

@@ -12,7 +12,7 @@ from lossloom.runtime.data.images import celeba
 from lossloom.runtime.data.images.folders import ImageFolder
 from lossloom.runtime.data.images.layouts import Subset, class_in_name, is_no_class
 from lossloom.runtime.data.layouts import split_name
-from lossloom.runtime.data.schema import label_key
+from lossloom.runtime.types.schema import label_key
 
 
 class Labels:

@@ -6,7 +6,7 @@ import numpy as np
 
 from lossloom.runtime.data.images.depths import PixelRange, extremes, settled_range
 from lossloom.runtime.data.images.pixels import Picture, Ranges, kind_of
-from lossloom.runtime.data.schema import Column
+from lossloom.runtime.types.schema import Column
 
 # It marks a data set with no deeper picture. A run of format 1 has no column at all.
 _EIGHT_BITS = "8 bits"

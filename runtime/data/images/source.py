@@ -31,9 +31,9 @@ from lossloom.runtime.data.images.pixels import (
     size_of,
 )
 from lossloom.runtime.data.layouts import say_layout, split_names
-from lossloom.runtime.data.schema import Column
 from lossloom.runtime.data.splits import Context, RowKeys, Splits, rows_in
 from lossloom.runtime.data.streams import Prefetched, Rows, Split, Table, block_rows
+from lossloom.runtime.types.schema import Column
 
 # Past either, pictures are decoded as they are drawn, a step ahead.
 MOST_KEPT_BYTES, MOST_KEPT_PICTURES = 2**30, 20_000

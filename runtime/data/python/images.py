@@ -9,9 +9,10 @@ from lossloom.compiler.graph.diagram import Box
 from lossloom.runtime.data.images.pixel_ranges import learned_columns
 from lossloom.runtime.data.images.pixels import Picture, from_pillow
 from lossloom.runtime.data.python.samples import wire_values
-from lossloom.runtime.data.schema import Schemas
 from lossloom.runtime.data.splits import rows_in
 from lossloom.runtime.data.streams import Split
+from lossloom.runtime.types import runtime_type
+from lossloom.runtime.types.schema import Schemas
 
 # Only a data set that starts with a deep picture is read further.
 _FIRST_SEEN, _MOST_SEEN = 4, 2000
@@ -19,7 +20,7 @@ _FIRST_SEEN, _MOST_SEEN = 4, 2000
 
 def learn_pixel_ranges(box: Box, size: int, sample_at: Callable[[int], Any], schemas: Schemas) -> None:
     """Gives the source its entry of `schemas`, from samples that are for training however the data set is split."""
-    wires = [at for at, wire in enumerate(box.cod) if wire.kind == "image"]
+    wires = [at for at, wire in enumerate(box.cod) if runtime_type(wire).is_picture]
     if box.name in schemas or not wires:
         return
     training = rows_in(Split.TRAIN, size).tolist()

@@ -6,7 +6,7 @@ from typing import Any
 from lossloom.compiler.diagnostics import fault
 from lossloom.compiler.graph.diagram import Box
 from lossloom.runtime.data.python.places import beneath
-from lossloom.runtime.data.schema import label_key
+from lossloom.runtime.types.schema import label_key
 
 
 def require_label_order(dataset: Any, box: Box) -> None:

@@ -11,11 +11,12 @@ from lossloom.compiler.diagnostics import counted, fault, unknown
 from lossloom.compiler.graph.diagram import Box
 from lossloom.compiler.types import Type, show
 from lossloom.runtime.data.images.pixel_ranges import ranges_in
-from lossloom.runtime.data.images.pixels import MODES, wire_pixels
-from lossloom.runtime.data.schema import Column, label_key
+from lossloom.runtime.data.images.pixels import wire_pixels
 from lossloom.runtime.data.streams import Rows
 from lossloom.runtime.nets.records import by_wire
 from lossloom.runtime.step.batches import layouts_of, read_wires
+from lossloom.runtime.types import runtime_type
+from lossloom.runtime.types.schema import Column, label_key
 
 
 def wire_values(item: Any, box: Box) -> list[Any]:
@@ -24,10 +25,9 @@ def wire_values(item: Any, box: Box) -> list[Any]:
         keys = {str(key).casefold(): key for key in item}
         names = [name.casefold() for wire in box.cod for name in wire.fields or [wire.name]]
         item = tuple(item[keys[name]] for name in names) if keys.keys() >= set(names) else tuple(item.values())
-    is_whole = (
-        len(box.cod) == 1 and not box.cod[0].fields and isinstance(item, list) and not isinstance(item[0], Tensor)
-    )
-    values = [item] if is_whole else by_wire(item, layouts_of(box.cod))
+    is_plain_list = isinstance(item, list) and not isinstance(item[0], Tensor)
+    is_one_value = is_plain_list and len(box.cod) == 1 and not box.cod[0].fields
+    values = [item] if is_one_value else by_wire(item, layouts_of(box.cod))
     if len(values) != len(box.cod):
         message = f"a row of `{box.name}` has {counted(len(values), 'value')}, but its type is {show(box.cod)}"
         raise fault("bad-row", message, box.span, "keep only the columns that it needs, in that order")
@@ -35,9 +35,10 @@ def wire_values(item: Any, box: Box) -> list[Any]:
 
 
 def _stacked(values: Sequence[Any], wire: Type, columns: Sequence[Column] = ()) -> Any:
+    """One wire's batch, from its value in each sample."""
     if wire.fields and isinstance(values[0], tuple | list):
         return tuple(map(_stacked, zip(*values, strict=True), wire.parts))
-    if isinstance(values[0], Image.Image) and wire.kind == "image" and wire.shape[0] in MODES:
+    if isinstance(values[0], Image.Image) and runtime_type(wire).is_picture:
         return torch.stack([wire_pixels(value, wire.shape, ranges_in(columns)) for value in values])
     if isinstance(values[0], str) and wire.labels:
         numbers = {label_key(label): number for number, label in enumerate(wire.labels)}
@@ -53,10 +54,10 @@ def collated(items: Sequence[Any], box: Box, schema: Sequence[Sequence[Column]] 
 
 
 def checked_wires(data: Any, box: Box) -> Rows:
+    """A tensor for each wire of a batch, once it is sure that its values are in range."""
     wires = read_wires(data, box)
     for values, wire in zip(wires, box.cod, strict=True):
-        is_fraction = wire.kind == "bit" or (wire.kind == "image" and values.dtype != torch.uint8)
-        if is_fraction or (wire.kind == "class" and values.shape[1:] == wire.shape):
+        if runtime_type(wire).holds_fractions(values):
             least, most = map(float, values.detach().float().aminmax())
             if least < -1e-4 or most > 1 + 1e-4:
                 message = f"`{box.name}` gives values from {least:g} to {most:g} for `{wire}`, which holds 0 to 1"

@@ -7,7 +7,6 @@ from enum import Enum, auto
 import numpy as np
 
 from lossloom.compiler.diagnostics import counted, listed
-from lossloom.runtime.data.schema import cell_key
 from lossloom.runtime.data.tables.cells import distinct_cells, labels_by_count
 from lossloom.runtime.data.tables.conventions import Convention, Readings
 from lossloom.runtime.data.tables.dates import DATE_ORDER, days_of
@@ -15,6 +14,7 @@ from lossloom.runtime.data.tables.headers import column_key, placeholder_name
 from lossloom.runtime.data.tables.learning import is_constant, skew_and_kurtosis
 from lossloom.runtime.data.tables.numbers import DECIMAL_MARK
 from lossloom.runtime.data.tables.sheets import PLACEHOLDERS, Sheet
+from lossloom.runtime.types.schema import cell_key
 
 # An attribute of whole numbers with no more values than this is a class.
 _FEW = 10

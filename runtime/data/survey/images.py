@@ -13,8 +13,8 @@ from lossloom.runtime.data.images.layouts import find_layout
 from lossloom.runtime.data.images.pixel_ranges import learned_columns, ranges_in
 from lossloom.runtime.data.images.pixels import as_fractions, pixels_of, read_picture, size_of
 from lossloom.runtime.data.images.source import chosen_splits
-from lossloom.runtime.data.schema import label_key
 from lossloom.runtime.data.survey.declarations import TAKEN, Survey, quoted, type_name
+from lossloom.runtime.types.schema import label_key
 
 _PICTURES_SEEN = 40
 _LONGEST_SIDE = 64

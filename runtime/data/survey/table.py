@@ -5,7 +5,6 @@ from pathlib import Path
 
 from lossloom.compiler.diagnostics import fault
 from lossloom.runtime.data.layouts import table_files
-from lossloom.runtime.data.schema import cell_key
 from lossloom.runtime.data.survey.columns import ColumnSurvey, Finding, Role
 from lossloom.runtime.data.survey.declarations import TAKEN, Survey, field_name, quoted, type_name
 from lossloom.runtime.data.tables.cells import labels_by_count
@@ -15,6 +14,7 @@ from lossloom.runtime.data.tables.numbers import DECIMAL_MARK
 from lossloom.runtime.data.tables.reader import open_table
 from lossloom.runtime.data.tables.sheets import PLACEHOLDERS, Reading, Sheet
 from lossloom.runtime.data.tables.splits import held_out_table, training_rows
+from lossloom.runtime.types.schema import cell_key
 
 _LINE_WIDTH = 116
 # More plain numbers than this are one vector, and not a record with a field for each.

@@ -1,19 +1,15 @@
 """Turns a table's rows into wires, by a schema."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
-from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from lossloom.compiler.diagnostics import counted, fault, listed
 from lossloom.compiler.graph.diagram import Spec
-from lossloom.compiler.types import REAL, Type
-from lossloom.runtime.data.schema import Column, cell_key
+from lossloom.compiler.types import Type
 from lossloom.runtime.data.streams import Table
 from lossloom.runtime.data.tables.cells import distinct_cells, sentences
 from lossloom.runtime.data.tables.conventions import UNSETTLED, ConventionReader
@@ -21,20 +17,12 @@ from lossloom.runtime.data.tables.dates import DATE_ORDER
 from lossloom.runtime.data.tables.headers import Header, placeholder_name
 from lossloom.runtime.data.tables.numbers import DECIMAL_MARK, require_one_currency
 from lossloom.runtime.data.tables.sheets import Reading, Sheet, tell
-from lossloom.runtime.text.tokenizers import tokenizer_named
+from lossloom.runtime.types import runtime_type
+from lossloom.runtime.types.schema import Column, cell_key
 
 Schema = Sequence[Sequence[Column]]
 _READING_OPTIONS = ("missing", "decimal", "date_order", "encoding", "sheet", "header")
-# In days: the year, the week and the day.
-_PERIODS = (365.2425, 7, 1)
 _UNSEEN_SHOWN = 5
-
-
-def parts_of(wire: Type, columns: int = 0) -> Sequence[Type]:
-    """The type of each of its columns. Several numbers that come from one of its `columns` are a date."""
-    if wire.fields:
-        return wire.parts
-    return [REAL] * wire.size if wire.kind == "real" and columns != 1 else [wire]
 
 
 def reading_of(spec: Spec | None, schema: Schema = ()) -> Reading:
@@ -50,35 +38,25 @@ def reading_of(spec: Spec | None, schema: Schema = ()) -> Reading:
     return replace(reading, missing=missing, header=not notation.unnamed_columns)
 
 
-def number_features(values: np.ndarray, part: Type, column: Column) -> np.ndarray:
-    """A row for each value: itself standardised, and for a date a sine and a cosine for each period that fits."""
-    features = np.empty((len(values), part.size), np.float32)
-    features[:, 0] = np.clip(column.standardised(values), -1e30, 1e30)
-    for place, period in zip(range(1, part.size, 2), _PERIODS, strict=False):
-        angle = 2 * np.pi * (values % period) / period
-        features[:, place], features[:, place + 1] = np.sin(angle), np.cos(angle)
-    return features
-
-
 class Encoder:
-    """Encodes one table, whole or batch by batch. A missing number or bit is NaN, and a missing class is all zeros.
+    """Encodes one table, whole or sheet by sheet, and keeps what must hold across its sheets.
 
     A value that training never saw counts as missing, except in the `strict` wires' declared labels.
     """
 
     def __init__(self, wires: Sequence[Type], schema: Schema, strict: Collection[int] = ()) -> None:
         self._wires, self._schema, self._strict = wires, schema, strict
-        self._numbers, self._dates = ConventionReader(DECIMAL_MARK), ConventionReader(DATE_ORDER)
-        self._currencies: dict[str, set[str]] = defaultdict(set)
+        self.numbers, self.dates = ConventionReader(DECIMAL_MARK), ConventionReader(DATE_ORDER)
+        self.currencies: dict[str, set[str]] = defaultdict(set)
         self._unseen_count = 0
         self._unseen: dict[str, dict[str, None]] = defaultdict(dict)
 
     def encode(self, sheet: Sheet) -> Table:
         sheet = _with_columns(sheet, [column for columns in self._schema for column in columns])
-        takes = [
-            self._wire(sheet, wire, columns, position in self._strict)
-            for position, (wire, columns) in enumerate(zip(self._wires, self._schema, strict=True))
-        ]
+        takes = []
+        for position, (wire, columns) in enumerate(zip(self._wires, self._schema, strict=True)):
+            reader = _SheetReader(sheet, self, is_strict=position in self._strict)
+            takes.append(runtime_type(wire).from_table(reader, columns))
         return Table(len(sheet), lambda indices: tuple(take(indices) for take in takes))
 
     def tell_unseen(self, path: Path) -> None:
@@ -87,66 +65,53 @@ class Encoder:
             unseen = "; ".join(columns[:_UNSEEN_SHOWN] + ["..."] * (len(columns) > _UNSEEN_SHOWN))
             tell(path, f"counted {counted(self._unseen_count, 'cell')} as missing, as no training row has {unseen}")
 
-    def _note_unseen(self, column: Column, count: int, cells: Iterable[str]) -> None:
+    def note_unseen(self, column: Column, count: int, cells: Iterable[str]) -> None:
         self._unseen_count += count
         shown = self._unseen[column.name]
         for cell in cells:
             if len(shown) < 1000:
                 shown[cell[:40]] = None
 
-    def _wire(self, sheet: Sheet, wire: Type, columns: Sequence[Column], is_strict: bool) -> Callable[[Tensor], Tensor]:
-        if wire.kind == "text":
-            texts = sentences(sheet, columns[0].name)
-            return tokenizer_named(wire.tokenizer).encode(texts, wire.size, str(sheet.path)).__getitem__
-        # A class is kept as the place of its 1, since one-hot rows could be far larger than the table.
-        ones: list[np.ndarray] = []
-        numbers = [np.zeros((len(sheet), 0), np.float32)]
-        number_places: list[int] = []
-        parts = parts_of(wire, len(columns))
-        places = accumulate((part.size for part in parts), initial=0)
-        for part, column, place in zip(parts, columns, places, strict=False):
-            if part.kind == "real":
-                numbers.append(number_features(self._values(sheet, column), part, column))
-                number_places += range(place, place + part.size)
-                continue
-            labels = self._label_numbers(sheet, column, is_strict and bool(part.labels))
-            if part.kind == "bit":
-                numbers.append(np.where(labels < 0, np.nan, labels).astype(np.float32)[:, None])
-                number_places.append(place)
-            else:
-                ones.append(np.where(labels < 0, wire.size, place + labels))
-        one_places = np.stack(ones, 1) if ones else np.zeros((len(sheet), 0), np.int32)
-        return _taker(wire, np.concatenate(numbers, 1), np.array(number_places, int), one_places)
 
-    def _values(self, sheet: Sheet, column: Column) -> np.ndarray:
+class _SheetReader:
+    """The `ColumnReader` through which a type reads its columns of one sheet."""
+
+    def __init__(self, sheet: Sheet, encoder: Encoder, is_strict: bool) -> None:
+        self._sheet, self._encoder, self._is_strict = sheet, encoder, is_strict
+        self.owner = str(sheet.path)
+
+    def sentences(self, column: Column) -> list[str]:
+        return sentences(self._sheet, column.name)
+
+    def numbers(self, column: Column) -> np.ndarray:
+        sheet, encoder, name = self._sheet, self._encoder, column.name
         if column.notation is None:
-            values = self._numbers_in_format_1(sheet, column.name)
+            values = self._numbers_in_format_1(name)
         elif column.is_date:
-            values = self._dates.values(sheet, column.name, column.notation.date_order)
+            values = encoder.dates.values(sheet, name, column.notation.date_order)
         else:
-            values = self._numbers.values(sheet, column.name, column.notation.decimal)
-            self._currencies[column.name] |= DECIMAL_MARK.readings(sheet, column.name).currencies
-            require_one_currency(sheet, column.name, self._currencies[column.name])
-        if column.is_constant:
-            # Nothing was learned about any other value, and there is no spread to measure one by.
-            is_unseen = ~np.isnan(values) & ~np.isclose(values, column.mean, rtol=1e-9, atol=0)
-            if is_unseen.any():
-                cells = sheet.texts(column.name).filter(is_unseen).unique().to_pylist()
-                self._note_unseen(column, int(is_unseen.sum()), cells)
-            return np.where(is_unseen, np.nan, values)
-        return values
+            values = encoder.numbers.values(sheet, name, column.notation.decimal)
+            encoder.currencies[name] |= DECIMAL_MARK.readings(sheet, name).currencies
+            require_one_currency(sheet, name, encoder.currencies[name])
+        if not column.is_constant:
+            return values
+        # Nothing was learned about any other value, and there is no spread to measure one by.
+        is_unseen = ~np.isnan(values) & ~np.isclose(values, column.mean, rtol=1e-9, atol=0)
+        if is_unseen.any():
+            encoder.note_unseen(column, int(is_unseen.sum()), sheet.texts(name).filter(is_unseen).unique().to_pylist())
+        return np.where(is_unseen, np.nan, values)
 
-    def _numbers_in_format_1(self, sheet: Sheet, name: str) -> np.ndarray:
+    def _numbers_in_format_1(self, name: str) -> np.ndarray:
         """Its runs store no mark. They took `1.500` as 1.5 unless decimal commas were likely, and `5%` as 5."""
+        sheet, delimiter = self._sheet, self._sheet.delimiter
         readings = DECIMAL_MARK.readings(sheet, name)
-        may_have_commas = sheet.delimiter in ("", ";") or (
-            sheet.delimiter != "," and DECIMAL_MARK.of_table(sheet) == ","
-        )
-        values = self._numbers.values(sheet, name, "." if readings.is_plain and not may_have_commas else UNSETTLED)
+        may_have_commas = delimiter in ("", ";") or (delimiter != "," and DECIMAL_MARK.of_table(sheet) == ",")
+        mark = "." if readings.is_plain and not may_have_commas else UNSETTLED
+        values = self._encoder.numbers.values(sheet, name, mark)
         return np.where(readings.is_percent, values * 100, values)
 
-    def _label_numbers(self, sheet: Sheet, column: Column, is_strict: bool) -> np.ndarray:
-        """-1 is a missing cell."""
+    def label_numbers(self, column: Column, is_declared: bool) -> np.ndarray:
+        sheet = self._sheet
         cells, codes = distinct_cells(sheet, column.name)
         exact = {label: number for number, label in enumerate(column.labels)}
         alike = {cell_key(label): number for label, number in exact.items()}
@@ -154,23 +119,12 @@ class Encoder:
         unseen = [code for code in np.flatnonzero(numbers < 0) if not sheet.reading.is_missing(cells[code])]
         if unseen:
             is_unseen = np.isin(codes, unseen)
-            if is_strict:
+            if self._is_strict and is_declared:
                 hint = f"the labels are {listed(column.labels)}. If it stands for a missing value, "
                 hint += "empty the cell" if sheet.reading.is_fixed else 'add `missing = "..."`'
                 raise sheet.wrong(column.name, int(is_unseen.argmax()), "is not a label", hint)
-            self._note_unseen(column, int(is_unseen.sum()), (cells[code] for code in unseen))
+            self._encoder.note_unseen(column, int(is_unseen.sum()), (cells[code] for code in unseen))
         return np.asarray(numbers[codes])
-
-
-def _taker(wire: Type, numbers: np.ndarray, places: np.ndarray, one_places: np.ndarray) -> Callable[[Tensor], Tensor]:
-    def take(indices: Tensor) -> Tensor:
-        chosen = indices.numpy()
-        rows = np.zeros((len(chosen), wire.size + 1), np.float32)  # The spare column takes the ones of missing labels.
-        rows[:, places] = numbers[chosen]
-        np.put_along_axis(rows, one_places[chosen], 1, 1)
-        return torch.from_numpy(rows[:, :-1]).reshape(len(chosen), *wire.shape)
-
-    return take
 
 
 def _with_columns(sheet: Sheet, columns: Sequence[Column]) -> Sheet:

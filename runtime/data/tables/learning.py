@@ -5,25 +5,25 @@ from collections.abc import Sequence
 import numpy as np
 
 from lossloom.compiler.diagnostics import LossloomError, fault, listed
-from lossloom.compiler.types import Type
-from lossloom.runtime.data.schema import Column, Notation, cell_key
 from lossloom.runtime.data.tables.cells import distinct_cells, labels_by_count
 from lossloom.runtime.data.tables.conventions import Convention, require_readable
 from lossloom.runtime.data.tables.dates import DATE_ORDER
 from lossloom.runtime.data.tables.numbers import DECIMAL_MARK
 from lossloom.runtime.data.tables.sheets import TYPED_CELL, Sheet
+from lossloom.runtime.types import RuntimeType
+from lossloom.runtime.types.schema import Column, Notation, cell_key
 
 _TRUTHS = (("0", "1"), ("false", "true"), ("no", "yes"), ("n", "y"))
 # A spread below this share of the mean is only rounding.
 _ROUNDING = 1e-14
 
 
-def learned(sheet: Sheet, name: str, part: Type, training: np.ndarray, is_date: bool, is_log: bool) -> Column:
+def learned(sheet: Sheet, name: str, part: RuntimeType, training: np.ndarray, is_date: bool, is_log: bool) -> Column:
     """`training` says which rows to learn from. How cells are written is settled on all of them."""
     unnamed_columns = 0 if sheet.header.is_written else len(sheet.header.names)
     notation = Notation(missing=list(sheet.reading.missing), unnamed_columns=unnamed_columns)
     column = Column(sheet.name(name), labels=list(part.labels), is_date=is_date, notation=notation)
-    if part.kind == "real":
+    if part.is_standardised:
         if is_date:
             notation.date_order, values = _settled(sheet, name, DATE_ORDER)
         else:
@@ -32,7 +32,7 @@ def learned(sheet: Sheet, name: str, part: Type, training: np.ndarray, is_date: 
         if not len(known):
             raise _empty(sheet, name)
         _learn_scale(column, known, is_log)
-    elif part.discrete:
+    elif part.label_count:
         labels = labels_by_count(sheet, name, training)
         if not labels and not set(part.labels) & set(distinct_cells(sheet, name)[0]):
             raise _empty(sheet, name)
@@ -94,9 +94,9 @@ def _log_scale(known: np.ndarray) -> tuple[float, float]:
     return min(scales, key=jarque_bera)
 
 
-def _label_names(sheet: Sheet, name: str, part: Type, labels: Sequence[str]) -> list[str]:
+def _label_names(sheet: Sheet, name: str, part: RuntimeType, labels: Sequence[str]) -> list[str]:
     """For a class that names none. `labels` come rarest first, so the commonest spelling of each wins."""
-    size = max(2, part.size)
+    size = part.label_count
     spellings = {cell_key(cell): cell for cell in labels}
     if len(spellings) > size:  # With no room for it, `NA` is not a label after all.
         labels = [cell for cell in labels if not sheet.reading.is_missing(cell)]

@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cache
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -13,17 +14,18 @@ from lossloom.compiler.graph.diagram import Box, Spec
 from lossloom.compiler.types import Type
 from lossloom.runtime.data.digests import digest_rows, digest_texts
 from lossloom.runtime.data.layouts import table_files
-from lossloom.runtime.data.schema import Column, Notation, cell_key
 from lossloom.runtime.data.splits import Context, RowKeys, Splits, place_keys, rows_in, split_table
 from lossloom.runtime.data.streams import Split, Table
 from lossloom.runtime.data.tables.cells import distinct_cells
 from lossloom.runtime.data.tables.dates import DATE_ORDER
-from lossloom.runtime.data.tables.encoding import Encoder, Schema, parts_of, reading_of
+from lossloom.runtime.data.tables.encoding import Encoder, Schema, reading_of
 from lossloom.runtime.data.tables.headers import column_key
 from lossloom.runtime.data.tables.learning import learned
 from lossloom.runtime.data.tables.numbers import DECIMAL_MARK
 from lossloom.runtime.data.tables.reader import open_table
 from lossloom.runtime.data.tables.sheets import PLACEHOLDERS, Sheet, tell
+from lossloom.runtime.types import RuntimeType, runtime_type
+from lossloom.runtime.types.schema import Column, Notation, cell_key
 
 # The names of each wire's columns.
 Names = Sequence[Sequence[str]]
@@ -37,8 +39,8 @@ def table_splits(box: Box, spec: Spec, context: Context) -> Splits:
     reading = reading_of(spec, schema)
     if context.whole:
         reading = replace(reading, trims=True, is_fixed=True)
-    sheet = open_table(path, reading, [name for own in names for name in own])
-    names = [list(map(sheet.name, own)) for own in names] if not schema else names
+    sheet = open_table(path, reading, [name for columns in names for name in columns])
+    names = [list(map(sheet.name, columns)) for columns in names] if not schema else names
     held_out = None if context.whole else held_out_table(candidates, sheet, names)
     if not schema:
         is_training = training_rows(len(sheet), held_out is not None or context.whole)
@@ -77,9 +79,9 @@ def held_out_table(candidates: Sequence[Path], training: Sheet, names: Names) ->
     """The first that has every column, and some value for each wire."""
     reading = replace(training.reading, header=training.header.is_written)
     for path in candidates:
-        sheet = open_table(path, reading, [name for own in names for name in own])
-        lacking = [name for own in names for name in own if not sheet.header.candidates(name)]
-        lacking = lacking or [name for own in names if not _has_values(sheet, own) for name in own]
+        sheet = open_table(path, reading, [name for columns in names for name in columns])
+        lacking = [name for columns in names for name in columns if not sheet.header.candidates(name)]
+        lacking = lacking or [name for columns in names if not _has_values(sheet, columns) for name in columns]
         if not lacking:
             return sheet
         instead = f", so a tenth of {training.path.name} is" if path == candidates[-1] else ""
@@ -93,21 +95,21 @@ def _has_values(sheet: Sheet, names: Sequence[str]) -> bool:
 
 
 def _learned_schema(sheet: Sheet, box: Box, spec: Spec, names: Names, is_training: np.ndarray) -> list[list[Column]]:
-    parts = [parts_of(wire, len(own)) for wire, own in zip(box.cod, names, strict=True)]
-    pairs = [pair for own in zip(names, parts, strict=True) for pair in zip(*own, strict=True)]
-    numbers = {name for name, part in pairs if part.kind == "real"}
+    parts = [runtime_type(wire).column_types(len(columns)) for wire, columns in zip(box.cod, names, strict=True)]
+    pairs = list(zip(chain(*names), chain(*parts), strict=True))
+    numbers = {name for name, part in pairs if part.is_standardised}
     dates, logs = (_chosen(sheet, spec, option, numbers) for option in ("dates", "log"))
     for name, part in pairs:
-        if part.kind == "real" and part.size > 1 and name not in dates:
+        if part.is_standardised and part.size > 1 and name not in dates:
             raise fault("misfit", f"`{part}` is read from the one column `{name}`, which is not among the `dates`")
 
-    def learn(name: str, part: Type) -> Column:
-        is_real = part.kind == "real"
-        return learned(sheet, name, part, is_training, is_real and name in dates, is_real and name in logs)
+    def learn(name: str, part: RuntimeType) -> Column:
+        is_number = part.is_standardised
+        return learned(sheet, name, part, is_training, is_number and name in dates, is_number and name in logs)
 
     # pyarrow and NumPy let go of the interpreter's lock, which pays for long columns.
     with ThreadPoolExecutor(None if len(sheet) > 50_000 else 1) as pool:
-        return [list(pool.map(learn, *own)) for own in zip(names, parts, strict=True)]
+        return [list(pool.map(learn, columns, types)) for columns, types in zip(names, parts, strict=True)]
 
 
 def _chosen(sheet: Sheet, spec: Spec, option: str, numbers: Collection[str]) -> set[str]:
@@ -127,7 +129,7 @@ def _encoded(sheet: Sheet, box: Box, schema: Schema, strict: Collection[int]) ->
 
 
 def _row_keys(sheet: Sheet, schema: Schema) -> RowKeys:
-    columns = {column.name: column for own in schema for column in own}
+    columns = {column.name: column for wire_columns in schema for column in wire_columns}
     keys = dict(place_keys(sheet.path / sheet.reading.sheet, len(sheet)))
     for name, column in columns.items():
         keys[column_key(name) if column_key(name) not in keys else name] = _cell_digests(sheet, column)

@@ -13,13 +13,13 @@ from lossloom.compiler.graph.program import Program, Stage
 from lossloom.runtime.apps.cli.display import describe_stage
 from lossloom.runtime.apps.cli.training import checks
 from lossloom.runtime.data.held_out import SplitRecord
-from lossloom.runtime.data.schema import read_schemas
 from lossloom.runtime.runs import agreement, ranks
 from lossloom.runtime.runs.changes import changes, fingerprints, import_changes, length_changes
 from lossloom.runtime.runs.folder import Manifest, RunFolder, require_free
 from lossloom.runtime.train.devices import choose_device
 from lossloom.runtime.train.model import Model
 from lossloom.runtime.train.stage import StageRun
+from lossloom.runtime.types.schema import read_schemas
 from lossloom.runtime.user_code import loading
 from lossloom.runtime.user_code.late_imports import read_late_imports
 
