@@ -70,17 +70,23 @@ def lower_task(task: Task, left_is_target: Callable[[Law], bool], setting: Setti
                 rows = out.apply("multiply", rows, out.apply("stop_gradient", slots[weight]))
             values[law.name] = batch_average(out, rows)
             if setting.goal is Goal.MEASURE:
-                labels = [
-                    inputs[at :: len(types)] for at, wire in enumerate(types) if wire.discrete and law.sign == "~"
-                ]
-                figures[law.name] = _figures(out, masks, rows, counted, sum(labels, ()))
+                figures[law.name] = _figures(out, masks, rows, counted, types if law.sign == "~" else (), inputs)
     return Lowered(tuple(out.ops), {name: values[name] for name in task.laws}, figures, wires)
 
 
-def _figures(out: Emitter, masks: Masks, rows: int, counted: int | None, labels: Slots) -> int:
+def _figures(out: Emitter, masks: Masks, rows: int, counted: int | None, types: Types, inputs: Slots) -> int:
+    """Each sample's loss and accuracy. `inputs` are the model's wires and then the target's."""
     every_row = out.apply("full_mask", rows)
-    labelled = out.apply("all_known", every_row, *masks.slots(labels))
-    return out.apply("sample_figures", rows, every_row if counted is None else counted, labelled, *labels)
+    agreements, labelled = [], [every_row]
+    for position, wire in enumerate(types):
+        if wire.kind.agreement:
+            pair = inputs[position :: len(types)]
+            mask = masks.common(wire, pair)
+            known = out.apply("full_mask", pair[0]) if mask is None else mask
+            agreements.append(out.apply(wire.kind.agreement, *pair, known))
+            labelled.append(out.apply("any_known", known))
+    counted = every_row if counted is None else counted
+    return out.apply("sample_figures", rows, counted, out.apply("all_known", *labelled), *agreements)
 
 
 def lower_diagram(diagram: Diagram, setting: Setting) -> tuple[tuple[Op, ...], Slots]:

@@ -38,9 +38,11 @@ class TypeKind(str):
     is_parameter = False  # The type parameter of a pattern.
     is_sample = False  # The randomness of a call, which only the prover puts on a wire.
 
-    # The operators that it lowers to: from a module's result to its value, and from its value to a hard label.
-    activation = ""
-    hardening = ""
+    # The operators that it lowers to.
+    activation = ""  # From what a module returns to its value.
+    hardening = ""  # From its value to a hard label.
+    agreement = ""  # From two values and their mask to each sample's accuracy.
+
     # Whether an argument of a diagram that runs on its own may have missing values.
     may_be_missing = False
 
@@ -122,6 +124,11 @@ class Type:
     @property
     def discrete(self) -> bool:
         return self.kind.is_discrete
+
+    @property
+    def is_one_label(self) -> bool:
+        """Whether it is a class or a single bit."""
+        return self.kind.is_categorical or (self.discrete and self.shape == (1,))
 
     @property
     def size(self) -> int:

@@ -1,30 +1,34 @@
-"""`bit`: the probability that something is true."""
+"""`bit`: the probability that something is true. `bit[n, ...]` is several, as for multi-label targets or masks."""
 
 from typing import Any
 
 from lossloom.compiler.diagnostics import Span, fault
-from lossloom.compiler.types.base import Type, TypeKind, Types
+from lossloom.compiler.types.base import Type, TypeKind, Types, from_sizes
 
 
 class BitKind(TypeKind):
-    example = "`bit`"
+    example = "`bit` or `bit[5]`"
     is_discrete = True
     in_unit_range = True
     activation = "sigmoid"
     hardening = "threshold"
+    agreement = "bit_agreement"
     may_be_missing = True
 
     def make(self, arguments: tuple[Any, ...]) -> Types | None:
-        return None if arguments else (BIT,)
+        return from_sizes(self, arguments) if arguments else (BIT,)
 
     def default_divergence(self, wire: Type) -> str:
-        return "kl"
+        return "kl" if wire.shape == (1,) else "bce"
 
     def label_count(self, wire: Type) -> int:
         return 2
 
     def is_label(self, constant: object) -> bool:
         return constant in (0, 1)
+
+    def unprovable(self, wire: Type) -> str:
+        return "" if wire.shape == (1,) else "a wire of several bits"
 
     def _single_constant(self, value: Any, wire: Type, span: Span | None) -> tuple[float, ...]:
         (probability,) = super()._single_constant(value, wire, span)

@@ -17,6 +17,7 @@ class ClassKind(TypeKind):
     in_unit_range = True
     activation = "softmax"
     hardening = "argmax"
+    agreement = "class_agreement"
     may_be_missing = True
 
     def make(self, arguments: tuple[Any, ...]) -> Types | None:

@@ -56,7 +56,7 @@ def normal(dom: Types, cod: Types, given: Mapping[str, Any]) -> str | None:
 
 
 def images(dom: Types, cod: Types, given: Mapping[str, Any]) -> str | None:
-    if cod[0].kind != IMAGE_KIND or cod[0].shape[0] not in (1, 3, 4) or not all(wire.discrete for wire in cod[1:]):
+    if cod[0].kind != IMAGE_KIND or cod[0].shape[0] not in (1, 3, 4) or not all(wire.is_one_label for wire in cod[1:]):
         return "gives an image of 1, 3 or 4 channels and any labels, such as (image[3, 64, 64], class[cat, dog])"
     labels = len(given["attributes"]) or min(1, len(cod) - 1)
     return None if labels == len(cod) - 1 else "needs one of `attributes` for each label"
@@ -128,7 +128,7 @@ def sequence(dom: Types, cod: Types, given: Mapping[str, Any]) -> str | None:
 
 
 def lexicon(dom: Types, cod: Types, given: Mapping[str, Any]) -> str | None:
-    fits = len(dom) == 1 and texts(dom) and cod[0].discrete and cod[1:] in ((), dom)
+    fits = len(dom) == 1 and texts(dom) and cod[0].is_one_label and cod[1:] in ((), dom)
     return None if fits else "takes a text to a label, or to a label and the rest of the text"
 
 

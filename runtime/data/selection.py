@@ -13,8 +13,8 @@ from lossloom.compiler.graph.diagram import Box, Kind, Selection
 from lossloom.compiler.schedule.missing import class_columns
 from lossloom.compiler.types import Type
 from lossloom.runtime.data.streams import Rows, Source, Split, Table, steps_per_epoch
+from lossloom.runtime.ops import OPERATORS
 from lossloom.runtime.ops.missing import all_known, mask_of_data
-from lossloom.runtime.ops.reductions import agreement
 from lossloom.runtime.rng import RngKey, generator
 from lossloom.runtime.step.batches import Batch
 from lossloom.runtime.step.diagrams import draws_of, run_diagram
@@ -120,6 +120,9 @@ class _Candidates:
 
 def _meets(wire: Type, left: Tensor, right: Tensor) -> Tensor:
     """A missing cell meets no condition."""
-    same = agreement(left, right) > 0 if wire.discrete else torch.isclose(left, right, atol=1e-6)
+    if wire.discrete:
+        same: Tensor = OPERATORS[wire.kind.agreement](left, right, torch.ones_like(left)) == 1
+    else:
+        same = torch.isclose(left, right, atol=1e-6)
     known = all_known(*(mask_of_data(side, class_columns(wire)) for side in (left, right)))
     return same.flatten(1).all(1) & (known[:, 0] > 0)

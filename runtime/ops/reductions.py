@@ -29,16 +29,23 @@ def mean_row_sum(terms: Tensor) -> Tensor:
     return terms.sum(dtype=torch.promote_types(terms.dtype, torch.float32)) / terms.shape[0]
 
 
-def agreement(*pairs: Tensor) -> Tensor:
-    """1 in each row where every pair of class or bit wires has the same label."""
-    labels = [wire.argmax(1) if wire.shape[1] > 1 else wire[:, 0] > 0.5 for wire in pairs]
-    same = [one == other for one, other in zip(labels[::2], labels[1::2], strict=True)]
-    same += [~wire.isnan().any(1) for wire in pairs]  # NaN has no label, though `argmax` gives it one.
-    return torch.stack(same, 1).all(1, keepdim=True).to(pairs[0].dtype)
+def class_agreement(one: Tensor, other: Tensor, known: Tensor) -> Tensor:
+    """1 for each sample in which both have the same likeliest label."""
+    same = one.argmax(1, keepdim=True) == other.argmax(1, keepdim=True)
+    has_nan = (one + other).isnan().any(1, keepdim=True)  # NaN has no label, though `argmax` gives it one.
+    return (same & ~has_nan) * known[:, :1]
 
 
-def sample_figures(loss: Tensor, counted: Tensor, labelled: Tensor, *pairs: Tensor) -> Tensor:
-    """Four numbers for each row: its loss, whether that counts, whether its labels agree, and whether it has them."""
-    if not pairs:
+def bit_agreement(one: Tensor, other: Tensor, known: Tensor) -> Tensor:
+    """The share of each sample's known bits that both round the same way."""
+    same = ((one > 0.5) == (other > 0.5)) & ~(one + other).isnan()
+    known = known.to(torch.promote_types(known.dtype, torch.float32))  # Half precision can't count a mask's bits.
+    return row_sum(same * known) / row_sum(known).clamp(min=1)
+
+
+def sample_figures(loss: Tensor, counted: Tensor, labelled: Tensor, *agreements: Tensor) -> Tensor:
+    """Four numbers for each sample: its loss, whether that counts, its accuracy, and whether it has labels."""
+    if not agreements:
         return torch.cat([loss, counted, torch.zeros_like(loss), torch.zeros_like(loss)], 1)
-    return torch.cat([loss, counted, agreement(*pairs) * labelled, labelled], 1)
+    accuracy = torch.cat(agreements, 1).prod(1, keepdim=True)
+    return torch.cat([loss, counted, accuracy * labelled, labelled], 1)
