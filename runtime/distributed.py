@@ -78,14 +78,14 @@ class Collectives:
         result: Tensor = _Sum.apply(operator(terms) * (len(own) / len(whole)), True)
         return result
 
-    def _gathered(self, operator: Callable[..., Tensor], *wires: Tensor) -> Tensor:
+    def _gathered(self, operator: Callable[..., Tensor], *wires: Tensor, **options: Any) -> Tensor:
         def everyone(wire: Tensor) -> Any:
             own, whole = self._places[len(wire)]
             margins = (0, 0) * (wire.dim() - 1) + (own.start - whole.start, whole.stop - own.stop)
             return _Sum.apply(F.pad(wire, margins), False)
 
         own, whole = self._places[len(wires[0])]
-        return operator(*map(everyone, wires))[own.start - whole.start : own.stop - whole.start]
+        return operator(*map(everyone, wires), **options)[own.start - whole.start : own.stop - whole.start]
 
 
 def add_gradients(parameters: Sequence[Tensor]) -> None:

@@ -12,7 +12,7 @@ from lossloom.compiler.graph.task import Task
 from lossloom.compiler.schedule.ir import Draw, Role, Schedule, cone
 from lossloom.compiler.schedule.lower import numbered_draws
 from lossloom.compiler.schedule.plan import plan
-from lossloom.compiler.schedule.setting import Traits
+from lossloom.compiler.schedule.setting import all_rowwise
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ def work(task: Task, stage: Stage | None) -> tuple[Work, Work, Work] | None:
         shared = plan(task, setting)
     except LossloomError:
         return None
-    stacked = plan(task, replace(setting, traits=lambda name, evaluating: Traits(rowwise=True)))
+    stacked = plan(task, replace(setting, traits=all_rowwise(name for _, name in task.mentions)))
     minimised = [name for phase in shared.phases for backward in phase.backwards for name in backward.laws]
     calls: Counter[str] = Counter()
     for law in (task.laws[name] for name in [*minimised, *(shared.laws.keys() - minimised)]):

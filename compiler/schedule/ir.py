@@ -90,6 +90,15 @@ class Schedule:
     def ops(self) -> tuple[Op, ...]:
         return tuple(op for phase in self.phases for op in phase.ops)
 
+    @property
+    def kept(self) -> set[int]:
+        """The slots that are read after the forward pass: by a backward pass, by the caller, or by a `spare` op."""
+        slots = {*self.laws.values(), *self.figures.values()}
+        slots.update(slot for wire in self.wires.values() for slot in wire)
+        slots.update(backward.loss for phase in self.phases for backward in phase.backwards)
+        slots.update(slot for op in self.spare for slot in op.inputs)
+        return slots if self.total is None else slots | {self.total}
+
     def __str__(self) -> str:
         lines = []
         for number, phase in enumerate(self.phases, 1):

@@ -41,7 +41,7 @@ class Merger(Emitter):
 
     def is_repeatable(self, op: Op) -> bool:
         if op.role is Role.CALL:
-            return not op.params and self._setting.traits(op.name, self.evaluating(op)).rowwise
+            return not op.params and self._setting.traits_of(op.name, self.evaluating(op)).rowwise
         return op.role is Role.APPLY
 
     def copy(self, ops: Sequence[Op], wanted: Iterable[int]) -> dict[int, int]:

@@ -16,7 +16,7 @@ from lossloom.compiler.schedule.ir import Backward, Op, Phase, Role, Schedule, S
 from lossloom.compiler.schedule.lower import Lowered, lower_diagram, lower_task
 from lossloom.compiler.schedule.merge import Merger
 from lossloom.compiler.schedule.routes import GradientRoutes
-from lossloom.compiler.schedule.setting import Goal, Setting
+from lossloom.compiler.schedule.setting import CallMode, Goal, Setting, all_rowwise
 from lossloom.compiler.schedule.stack import stack_calls
 from lossloom.compiler.schedule.tracking import Flow, flows
 
@@ -28,6 +28,15 @@ def plan(task: Task, setting: Setting | None = None) -> Schedule:
         hint = f"fill its holes in a task of your own: `task Mine {{ use {task.name}(...) }}`"
         raise fault("unfilled-hole", f"`{task.name}` is a pattern, so it can't be run", task.span, hint)
     return _Planning(task, setting or Setting()).schedule()
+
+
+def call_modes(subject: Task | Diagram, setting: Setting) -> list[CallMode]:
+    """The calls whose `traits` could matter to its plan, so that no other module need be examined."""
+    hopeful = replace(
+        setting, traits=all_rowwise(name for _, name in subject.mentions), passes=setting.passes - {"stack"}
+    )
+    schedule = plan(subject, hopeful) if isinstance(subject, Task) else plan_diagram(subject, hopeful)
+    return list(dict.fromkeys((op.name, op.evaluating) for op in schedule.ops if op.role is Role.CALL))
 
 
 class _Planning:
@@ -180,7 +189,7 @@ def _tuned(phases: Sequence[Phase], setting: Setting, fresh: Iterator[int]) -> t
 
 
 def _most_stacked(setting: Setting, call: Op) -> int:
-    return max(1, setting.stack_budget[call.tracked] // setting.traits(call.name, call.evaluating).widest)
+    return max(1, setting.stack_budget[call.tracked] // setting.traits_of(call.name, call.evaluating).widest)
 
 
 def _stackable(flow: Mapping[Slots, Flow], setting: Setting, op: Op) -> Hashable | None:
@@ -190,7 +199,7 @@ def _stackable(flow: Mapping[Slots, Flow], setting: Setting, op: Op) -> Hashable
         and op.box
         and op.box.dom
         and not op.differentiated
-        and setting.traits(op.name, op.evaluating).rowwise
+        and setting.traits_of(op.name, op.evaluating).rowwise
     ):
         return op.name, op.evaluating, flow[op.outputs] if op.tracked else None
     return None

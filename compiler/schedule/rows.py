@@ -14,12 +14,7 @@ def batch_of_wires(
     diagram: Diagram, draws: Mapping[Wires, Draw], batches: Mapping[Draw, int], paired: Iterable[Sequence[int]]
 ) -> dict[int, int]:
     """Wires that meet row by row, in a box or in one of the `paired` laws, have one size. Constants follow them."""
-    meeting: nx.utils.UnionFind[int] = nx.utils.UnionFind()
-    for node in diagram.nodes:
-        apart = node.box.kind is Kind.BUILTIN and BUILTINS[node.box.name].across_rows
-        meeting.union(*node.inputs[: len(node.inputs) // 2 or 1] if apart else node.inputs, *node.outputs)
-    for wires in paired:
-        meeting.union(*wires)
+    meeting = meeting_wires(diagram, paired)
     first: dict[int, Draw] = {}
     for wires, draw in draws.items():
         other = first.setdefault(meeting[wires[0]], draw)
@@ -27,3 +22,14 @@ def batch_of_wires(
             message = f"draws of `{other[0]}` and `{draw[0]}` meet row by row, but their batches differ in size"
             raise fault("bad-batch", message, diagram.makers[wires[0]].span, "give them the same number of rows")
     return {wire: batches.get(first[meeting[wire]], 0) for wire in range(len(diagram.types)) if meeting[wire] in first}
+
+
+def meeting_wires(diagram: Diagram, paired: Iterable[Sequence[int]]) -> "nx.utils.UnionFind[int]":
+    """The sets of wires that meet row by row."""
+    meeting: nx.utils.UnionFind[int] = nx.utils.UnionFind()
+    for node in diagram.nodes:
+        apart = node.box.kind is Kind.BUILTIN and BUILTINS[node.box.name].across_rows
+        meeting.union(*node.inputs[: len(node.inputs) // 2 or 1] if apart else node.inputs, *node.outputs)
+    for wires in paired:
+        meeting.union(*wires)
+    return meeting

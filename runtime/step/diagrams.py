@@ -11,7 +11,7 @@ from lossloom.compiler.schedule.lower import ARGUMENTS
 from lossloom.compiler.schedule.plan import RESULT
 from lossloom.runtime.rng import RngKey
 from lossloom.runtime.step.batches import Batch
-from lossloom.runtime.step.machine import StepInputs, Values
+from lossloom.runtime.step.inputs import StepInputs
 from lossloom.runtime.step.planner import Planner
 
 
@@ -23,9 +23,8 @@ def draws_of(planner: Planner, diagram: Diagram) -> list[Op]:
 def run_diagram(
     planner: Planner, diagram: Diagram, arguments: Sequence[Tensor], draws: Batch, key: RngKey, rows: int
 ) -> tuple[Tensor, ...]:
-    feed = StepInputs({ARGUMENTS: tuple(arguments), **draws}, key, rows=rows)
-    machine = planner.for_diagram(diagram, feed)
-    values: Values = {}
-    with torch.no_grad(), planner.kernels(machine, rows):
-        machine.run(0, values, feed)
-    return tuple(values[slot].contiguous() for slot in machine.schedule.wires[RESULT])
+    inputs = StepInputs({ARGUMENTS: tuple(arguments), **draws}, key, rows=rows)
+    compiled = planner.for_diagram(diagram, inputs)
+    with torch.no_grad(), planner.kernels(compiled, rows):
+        values = compiled.forward(inputs)
+    return tuple(values[slot].contiguous() for slot in compiled.schedule.wires[RESULT])

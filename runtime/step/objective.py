@@ -23,10 +23,10 @@ from lossloom.runtime.nets.averages import MovingCopies
 from lossloom.runtime.nets.holder import Modules
 from lossloom.runtime.rng import RngKey, seeded
 from lossloom.runtime.step.averages import followed_learners
-from lossloom.runtime.step.batches import Draws, as_given, read_draws
+from lossloom.runtime.step.batches import Batch, Draws, as_given, read_draws
+from lossloom.runtime.step.inputs import StepInputs
 from lossloom.runtime.step.linearity import is_piecewise_linear
 from lossloom.runtime.step.losses import Losses, OnDemand
-from lossloom.runtime.step.machine import StepInputs, Values
 from lossloom.runtime.step.modules import adopt, make_module
 from lossloom.runtime.step.planner import Planner
 from lossloom.runtime.step.routing import Route, routed
@@ -75,56 +75,68 @@ class Objective(nn.Module):
             self._planner = Planner(self._boxes, self.learners, self.processes, without=self._without)
         return self._planner
 
-    def require_few_pairs(self, feed: StepInputs) -> None:
+    def forward_source(self) -> str:
+        """The Python that a call runs, for draws of one size. Large batches may stack fewer calls."""
+        return self.planner.for_task(self.task, Setting(Goal.LOSS), StepInputs({}, ())).source
+
+    def require_few_pairs(self, inputs: StepInputs) -> None:
         rows: dict[str, int] = {}
-        for (source, number), wires in feed.batch.items():
-            rows[source] = max(rows.get(source, 0), feed.totals.get((source, number), len(wires[0])))
-        require_few_pairs(self.task, rows, feed.wholes[0], feed.shard.parts)
+        for (source, number), wires in inputs.batch.items():
+            rows[source] = max(rows.get(source, 0), inputs.totals.get((source, number), len(wires[0])))
+        require_few_pairs(self.task, rows, inputs.wholes[0], inputs.shard.parts)
 
     def forward(self, draws: Draws, step: int | None = None) -> Losses:
         """With a `step`, built-in noise is a function of it. With none, it comes from torch's global generator."""
         batch = read_draws(draws, self.sources)
         self.update_moving_copies()
-        key = (
-            self.key if step is not None or not self.task.has_noise else (int(torch.randint(2**62, (), device="cpu")),)
-        )
-        feed = StepInputs(batch, key, int(step or 0))
-        self.require_few_pairs(feed)
+        key = self.key
+        if step is None and self.task.has_noise:
+            key = (int(torch.randint(2**62, (), device="cpu")),)
+        inputs = StepInputs(batch, key, int(step or 0))
+        self.require_few_pairs(inputs)
         tracked = {name for (name, _), wires in batch.items() if any(wire.requires_grad for wire in wires)}
-        machine = self.planner.for_task(self.task, Setting(Goal.LOSS, tracked_draws=frozenset(tracked)), feed)
-        schedule = machine.schedule
-        # Stand-ins keep each restricted backward pass out of whatever graph made the draws.
-        originals: dict[Tensor, Tensor] = {}
-        stand_ins: dict[str, list[Tensor]] = {name: [] for name in tracked}
-        for draw, wires in batch.items() if tracked and not schedule.plain else ():
-            batch[draw] = tuple(wire.detach().requires_grad_(wire.requires_grad) for wire in wires)
-            pairs = {new: old for new, old in zip(batch[draw], wires, strict=True) if old.requires_grad}
-            stand_ins.get(draw[0], []).extend(pairs)
-            originals |= pairs
-        values: Values = {}
-        machine.run(0, values, feed)
+        compiled = self.planner.for_task(self.task, Setting(Goal.LOSS, tracked_draws=frozenset(tracked)), inputs)
+        schedule = compiled.schedule
+        stand_ins, originals = _stand_in_for_draws(batch) if tracked and not schedule.plain else ({}, {})
+        values = compiled.forward(inputs)
         self.moving_copies.note_call(self.planner.modules)
 
         def route(loss: int, weights: Weights) -> Route:
-            return values[loss], [
-                *machine.tensors(weights),
-                *(new for name in sorted(weights & tracked) for new in stand_ins[name]),
-            ]
+            drawn = [stand_in for source in sorted(weights & tracked) for stand_in in stand_ins[source]]
+            return Route(values[loss], compiled.tensors(weights) + drawn)
 
-        def exact(slot: int, routes: Iterable[tuple[int, Weights]]) -> Tensor:
+        def exact(slot: int, passes: Iterable[tuple[int, Weights]]) -> Tensor:
             value: Tensor = values[slot]
-            return value if schedule.plain else routed(value, [route(*found) for found in routes], originals)
+            if schedule.plain:
+                return value
+            return routed(value, [route(loss, weights) for loss, weights in passes], originals)
 
         def law(name: str) -> Tensor:
             slot = schedule.laws[name]
             return exact(slot, [(slot, schedule.trains[name])]) if name in schedule.trains else values[slot].detach()
 
         def wire(name: str) -> Any:
-            return as_given(machine.read(schedule.wires[name], values, feed), self.task.wire_types[name])
+            return as_given(compiled.read(schedule.wires[name], inputs, values), self.task.wire_types[name])
 
         assert schedule.total is not None
-        total = exact(schedule.total, [(found.loss, found.weights) for found in schedule.phases[0].backwards])
+        total = exact(schedule.total, [(backward.loss, backward.weights) for backward in schedule.phases[0].backwards])
         return Losses(total, OnDemand("law", schedule.laws, law), OnDemand("wire", schedule.wires, wire))
+
+
+def _stand_in_for_draws(batch: Batch) -> tuple[dict[str, list[Tensor]], dict[Tensor, Tensor]]:
+    """Detaches the batch, which keeps each restricted backward pass out of whatever graph made the draws.
+
+    It gives each source's stand-ins that need a gradient, and each of those stand-ins' original.
+    """
+    stand_ins: dict[str, list[Tensor]] = {}
+    originals = {}
+    for (source, number), wires in batch.items():
+        batch[source, number] = tuple(wire.detach().requires_grad_(wire.requires_grad) for wire in wires)
+        for stand_in, wire in zip(batch[source, number], wires, strict=True):
+            if wire.requires_grad:
+                stand_ins.setdefault(source, []).append(stand_in)
+                originals[stand_in] = wire
+    return stand_ins, originals
 
 
 def build(
@@ -158,8 +170,8 @@ def build(
     )
     for name in (name for name in boxes if name not in given):
         with faults.gathering(), nullcontext() if seed is None else seeded((seed, name)):
-            made = make_module(boxes[name], modules)
-            modules[name] = made if placed is None else made.to(placed.device, placed.dtype)
+            module = make_module(boxes[name], modules)
+            modules[name] = module if placed is None else module.to(placed.device, placed.dtype)
     faults.raise_any()
     objective = Objective(program, chosen, modules, (torch.initial_seed() if seed is None else seed,), without)
     copies = objective.moving_copies

@@ -8,7 +8,7 @@ from torch import Tensor
 from lossloom.compiler.diagnostics import Diagnostic, LossloomError, fault, listed
 from lossloom.compiler.schedule.ir import Role
 from lossloom.compiler.schedule.setting import Setting
-from lossloom.runtime.step.machine import StepInputs
+from lossloom.runtime.step.inputs import StepInputs
 from lossloom.runtime.step.objective import Objective
 from lossloom.runtime.train.backward import gradient_norm
 from lossloom.runtime.train.causes import SLOW_DOWN, cause_of_gradient, cause_of_value
@@ -24,15 +24,15 @@ class _Finding(NamedTuple):
     cause: Diagnostic | None
 
 
-def blame(objective: Objective, setting: Setting, feeds: Sequence[StepInputs]) -> LossloomError:
+def blame(objective: Objective, setting: Setting, parts: Sequence[StepInputs]) -> LossloomError:
     """Runs each part of the step's batch again."""
     task, findings = objective.task, []
-    for feed in feeds:  # Every rank must run them all, since they wait for one another.
-        with rerunning(objective, setting, feed) as rerun:
+    for inputs in parts:  # Every rank must run them all, since they wait for one another.
+        with rerunning(objective, setting, inputs) as rerun:
             findings.append(_bad_value(objective, rerun) or _bad_gradient(rerun))
     vague = _Finding(f"the objective over {listed(rerun.losses)}, or its gradient, is not finite", None, None)
     problem, law, cause = next(filter(None, findings), vague)
-    message = f"at step {feeds[0].step}, {problem}, so training stopped before that update"
+    message = f"at step {parts[0].step}, {problem}, so training stopped before that update"
     place = task.laws[law].span if law else task.span
     if cause is None:
         return fault("not-finite", message, place, SLOW_DOWN)
@@ -41,7 +41,7 @@ def blame(objective: Objective, setting: Setting, feeds: Sequence[StepInputs]) -
 
 
 def _bad_value(objective: Objective, rerun: Rerun) -> _Finding | None:
-    schedule, values = rerun.machine.schedule, rerun.values
+    schedule, values = rerun.compiled.schedule, rerun.values
 
     def cause(slot: int) -> Diagnostic:
         op, made = origin_of_value(rerun, slot)
@@ -58,13 +58,13 @@ def _bad_value(objective: Objective, rerun: Rerun) -> _Finding | None:
 
 
 def _bad_gradient(rerun: Rerun) -> _Finding | None:
-    machine, tracer = rerun.machine, GradientTracer(rerun)
-    schedule = machine.schedule
+    compiled, tracer = rerun.compiled, GradientTracer(rerun)
+    schedule = compiled.schedule
     routes: list[tuple[str | None, Tensor, list[Tensor]]] = [
-        (name, loss, machine.tensors(schedule.trains[name])) for name, loss in rerun.losses.items()
+        (name, loss, compiled.tensors(schedule.trains[name])) for name, loss in rerun.losses.items()
     ]
     for phase in schedule.phases:
-        routes += [(None, rerun.values[back.loss], machine.tensors(back.weights)) for back in phase.backwards]
+        routes += [(None, rerun.values[back.loss], compiled.tensors(back.weights)) for back in phase.backwards]
     causes: dict[str | None, Diagnostic | None] = {}
     for name, loss, weights in routes:
         if not is_finite(gradient_norm(tracer.gradients(loss, weights))):

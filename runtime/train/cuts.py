@@ -17,7 +17,8 @@ from lossloom.compiler.graph.task import Law
 from lossloom.compiler.schedule.ir import Op, Role
 from lossloom.compiler.schedule.setting import Setting
 from lossloom.compiler.words.boxes import passes_gradient
-from lossloom.runtime.step.machine import Machine, StepInputs
+from lossloom.runtime.step.compiled import CompiledSchedule
+from lossloom.runtime.step.inputs import StepInputs
 from lossloom.runtime.step.objective import Objective
 from lossloom.runtime.train.backward import trained_in
 from lossloom.runtime.train.rerun import Rerun, earlier_nodes, leaves_among, rerunning
@@ -46,9 +47,9 @@ def switched_off(objective: Objective, setting: Setting) -> Iterator[Diagnostic]
             yield Diagnostic("no-gradient", message, task.mentions[key].span, hint)
 
 
-def has_idle_learner(objective: Objective, machine: Machine) -> bool:
+def has_idle_learner(objective: Objective, compiled: CompiledSchedule) -> bool:
     """Whether the step that has just run gave some learner nothing but zeros."""
-    learners = _trained_by_learner(objective, machine).values()
+    learners = _trained_by_learner(objective, compiled).values()
     return not all(any(map(_has_gradient, weights)) for weights in learners)
 
 
@@ -56,22 +57,22 @@ def _has_gradient(weight: Tensor) -> bool:
     return weight.grad is not None and (weight.grad.is_sparse or bool(weight.grad.any()))
 
 
-def _trained_by_learner(objective: Objective, machine: Machine) -> dict[str, set[Tensor]]:
-    trained = {weight for phase in machine.schedule.phases for weight in trained_in(machine, phase)}
+def _trained_by_learner(objective: Objective, compiled: CompiledSchedule) -> dict[str, set[Tensor]]:
+    trained = {weight for phase in compiled.schedule.phases for weight in trained_in(compiled, phase)}
     learners = {name: trained.intersection(module.parameters()) for name, module in objective.learners.items()}
     return {name: weights for name, weights in learners.items() if weights}
 
 
-def cut_gradients(objective: Objective, setting: Setting, feed: StepInputs) -> Iterator[Diagnostic]:
+def cut_gradients(objective: Objective, setting: Setting, inputs: StepInputs) -> Iterator[Diagnostic]:
     """The learners that no law's gradient reaches, and any other law whose gradient reaches nothing."""
     task = objective.task
-    with rerunning(objective, setting, feed) as rerun:
-        graph, machine = _Graph(objective, rerun), rerun.machine
-        wanted = {law: set(machine.tensors(weights)) for law, weights in machine.schedule.trains.items()}
+    with rerunning(objective, setting, inputs) as rerun:
+        graph, compiled = _Graph(objective, rerun), rerun.compiled
+        wanted = {law: set(compiled.tensors(weights)) for law, weights in compiled.schedule.trains.items()}
         reached = {law: graph.parameters_behind([loss]) & wanted[law] for law, loss in rerun.losses.items()}
     everything = set[Tensor]().union(*reached.values())
     explained = set[str]()
-    for name, weights in _trained_by_learner(objective, machine).items():
+    for name, weights in _trained_by_learner(objective, compiled).items():
         if weights.isdisjoint(everything):
             laws = [law for law in wanted if not weights.isdisjoint(wanted[law])]
             explained.update(laws)
@@ -114,7 +115,7 @@ class _Graph:
 
     def cutter(self, law: str, weights: set[Tensor]) -> Box | None:
         """The module nearest to the law that has or reads these weights, and whose results don't lead back to them."""
-        schedule = self._rerun.machine.schedule
+        schedule = self._rerun.compiled.schedule
         needed = {schedule.laws[law]}
         for op in reversed(schedule.ops):
             if op.passes_gradient and not needed.isdisjoint(op.outputs):

@@ -17,8 +17,8 @@ from lossloom.compiler.schedule.setting import PASSES, Goal, Setting
 from lossloom.compiler.words.boxes import BUILTINS
 from lossloom.runtime.data.catalog import Catalog, rows_of
 from lossloom.runtime.rng import seeded
+from lossloom.runtime.step.inputs import StepInputs
 from lossloom.runtime.step.known import Effect
-from lossloom.runtime.step.machine import StepInputs, Values
 from lossloom.runtime.step.planner import Planner
 
 # Fixed, so that figures compare across seeds, stages and batch sizes.
@@ -132,21 +132,21 @@ def _pass_for(stage: Stage, ops: Sequence[Op], planner: Planner, held_out: Catal
 
 def _sums(stage: Stage, planner: Planner, held_out: Catalog, setting: Setting, own: _Pass) -> dict[str, list[float]]:
     """For each law, the sums over a pass of the four numbers that `sample_figures` gives."""
-    machine = planner.for_task(stage.task, setting, StepInputs({}, KEY))
-    draws = machine.draws
+    compiled = planner.for_task(stage.task, setting, StepInputs({}, KEY))
+    draws = compiled.draws
     sizes, sums = dict(own.other_sizes), dict[str, Tensor]()
-    with seeded(KEY, machine.place.device):
+    with seeded(KEY, compiled.place.device):
         for step, start in enumerate(range(0, own.total, own.size)):
             new_rows = min(own.size, own.total - start)
             batch = {}
             for op in draws:
                 (wires,) = held_out.batch([op], KEY, step, sizes.get(op.draw, own.size)).values()
                 batch[op.draw] = wires if own.fills_last_batch else tuple(wire[:new_rows] for wire in wires)
-            feed, values = StepInputs(batch, KEY, step, own.size if own.fills_last_batch else new_rows), Values()
-            machine = planner.for_task(stage.task, setting, feed)
-            with planner.kernels(machine, own.size):
-                machine.run(0, values, feed)
-            for name, slot in machine.schedule.figures.items():
+            inputs = StepInputs(batch, KEY, step, own.size if own.fills_last_batch else new_rows)
+            compiled = planner.for_task(stage.task, setting, inputs)
+            with planner.kernels(compiled, own.size):
+                values = compiled.forward(inputs)
+            for name, slot in compiled.schedule.figures.items():
                 rows = values[slot].cpu().double()
                 is_leading = len(rows) in (own.size, new_rows)
                 sums[name] = sums.get(name, 0) + (rows[:new_rows].sum(0) if is_leading else new_rows * rows.mean(0))

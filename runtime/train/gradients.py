@@ -1,18 +1,24 @@
-"""Runs each phase's forward and backward passes: through autograd, or on a CPU from the script of a rehearsal."""
+"""Runs a phase's forward and backward passes: through autograd, or on a CPU from the script of a rehearsal."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import partial
 from itertools import chain
 
 import torch
 from torch import Tensor
 
-from lossloom.compiler.schedule.ir import Op, Role
-from lossloom.runtime.step.machine import Machine, StepInputs, Values
+from lossloom.compiler.schedule.ir import Op
+from lossloom.runtime.step.compiled import CompiledSchedule, Values
+from lossloom.runtime.step.inputs import StepInputs
 from lossloom.runtime.step.planner import Planner
-from lossloom.runtime.train.backward import accumulate_gradients, trained_in
+from lossloom.runtime.step.routing import backpropagate
+from lossloom.runtime.train.backward import routes_of, trained_in
 from lossloom.runtime.train.rehearsal import Rehearsal, Rehearsed
 
 _MOST_SCRIPTS = 8
+# It takes a phase's number. It leaves the phase's results in the values and its gradients in `.grad`, and returns
+# their norm if that came with them.
+ForwardBackward = Callable[[int, Values], Tensor | None]
 
 
 def needs_autograd(tensors: Sequence[Tensor], device: str) -> bool:
@@ -22,53 +28,79 @@ def needs_autograd(tensors: Sequence[Tensor], device: str) -> bool:
 
 
 class Gradients:
-    """A call gives an iterator. Each item leaves one phase's results in `values`, and its gradients in `.grad`.
+    """The ways to compute one schedule's gradients. `trained` has the parameters that each phase updates."""
 
-    The item is the gradients' norm, if that is known.
-    """
-
-    def __init__(self, planner: Planner, machine: Machine) -> None:
-        self._planner, self._machine, self.phases = planner, machine, machine.schedule.phases
-        self.trained = [trained_in(machine, phase) for phase in self.phases]
-        calls = [op for op in machine.schedule.ops if op.role is Role.CALL]
-        traced = [planner.modules[op.name] for op in calls if planner.trace(op.name, op.evaluating)]
+    def __init__(self, planner: Planner, compiled: CompiledSchedule) -> None:
+        self._planner, self._compiled = planner, compiled
+        self.trained = [trained_in(compiled, phase) for phase in compiled.schedule.phases]
+        traced = [planner.modules[op.name] for op in compiled.calls if planner.trace(op.name, op.evaluating)]
         self._buffers = list(torch.nn.ModuleList(traced).buffers())
-        passes = planner.passes if machine.place.device.type == "cpu" else frozenset()
-        self._can_tape = "tape" in passes and all(map(self._is_foreseeable, calls))
+        wants_tape = "tape" in planner.passes and compiled.place.device.type == "cpu"
+        self._can_tape = wants_tape and all(map(self._is_foreseeable, compiled.calls))
         self._scripts: dict[Hashable, Rehearsed | None] = {}
 
+    def for_batch(self, parts: Sequence[StepInputs]) -> ForwardBackward:
+        """The quickest way for this step's batch. Call it once for each phase, in order."""
+        if len(parts) > 1:
+            return partial(self._accumulated, parts)
+        (inputs,) = parts
+        return self._scripted(inputs) or partial(self._through_autograd, inputs)
+
+    def _through_autograd(self, inputs: StepInputs, number: int, values: Values) -> None:
+        compiled = self._compiled
+        with self._planner.kernels(compiled, max(inputs.sizes)):
+            compiled.run_phase(number, inputs, values)
+            backpropagate(routes_of(compiled, compiled.schedule.phases[number], values), into_grad=True)
+
+    def _accumulated(self, parts: Sequence[StepInputs], number: int, means: Values) -> None:
+        """Averages the gradients and the losses over the parts of a batch. Its schedule has one phase."""
+        (trained,) = self.trained
+        totals: dict[Tensor, Tensor] = {}
+        for inputs in parts:
+            values: Values = {}
+            self.for_batch([inputs])(number, values)
+            fraction = len(inputs.shard.of_all_ranks(inputs.wholes[0])) / inputs.wholes[0]
+            for slot, value in values.items():
+                if isinstance(value, Tensor) and value.dim() == 0:
+                    means[slot] = means.get(slot, 0) + fraction * value.detach()
+            for tensor in trained:
+                if tensor.grad is not None and tensor in totals:
+                    totals[tensor].add_(tensor.grad, alpha=fraction)
+                elif tensor.grad is not None:
+                    totals[tensor] = tensor.grad * fraction
+                tensor.grad = None
+        for tensor, total in totals.items():
+            tensor.grad = total
+
+    def _scripted(self, inputs: StepInputs) -> ForwardBackward | None:
+        """The script for this batch, which is rehearsed when its size is first met. None if there can't be one."""
+        compiled, parameters = self._compiled, self._planner.parameters
+        if not self._can_tape or needs_autograd(parameters, "cpu"):
+            return None
+        key = torch.get_num_threads(), *inputs.sizes, *map(Tensor.data_ptr, chain(parameters, self._buffers))
+        may_rehearse = key not in self._scripts and len(self._scripts) < _MOST_SCRIPTS
+        if not (may_rehearse or self._scripts.get(key)):
+            return None
+        reader = compiled.reader(inputs)
+        tensors = [wire for op in compiled.draws for wire in reader.wires(op)]
+        tensors += [inputs.make(op).to(*compiled.place) for op in compiled.noise_and_scalars]
+        if may_rehearse:
+            self._scripts[key] = Rehearsal(self._planner, compiled, inputs, tensors, self._buffers).quickest()
+        rehearsed = self._scripts[key]
+        return partial(self._from_script, rehearsed, rehearsed.script(tensors)) if rehearsed else None
+
+    def _from_script(
+        self, rehearsed: Rehearsed, phases: Iterator[list[Tensor | None]], number: int, values: Values
+    ) -> Tensor | None:
+        results = iter(next(phases))
+        for tensor in self.trained[number]:
+            tensor.grad = next(results)
+        norm = next(results)
+        values.update(zip(rehearsed.slots[number], results, strict=True))
+        return norm
+
     def _is_foreseeable(self, call: Op) -> bool:
+        """Whether a script can stand in for the call: it is traced, or else has fixed shapes and no gradient."""
         assert call.box
         has_fixed_shapes = all(wire.kind != "text" for wire in call.box.cod)
         return bool(self._planner.trace(call.name, call.evaluating)) or (has_fixed_shapes and not call.tracked)
-
-    def __call__(self, feed: StepInputs, values: Values) -> Iterator[Tensor | None]:
-        machine, parameters = self._machine, self._planner.parameters
-        if not self._can_tape or needs_autograd(parameters, "cpu"):
-            return self._direct(feed, values)
-        key = torch.get_num_threads(), *feed.sizes, *map(Tensor.data_ptr, chain(parameters, self._buffers))
-        if self._scripts.get(key, len(self._scripts) < _MOST_SCRIPTS):
-            wires = [wire for op in machine.draws for wire in machine.draw(op, feed)]
-            wires += (machine.input(op, feed) for op in machine.inputs)
-            if key not in self._scripts:
-                self._scripts[key] = Rehearsal(self._planner, machine, feed, wires, self._buffers).quickest()
-            if rehearsed := self._scripts[key]:
-                return self._replayed(rehearsed, wires, values)
-        return self._direct(feed, values)
-
-    def _direct(self, feed: StepInputs, values: Values) -> Iterator[None]:
-        for number, phase in enumerate(self.phases):
-            with self._planner.kernels(self._machine, max(feed.sizes)):
-                self._machine.run(number, values, feed)
-                accumulate_gradients(self._machine, phase, values)
-            yield
-
-    def _replayed(self, rehearsed: Rehearsed, inputs: list[Tensor], values: Values) -> Iterator[Tensor | None]:
-        for trained, slots, results in zip(
-            self.trained, rehearsed.slots, map(iter, rehearsed.script(inputs)), strict=True
-        ):
-            for tensor in trained:
-                tensor.grad = next(results)
-            norm = next(results)
-            values.update(zip(slots, results, strict=True))
-            yield norm

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from functools import partial
 
-import torch
 from torch import Tensor
 from torch.autograd.graph import Node
 
 from lossloom.compiler.schedule.ir import Op, Role
 from lossloom.compiler.words.boxes import BUILTINS
+from lossloom.runtime.step.routing import Route, backpropagate
 from lossloom.runtime.train.rerun import Rerun, leaves_among
 
 Gradients = Sequence[Tensor | None]
@@ -22,7 +22,7 @@ def is_finite(value: object) -> bool:
 
 def origin_of_value(rerun: Rerun, slot: int) -> tuple[Op, int]:
     """The operation, and its slot. A NaN that is masked on its way to `slot` is not followed."""
-    makers = {output: op for op in rerun.machine.schedule.ops for output in op.outputs}
+    makers = {output: op for op in rerun.compiled.schedule.ops for output in op.outputs}
     values = rerun.values
     rows = _bad_rows(values[slot])
     while True:
@@ -59,9 +59,7 @@ class GradientTracer:
 
     def gradients(self, loss: Tensor, weights: Sequence[Tensor]) -> Gradients:
         self._origins, self._spoiled = [], {}
-        if not (weights and loss.requires_grad):
-            return ()
-        return torch.autograd.grad(loss, weights, retain_graph=True, allow_unused=True)
+        return list(backpropagate([Route(loss, weights)]).values())
 
     def origin(self) -> tuple[Op, Node] | None:
         """Where the last `gradients` stopped being finite."""

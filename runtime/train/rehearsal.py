@@ -13,7 +13,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from lossloom.runtime.step.machine import Machine, StepInputs, Values
+from lossloom.runtime.step.compiled import CompiledSchedule, Values
+from lossloom.runtime.step.inputs import StepInputs
 from lossloom.runtime.step.planner import Planner
 from lossloom.runtime.train.backward import gradient_norm, separate_gradients
 from lossloom.runtime.tune.choices import fastest
@@ -28,7 +29,7 @@ _LEAST_USAGE = 0.85
 
 
 class Rehearsed(NamedTuple):
-    """A phase yields its gradients, their norm, and then its `slots`.
+    """A step as a script. Each phase of it gives its gradients, their norm, and then its `slots`.
 
     `usage` is the share of the lanes' time in use.
     """
@@ -43,25 +44,30 @@ class _UnsoundError(Exception):
 
 
 class Rehearsal:
-    """`inputs` are the feed's draws as wires, and then its noise and scalars."""
+    """Trial runs of one step. `tensors` are the draws of its `inputs` as wires, and then its noise and scalars."""
 
     def __init__(
-        self, planner: Planner, machine: Machine, feed: StepInputs, inputs: Sequence[Tensor], buffers: Sequence[Tensor]
+        self,
+        planner: Planner,
+        compiled: CompiledSchedule,
+        inputs: StepInputs,
+        tensors: Sequence[Tensor],
+        buffers: Sequence[Tensor],
     ) -> None:
-        self._planner, self._machine, self._buffers = planner, machine, buffers
+        self._planner, self._compiled, self._buffers = planner, compiled, buffers
         # A tape tells tensors apart by their memory.
-        self._inputs = [tensor.clone(memory_format=torch.contiguous_format) for tensor in inputs]
-        remaining = iter(self._inputs)
-        batch = {op.draw: tuple(islice(remaining, len(op.outputs))) for op in machine.draws}
-        given = {op.name: tensor for op, tensor in zip(machine.inputs, remaining, strict=True)}
-        self._feed = replace(feed, batch=feed.batch | batch, given=given)
+        self._tensors = [tensor.clone(memory_format=torch.contiguous_format) for tensor in tensors]
+        remaining = iter(self._tensors)
+        batch = {op.draw: tuple(islice(remaining, len(op.outputs))) for op in compiled.draws}
+        given = {op.name: tensor for op, tensor in zip(compiled.noise_and_scalars, remaining, strict=True)}
+        self._inputs = replace(inputs, batch=inputs.batch | batch, given=given)
 
     def quickest(self) -> Rehearsed | None:
-        """None if the step can't be recorded."""
+        """The quickest script, or None if the step can't be recorded."""
         ways = {"in order": cache(partial(self._rehearsed, 1))}
         try:
             with self._leaving_no_trace():
-                if (lanes := lane_count()) == 1 or "lanes" not in self._planner.passes or self._feed.shard.ranks > 1:
+                if (lanes := lane_count()) == 1 or "lanes" not in self._planner.passes or self._inputs.shard.ranks > 1:
                     return ways["in order"]()
                 ways["in lanes"] = cache(partial(self._rehearsed, lanes))
                 return ways[self._planner.choices.decide(self._description(), ways, partial(self._race, ways))]()
@@ -83,14 +89,16 @@ class Rehearsal:
         return fastest(runs, "in lanes", 0.95, 0.2)
 
     def _run(self, script: Script) -> None:
-        list(script(self._inputs, is_real=False))
+        list(script(self._tensors, is_real=False))
 
     def _description(self) -> str:
         shapes = [list(weight.shape) for weight in self._planner.parameters if not torch.nn.parameter.is_lazy(weight)]
         modules = [type(layer).__name__ for module in self._planner.modules.values() for layer in module.modules()]
-        wires = [tensor.shape[1:] for tensor in self._inputs]
-        text = repr((str(self._machine.schedule), shapes, modules, wires, sorted(self._planner.passes)))
-        return f"step {hashlib.sha256(text.encode()).hexdigest()[:16]} of {1 << max(self._feed.sizes).bit_length() - 1}"
+        wires = [tensor.shape[1:] for tensor in self._tensors]
+        text = repr((str(self._compiled.schedule), shapes, modules, wires, sorted(self._planner.passes)))
+        return (
+            f"step {hashlib.sha256(text.encode()).hexdigest()[:16]} of {1 << max(self._inputs.sizes).bit_length() - 1}"
+        )
 
     @contextmanager
     def _leaving_no_trace(self) -> Iterator[None]:
@@ -108,19 +116,19 @@ class Rehearsal:
             recording, slots = self._recorded()
             seconds = self._seconds(recording) if lanes > 1 else {}
         splits = [split(recording, phase.lines, seconds, lanes) for phase in recording.phases if lanes > 1]
-        usage = sum(seconds.values()) / (lanes * sum(found.seconds for found in splits) or 1)
+        usage = sum(seconds.values()) / (lanes * sum(lane_plan.seconds for lane_plan in splits) or 1)
         return Rehearsed(Script(recording, splits), slots, usage)
 
     def _recorded(self) -> tuple[Recording, list[list[int]]]:
-        tape, values, slots = Tape(self._inputs, chain(self._planner.parameters, self._buffers)), Values(), []
-        machine = self._machine
-        for number, phase in enumerate(machine.schedule.phases):
-            with tape, self._planner.kernels(machine):
-                machine.run(number, values, self._feed)
-                gradients = separate_gradients(machine, phase, values)
+        tape, values, slots = Tape(self._tensors, chain(self._planner.parameters, self._buffers)), Values(), []
+        compiled = self._compiled
+        for number, phase in enumerate(compiled.schedule.phases):
+            with tape, self._planner.kernels(compiled):
+                compiled.run_phase(number, self._inputs, values)
+                gradients = separate_gradients(compiled, phase, values)
                 norm = gradient_norm(gradients)
-            made = (slot for op in phase.ops for slot in op.outputs if slot in machine.kept)
-            slots.append([slot for slot in made if isinstance(values[slot], Tensor)])
+            kept = (slot for op in phase.ops for slot in op.outputs if slot in compiled.kept)
+            slots.append([slot for slot in kept if isinstance(values[slot], Tensor)])
             tape.end_phase([*gradients, norm, *(values[slot] for slot in slots[-1])])
         if (recording := tape.finish()) is None:
             raise _UnsoundError

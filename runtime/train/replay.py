@@ -9,19 +9,20 @@ from torch import Tensor
 from torch.autograd.graph import get_gradient_edge
 from torch.optim import Optimizer
 
-from lossloom.runtime.step.machine import Machine, StepInputs, Values
+from lossloom.runtime.step.compiled import CompiledSchedule, Values
+from lossloom.runtime.step.inputs import StepInputs
 from lossloom.runtime.train.gradients import needs_autograd
 from lossloom.runtime.train.optimizers import has_hooks
-from lossloom.runtime.train.update import Gate
+from lossloom.runtime.train.update import FiniteCheck, NotFiniteError
 
 
-def signature(feed: StepInputs, optimizers: Sequence[Optimizer], tensors: Sequence[Tensor]) -> Hashable | None:
+def signature(inputs: StepInputs, optimizers: Sequence[Optimizer], tensors: Sequence[Tensor]) -> Hashable | None:
     """Everything that a recording takes as fixed, or None if Python must run during the step."""
     if any(map(has_hooks, optimizers)) or needs_autograd(tensors, "cuda"):
         return None
     groups = (group for optimizer in optimizers for group in optimizer.param_groups)
     return (
-        tuple((draw, wire.shape, wire.dtype) for draw, wires in feed.batch.items() for wire in wires),
+        tuple((draw, wire.shape, wire.dtype) for draw, wires in inputs.batch.items() for wire in wires),
         tuple(
             value for group in groups for name, value in group.items() if name not in ("params", "lr", "param_names")
         ),
@@ -44,19 +45,21 @@ def is_in_a_graph(tensor: Tensor) -> bool:
 
 
 class Replay:
-    """`step` must already have run once, so that the optimizers have their state."""
+    """A recorded step. `step` must already have run once, so that the optimizers have their state."""
 
     def __init__(
         self,
-        machine: Machine,
-        step: Callable[[Sequence[StepInputs], Gate], Values | None],
+        compiled: CompiledSchedule,
+        step: Callable[[Sequence[StepInputs], FiniteCheck], Values],
         optimizers: Sequence[Optimizer],
-        feed: StepInputs,
+        inputs: StepInputs,
     ) -> None:
-        self._machine, device = machine, machine.place.device
-        self._batch = {draw: tuple(wire.to(device, copy=True) for wire in wires) for draw, wires in feed.batch.items()}
-        self._inputs = machine.inputs
-        self._given = {op.name: machine.make_input(op, feed).to(*machine.place) for op in self._inputs}
+        device = compiled.place.device
+        self._batch = {
+            draw: tuple(wire.to(device, copy=True) for wire in wires) for draw, wires in inputs.batch.items()
+        }
+        self._noise_and_scalars = compiled.noise_and_scalars
+        self._given = {op.name: inputs.make(op).to(*compiled.place) for op in self._noise_and_scalars}
         self._groups = [group for optimizer in optimizers for group in optimizer.param_groups]
         self._rates = [torch.zeros((), device=device) for _ in self._groups]
         self._last_rates: list[float | None] = [None] * len(self._groups)
@@ -68,9 +71,8 @@ class Replay:
         try:
             with torch.cuda.device(device), torch.cuda.graph(self._graph, capture_error_mode="thread_local"):
                 self._failed.zero_()
-                values = (
-                    step([replace(feed, batch=self._batch, given=self._given, check_labels=False)], self._gate) or {}
-                )
+                static_inputs = replace(inputs, batch=self._batch, given=self._given, check_labels=False)
+                values = step([static_inputs], self._check_on_device)
                 kept = {slot: value.detach() for slot, value in values.items() if isinstance(value, Tensor)}
                 self._packed = torch.cat([value.flatten() for value in kept.values()])
         finally:
@@ -84,19 +86,18 @@ class Replay:
         }
         self._gradients = [(tensor, tensor.grad) for group in self._groups for tensor in group["params"]]
 
-    def _gate(self, finite: Tensor, optimizer: Optimizer) -> bool:
+    def _check_on_device(self, finite: Tensor, optimizer: Optimizer) -> None:
         """A fused optimizer skips its update on the device when `found_inf` is set."""
         self._failed.masked_fill_(~finite, 1.0)
         vars(optimizer)["found_inf"] = self._failed
-        return True
 
-    def __call__(self, feed: StepInputs) -> Callable[[int], Tensor] | None:
-        """A reader of the step's slots, or None if a loss or a gradient was not finite."""
+    def __call__(self, inputs: StepInputs) -> Callable[[int], Tensor]:
+        """Replays the step, and gives a reader of its slots. It raises `NotFiniteError` if an update was skipped."""
         for draw, wires in self._batch.items():
-            for static, wire in zip(wires, feed.batch[draw], strict=True):
+            for static, wire in zip(wires, inputs.batch[draw], strict=True):
                 static.copy_(wire, non_blocking=True)
-        for op in self._inputs:
-            self._given[op.name].copy_(self._machine.make_input(op, feed), non_blocking=True)
+        for op in self._noise_and_scalars:
+            self._given[op.name].copy_(inputs.make(op), non_blocking=True)
         for number, group in enumerate(self._groups):
             if self._last_rates[number] != (rate := float(group["lr"])):
                 self._rates[number].fill_(rate)
@@ -111,4 +112,6 @@ class Replay:
             start, end, shape = self._places[slot]
             return packed[start:end].view(shape)
 
-        return None if self._failed.item() else read
+        if self._failed.item():
+            raise NotFiniteError
+        return read

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -12,32 +11,28 @@ from torch.autograd.graph import Node
 from lossloom.compiler.schedule.ir import Op
 from lossloom.compiler.schedule.setting import Setting
 from lossloom.runtime.rng import seeded
-from lossloom.runtime.step.machine import Machine, StepInputs, Values
+from lossloom.runtime.step.compiled import CompiledSchedule, Values
+from lossloom.runtime.step.inputs import StepInputs
 from lossloom.runtime.step.objective import Objective
-
-
-class _Keeping(dict[int, Any]):
-    """Values that the interpreter can't drop after their last use."""
-
-    def __delitem__(self, slot: int) -> None:
-        pass
 
 
 @dataclass(frozen=True)
 class Rerun:
-    machine: Machine
+    """A step's forward pass, with the value of every slot."""
+
+    compiled: CompiledSchedule
     values: Values
 
     @property
     def losses(self) -> dict[str, Tensor]:
         """The value of each law that is minimised."""
-        schedule = self.machine.schedule
+        schedule = self.compiled.schedule
         return {name: self.values[schedule.laws[name]] for name in schedule.trains}
 
     def nodes_by_op(self) -> dict[Node, Op]:
         """Each node of the autograd graph, with the operation that made it."""
         owners: dict[Node, Op] = {}
-        for op in self.machine.schedule.ops:
+        for op in self.compiled.schedule.ops:
             stack = [getattr(self.values[slot], "grad_fn", None) for slot in op.outputs]
             while stack:
                 node = stack.pop()
@@ -57,18 +52,15 @@ def leaves_among(nodes: Iterable[Node]) -> set[Tensor]:
 
 
 @contextmanager
-def rerunning(objective: Objective, setting: Setting, feed: StepInputs) -> Iterator[Rerun]:
-    """Calls are not stacked, so that one's NaN can't reach another."""
-    feed = replace(feed, check_labels=True)
+def rerunning(objective: Objective, setting: Setting, inputs: StepInputs) -> Iterator[Rerun]:
+    """Reruns the step on these inputs. Calls are not stacked, so that one's NaN can't reach another."""
+    inputs = replace(inputs, check_labels=True)
     alone = replace(setting, passes=setting.passes - {"stack"}, only=None, measures_all=True)
-    machine = objective.planner.for_task(objective.task, alone, feed)
+    compiled = objective.planner.for_task(objective.task, alone, inputs)
     buffers = {name: buffer.clone() for name, buffer in objective.named_buffers() if not nn.parameter.is_lazy(buffer)}
-    values = _Keeping()
     try:
-        with seeded((*feed.key, feed.step, feed.shard.rank), machine.place.device), torch.enable_grad():
-            for phase in range(len(machine.schedule.phases)):
-                machine.run(phase, values, feed)
-            yield Rerun(machine, values)
+        with seeded((*inputs.key, inputs.step, inputs.shard.rank), compiled.place.device), torch.enable_grad():
+            yield Rerun(compiled, compiled.forward_keeping_all(inputs))
     finally:
         for name, buffer in objective.named_buffers():
             if name in buffers and buffers[name].shape == buffer.shape:

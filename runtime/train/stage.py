@@ -17,8 +17,8 @@ from lossloom.runtime.distributed import Shard
 from lossloom.runtime.nets.averages import MovingCopies, has_lazy_tensors
 from lossloom.runtime.rng import RngKey, reseed, seeded
 from lossloom.runtime.step.averages import followed_learners
+from lossloom.runtime.step.inputs import StepInputs
 from lossloom.runtime.step.losses import Losses
-from lossloom.runtime.step.machine import StepInputs
 from lossloom.runtime.step.objective import Objective
 from lossloom.runtime.train.balance import Balance
 from lossloom.runtime.train.evaluate import Figures, evaluate
@@ -87,7 +87,9 @@ class StageRun:
                 )
                 raise fault("bad-batch", message, self.stage.span, f"make each a multiple of {parts * ranks}")
 
-    def _feed(self, draws: list[Op], key: RngKey, step: int, shard: Shard, number: int | None = None) -> StepInputs:
+    def _step_inputs(
+        self, draws: list[Op], key: RngKey, step: int, shard: Shard, number: int | None = None
+    ) -> StepInputs:
         """`number` counts batches, where a step takes several."""
         rows = self.stage.batch
         batch = self._data.batch(draws, key, step if number is None else number, rows, shard)
@@ -114,7 +116,7 @@ class StageRun:
         shards = [Shard(part, stage.accumulate, model.rank, model.ranks) for part in range(stage.accumulate)]
         count = len(stage.optimizers)
         if stage.repeats is None and (count == 1 or stage.accumulate == 1):
-            losses = trainer.update([self._feed(self._draws, self._key, step, shard) for shard in shards])
+            losses = trainer.update([self._step_inputs(self._draws, self._key, step, shard) for shard in shards])
         else:
             repeats = stage.repeats or (1,) * count
             for phase, repeat in ((at, number) for at in range(count) for number in range(repeats[at])):
@@ -122,7 +124,9 @@ class StageRun:
                     ((*self._key, phase), step * repeats[phase] + repeat) if stage.repeats else (self._key, None)
                 )
                 is_last = (phase, repeat) == (count - 1, repeats[phase] - 1)
-                losses = trainer.update([self._feed(self._draws, key, step, s, number) for s in shards], phase, is_last)
+                losses = trainer.update(
+                    [self._step_inputs(self._draws, key, step, s, number) for s in shards], phase, is_last
+                )
         trainer.end_step()
         return losses
 
@@ -150,8 +154,8 @@ class StageRun:
         self.objective.train()
         with seeded((*self._key, "lazy"), self.model.device), torch.no_grad():
             draws = self.objective.planner.for_task(self.stage.task, setting, StepInputs({}, ())).draws
-            feed = self._feed(draws, self._key, 0, Shard(0, self.stage.accumulate))
-            self.objective.planner.for_task(self.stage.task, setting, feed).run(0, {}, feed)
+            inputs = self._step_inputs(draws, self._key, 0, Shard(0, self.stage.accumulate))
+            self.objective.planner.for_task(self.stage.task, setting, inputs).forward(inputs)
             for buffer, before in buffers:
                 buffer.copy_(before)
 

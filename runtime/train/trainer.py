@@ -15,13 +15,16 @@ from lossloom.compiler.schedule.ir import Op
 from lossloom.compiler.schedule.setting import Setting
 from lossloom.compiler.words.training import STAGE
 from lossloom.runtime.step.batches import Draws, as_given, read_draws
+from lossloom.runtime.step.compiled import CompiledSchedule
+from lossloom.runtime.step.inputs import StepInputs
 from lossloom.runtime.step.losses import Losses, OnDemand
-from lossloom.runtime.step.machine import Machine, StepInputs
 from lossloom.runtime.step.objective import Objective
+from lossloom.runtime.train.backward import trained_in
 from lossloom.runtime.train.blame import blame
 from lossloom.runtime.train.cuts import cut_gradients, has_idle_learner, switched_off
 from lossloom.runtime.train.optimizers import OPTIMIZERS, can_fuse
 from lossloom.runtime.train.stepper import Stepper
+from lossloom.runtime.train.update import NotFiniteError
 
 OptimizerChoice = str | Spec | Optimizer | Callable[..., Optimizer]
 _PLANS_KEPT = 4
@@ -53,8 +56,8 @@ class Trainer:
         self.objective, self.steps, self._clip = objective, 0, clip
         groups = None if phases is None else tuple(map(self._learners, phases))
         self.setting = Setting(frozen=frozenset(self._learners(freeze)), phases=groups, precision=precision)
-        machine = self._machine(StepInputs({}, ()))
-        if not any(machine.tensors(found.weights) for phase in machine.schedule.phases for found in phase.backwards):
+        compiled = self._compiled()
+        if not any(trained_in(compiled, phase) for phase in compiled.schedule.phases):
             hint = "it needs a law on a learner that isn't frozen, and has parameters with `requires_grad` on"
             raise fault("trains-nothing", f"`{objective.task.name}` has nothing to train", objective.task.span, hint)
         warn(switched_off(objective, self.setting))
@@ -66,20 +69,20 @@ class Trainer:
             self._optimizer(choice, group, lr) for choice, group in zip(choices, self._groups, strict=True)
         ]
         self._known = set(objective.parameters())
-        self.optimizers = list(dict.fromkeys(found for found in self.by_phase if found))
-        self._steppers: dict[Machine, Stepper] = {}
+        self.optimizers = list(dict.fromkeys(filter(None, self.by_phase)))
+        self._steppers: dict[CompiledSchedule, Stepper] = {}
         self._examined: set[int | None] = set()
 
     def _learners(self, names: Iterable[str]) -> tuple[str, ...]:
-        found: list[str] = []
+        learners: list[str] = []
         known = {**self.objective.program.boxes, **self.objective.task.boxes(Kind.LEARNER)}
         for name in [names] if isinstance(names, str) else names:
             box = known.get(name)
             inside = [inner for kind, inner in Diagram.of(box).mentions if kind is Kind.LEARNER] if box else []
             if not inside:
                 raise unknown("learner", name, self.objective.learners)
-            found += inside
-        return tuple(dict.fromkeys(found))
+            learners += inside
+        return tuple(dict.fromkeys(learners))
 
     def _modules(self, names: Sequence[str]) -> nn.ModuleList:
         return nn.ModuleList(self.objective.learners[name] for name in names if name in self.objective.learners)
@@ -102,25 +105,26 @@ class Trainer:
         for names, optimizer in zip(self._groups, self.by_phase, strict=True):
             if optimizer:
                 modules, group = self._modules(names), optimizer.param_groups[0]
-                held = self._known.union(*(each["params"] for each in optimizer.param_groups))
+                held = self._known.union(*(other["params"] for other in optimizer.param_groups))
                 group["params"] += [weight for weight in modules.parameters() if weight not in held]
                 if group.get("fused"):
                     group["fused"] = can_fuse(modules)
         self._known = set(self.objective.parameters())
 
-    def _machine(self, feed: StepInputs) -> Machine:
-        return self.objective.planner.for_task(self.objective.task, self.setting, feed)
+    def _compiled(self) -> CompiledSchedule:
+        """The step, for draws of one size."""
+        return self.objective.planner.for_task(self.objective.task, self.setting, StepInputs({}, ()))
 
     @property
     def draws(self) -> list[Op]:
         """The draws that a step reads."""
-        return self._machine(StepInputs({}, ())).draws
+        return self._compiled().draws
 
     @property
     def trained(self) -> list[str]:
         """The learners that a step updates."""
-        machine = self._machine(StepInputs({}, ()))
-        updated = {tensor for weights in machine.schedule.trains.values() for tensor in machine.tensors(weights)}
+        compiled = self._compiled()
+        updated = {tensor for weights in compiled.schedule.trains.values() for tensor in compiled.tensors(weights)}
         return [name for name, module in self.objective.learners.items() if not updated.isdisjoint(module.parameters())]
 
     def step(self, draws: Draws, rows: int = 1) -> Losses:
@@ -138,30 +142,30 @@ class Trainer:
         self.steps += 1
         self.objective.moving_copies.update(self.objective.planner.modules)
 
-    def update(self, feeds: Sequence[StepInputs], phase: int | None = None, measures_all: bool = True) -> Losses:
+    def update(self, parts: Sequence[StepInputs], phase: int | None = None, measures_all: bool = True) -> Losses:
         """Updates every phase in turn, or one, on a batch that may come in parts."""
         objective = self.objective
         if not objective.training:
             objective.train()
-        objective.require_few_pairs(feeds[0])
+        objective.require_few_pairs(parts[0])
         setting = self.setting if phase is None else replace(self.setting, only=phase, measures_all=measures_all)
-        machine = objective.planner.for_task(objective.task, setting, feeds[0])
-        schedule, types = machine.schedule, objective.task.wire_types
-        if machine not in self._steppers:
+        compiled = objective.planner.for_task(objective.task, setting, parts[0])
+        schedule, types = compiled.schedule, objective.task.wire_types
+        if compiled not in self._steppers:
             self._adopt_new_parameters()
             self._steppers = dict(list(self._steppers.items())[-_PLANS_KEPT * len(self.by_phase) :])
             optimizers = self.by_phase if phase is None else [self.by_phase[phase]]
-            self._steppers[machine] = Stepper(objective.planner, machine, optimizers, self._clip)
-        stepper = self._steppers[machine]
-        with torch.enable_grad():
-            read = stepper(feeds)
-            if read is None:
-                stepper.restore_buffers()
-                raise blame(objective, self.setting, feeds)
+            self._steppers[compiled] = Stepper(objective.planner, compiled, optimizers, self._clip)
+        stepper = self._steppers[compiled]
+        try:
+            with torch.enable_grad():
+                read = stepper(parts)
+        except NotFiniteError:
+            raise blame(objective, self.setting, parts) from None
         if phase not in self._examined:
             self._examined.add(phase)
-            if self.examines_every_law or has_idle_learner(objective, machine):
-                warn(cut_gradients(objective, self.setting, feeds[0]))
+            if self.examines_every_law or has_idle_learner(objective, compiled):
+                warn(cut_gradients(objective, self.setting, parts[0]))
         assert schedule.total is not None
         return Losses(
             read(schedule.total),

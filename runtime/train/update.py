@@ -1,67 +1,72 @@
-"""The work of one training step: for each phase, forward, backward and update."""
+"""One training step: for each phase, forward, backward and update."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from lossloom.runtime.distributed import add_gradients
-from lossloom.runtime.step.machine import StepInputs, Values
+from lossloom.runtime.step.compiled import CompiledSchedule, Values
+from lossloom.runtime.step.inputs import StepInputs
+from lossloom.runtime.step.planner import Planner
 from lossloom.runtime.train.backward import gradient_norm
 from lossloom.runtime.train.gradients import Gradients
 from lossloom.runtime.train.optimizers import take_step
 from lossloom.runtime.user_code.loading import user_code
 
-# Told whether a phase's loss and gradients are finite, it says whether to call the phase's optimizer.
-Gate = Callable[[Tensor, Optimizer], bool]
+# It is told whether a phase's loss and gradients are finite, and must keep the optimizer from updating if they aren't.
+FiniteCheck = Callable[[Tensor, Optimizer], None]
+
+
+class NotFiniteError(Exception):
+    """A loss or a gradient was not finite, so the step stopped before that update."""
+
+
+def require_finite(is_finite: Tensor, optimizer: Optimizer) -> None:
+    if not is_finite:
+        raise NotFiniteError
 
 
 class Update:
-    def __init__(self, gradients: Gradients, optimizers: Sequence[Optimizer | None], clip: float | None) -> None:
-        self._gradients, self._optimizers, self._clip = gradients, optimizers, clip
+    """The training step of one schedule. `optimizers` has one for each phase, or None where it has no parameters."""
 
-    def __call__(self, feeds: Sequence[StepInputs], gate: Gate) -> Values | None:
-        """The step's values, or None if the gate stopped it. Several feeds are the parts of one phase's batch."""
+    def __init__(
+        self, planner: Planner, compiled: CompiledSchedule, optimizers: Sequence[Optimizer | None], clip: float | None
+    ) -> None:
+        self._phases, self._optimizers, self._clip = compiled.schedule.phases, optimizers, clip
+        self._gradients = Gradients(planner, compiled)
+
+    def __call__(self, parts: Sequence[StepInputs], check: FiniteCheck) -> Values:
+        """Takes the step on a batch, which comes in several `parts` if its gradients are accumulated."""
         values: Values = {}
-        phases = self._accumulated(feeds, values) if feeds[1:] else self._gradients(feeds[0], values)
-        for optimizer, trained, phase in zip(
-            self._optimizers, self._gradients.trained, self._gradients.phases, strict=True
-        ):
-            for tensors in (trained, *(group["params"] for group in (optimizer.param_groups if optimizer else ()))):
-                for tensor in tensors:
-                    tensor.grad = None
-            size = next(phases)
-            if feeds[0].shard.ranks > 1:
+        forward_backward = self._gradients.for_batch(parts)
+        for number, (phase, optimizer) in enumerate(zip(self._phases, self._optimizers, strict=True)):
+            trained = self._gradients.trained[number]
+            _clear_gradients(trained, optimizer)
+            norm = forward_backward(number, values)
+            is_sharded = parts[0].shard.ranks > 1
+            if is_sharded:
                 add_gradients(trained)
-                size = None  # It was the norm of this rank's part.
-            if optimizer and size is None:
-                size = gradient_norm([tensor.grad for tensor in trained])
-            if optimizer and size is not None:
-                if not gate(
-                    sum((values[found.loss].detach() for found in phase.backwards), size).isfinite(), optimizer
-                ):
-                    return None
-                if self._clip is not None:
-                    nn.utils.clip_grads_with_norm_(trained, self._clip, size)
-                with user_code("the optimizer's step", None):
-                    take_step(optimizer)
-        next(phases, None)
+            if optimizer is None:
+                continue
+            if norm is None or is_sharded:
+                norm = gradient_norm([tensor.grad for tensor in trained])
+            if norm is None:  # No parameter got a gradient.
+                continue
+            # One sum is finite only if the norm and every loss are.
+            losses = (values[backward.loss].detach() for backward in phase.backwards)
+            check(sum(losses, norm).isfinite(), optimizer)
+            if self._clip is not None:
+                nn.utils.clip_grads_with_norm_(trained, self._clip, norm)
+            with user_code("the optimizer's step", None):
+                take_step(optimizer)
         return values
 
-    def _accumulated(self, feeds: Sequence[StepInputs], means: Values) -> Iterator[None]:
-        (trained,), totals = self._gradients.trained, dict[Tensor, Tensor]()
-        for feed in feeds:
-            values, fraction = Values(), len(feed.shard.of_all_ranks(feed.wholes[0])) / feed.wholes[0]
-            list(self._gradients(feed, values))
-            for slot, value in values.items():
-                if isinstance(value, Tensor) and not value.dim():
-                    means[slot] = means.get(slot, 0) + fraction * value.detach()
-            for tensor in trained:
-                if (gradient := tensor.grad) is not None:
-                    totals[tensor] = (
-                        totals[tensor].add_(gradient, alpha=fraction) if tensor in totals else gradient * fraction
-                    )
-                tensor.grad = None
-        for tensor, total in totals.items():
-            tensor.grad = total
-        yield
+
+def _clear_gradients(trained: Sequence[Tensor], optimizer: Optimizer | None) -> None:
+    """The user's own optimizer may hold parameters that this phase doesn't train, and must not move those."""
+    for tensor in trained:
+        tensor.grad = None
+    for group in optimizer.param_groups if optimizer else ():
+        for tensor in group["params"]:
+            tensor.grad = None

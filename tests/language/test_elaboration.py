@@ -176,8 +176,9 @@ def test_check_imports_neither_torch_nor_the_users_python(write):
 def test_the_schedule_does_not_depend_on_the_hash_seed():
     script = (
         "from lossloom.compiler import *; from lossloom.compiler.schedule.plan import *; "
-        "from lossloom.compiler.schedule.setting import Traits; "
-        "print(plan(load_program('sprites').task(), Setting(traits=lambda *_: Traits(True))))"
+        "from lossloom.compiler.schedule.setting import all_rowwise; "
+        "task = load_program('sprites').task(); "
+        "print(plan(task, Setting(traits=all_rowwise(name for _, name in task.mentions))))"
     )
     outputs = {
         subprocess.check_output(

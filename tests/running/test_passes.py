@@ -13,7 +13,7 @@ from torch.nn import functional as F
 from lossloom.compiler import load_program
 from lossloom.compiler.schedule.ir import Role
 from lossloom.compiler.schedule.plan import plan
-from lossloom.compiler.schedule.setting import PASSES, Setting, Traits
+from lossloom.compiler.schedule.setting import PASSES, Setting, all_rowwise
 from lossloom.runtime import Trainer, build
 
 HEAD = "type X = image[2, 2, 2] source s : X " + " ".join(f"learner {name} : X -> X" for name in "fghk")
@@ -135,7 +135,8 @@ def test_the_totals_gradient_is_the_trainers(write, laws, tied):
 
 
 def schedule(task, *without, phases=None):
-    return plan(task, Setting(phases=phases, traits=lambda *_: Traits(True), passes=PASSES - set(without)))
+    traits = all_rowwise(name for _, name in task.mentions)
+    return plan(task, Setting(phases=phases, traits=traits, passes=PASSES - set(without)))
 
 
 def calls(found):

@@ -1,4 +1,5 @@
 import importlib.util
+import inspect
 import re
 import subprocess
 import sys
@@ -10,7 +11,8 @@ from torch import nn
 from lossloom.compiler import load_program
 from lossloom.compiler.elaborate.files import LIBRARY
 from lossloom.compiler.graph.diagram import Kind
-from lossloom.runtime import build, load_run
+from lossloom.runtime import LossloomError, build, load_run
+from lossloom.runtime.nets.holder import Function
 
 NETS = """
 import torch
@@ -148,3 +150,69 @@ def test_a_moving_copy_is_exported_with_its_update(export, write):
 
 def test_text_is_refused_with_a_way_out(cli):
     assert "use `build`" in cli("compile", "sentiment", status=1).stderr
+
+
+@pytest.mark.parametrize("name", ["strong", "python", "names"])
+def test_it_is_formatted_as_ruff_would_and_runs_the_same_forward(export, write, name):
+    path = write(HEAD + TASKS[name])
+    module = export(path)
+    for command in (["format", "--diff"], ["check", "--select=I,F"]):
+        options = ["--isolated", "--no-cache", "--line-length=120", module.__file__]
+        subprocess.run([sys.executable, "-m", "ruff", *command, *options], check=True)
+    ours = build(path, without=["stack"]).forward_source()
+    theirs = re.sub(r"(, )?batch=1", "", inspect.getsource(module.forward))
+    assert ours.partition("    return")[0] == theirs.partition("    return")[0]
+
+
+@pytest.mark.parametrize(
+    ("declared", "result", "is_accepted"),
+    [
+        ("real[2, 3]", torch.ones(5, 2, 3), True),
+        ("real", torch.ones(5), True),
+        ("real[2, 3]", torch.ones(5, 3, 2), False),
+        ("real[2, 3]", torch.ones(5, 6), False),
+        ("real[2]", torch.ones(2, 5), False),
+        ("real", torch.ones(1, 5), False),
+        ("real", torch.ones(5, 1, dtype=torch.long), False),
+        ("real", (torch.ones(5, 1), torch.ones(5, 1)), False),
+        ("real", None, False),
+    ],
+)
+def test_it_accepts_just_the_outputs_that_build_does(export, write, declared, result, is_accepted):
+    path = write(f"source s : real learner f : real -> {declared} task T {{ law A on s: f ~ 0 }}")
+    learners, draws = {"f": Function(lambda x: result)}, {"s": [torch.ones(5, 1)]}
+    for objective in (build(path, learners=learners), export(path).Objective(learners)):
+        if is_accepted:
+            assert objective(draws).total == 1
+        else:
+            with pytest.raises((ValueError, LossloomError), match=r"`f`.* returned"):
+                objective(draws)
+
+
+TWO_SIZES = """type X = real[4] source a : X source b : X source either : X = mix(b, b ; f)
+learner f : X -> X learner g : X -> gaussian[X] learner start : () -> X
+random process n : () -> X = python("nets.py:noisy")
+task T { draw x from a draw y from b law A: f(x) ~ x + 1 law B: %s }"""
+
+
+@pytest.mark.parametrize(
+    "law", ["sample(g(y)) ~ y", "f(y) ~ 1", "start ~ y", "f(n) ~ y", "f(either) ~ 0", "f(y) ~~ x", "f(n) ~ start"]
+)
+def test_noise_and_constants_have_the_rows_of_the_draws_that_they_meet(export, write, law):
+    path = write(TWO_SIZES % law)
+    ours, theirs = build(path, seed=3), export(path).Objective(seed=3)
+    theirs.load_state_dict(ours.state_dict())
+    for rows in (8, 2, 3):
+        draws, totals = {"a": torch.randn(8, 4), "b": list(torch.randn(4, rows, 4))}, []
+        for objective in (ours, theirs):
+            torch.manual_seed(1)
+            totals.append(objective(draws).total)
+        torch.testing.assert_close(*totals)
+
+
+def test_draws_that_meet_must_be_there_and_of_one_size(export, write):
+    objective = export(write(TWO_SIZES % "f(x) ~ y")).Objective()
+    with pytest.raises(ValueError, match="8 rows of 'a' and 1 rows of 'b' meet row by row"):
+        objective({"a": [torch.randn(8, 4)], "b": [torch.randn(1, 4)]})
+    with pytest.raises(ValueError, match=r"draw.* of 'b'"):
+        objective({"a": [torch.randn(8, 4)]})

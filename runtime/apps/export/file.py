@@ -1,10 +1,8 @@
 """Assembles the exported file."""
 
 import os
-import subprocess
-import sys
-import textwrap
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -15,25 +13,34 @@ from lossloom.compiler.explain.document import formulas_text
 from lossloom.compiler.graph.diagram import Box, Kind, Spec
 from lossloom.compiler.graph.program import Program, follows
 from lossloom.compiler.graph.task import Task
+from lossloom.compiler.schedule.batch_groups import batch_groups
+from lossloom.compiler.schedule.ir import Op, Role, Schedule
 from lossloom.compiler.schedule.plan import plan
 from lossloom.compiler.schedule.setting import Goal, Setting
+from lossloom.compiler.types import Type
 from lossloom.compiler.words.providers import default_architecture
 from lossloom.runtime.apps.export.carry import Library
-from lossloom.runtime.apps.export.forward import Forward
 from lossloom.runtime.nets.holder import Function
 from lossloom.runtime.nets.layers import Port
 from lossloom.runtime.step.averages import followed_learners
 from lossloom.runtime.step.batches import layouts_of
+from lossloom.runtime.step.codegen import CodeGenerator, FunctionSource
 from lossloom.runtime.step.modules import make_module, weight_sets
+from lossloom.runtime.step.source import INDENT, call_text, dict_text, literal, wrapped
 from lossloom.runtime.user_code import loading
 
-_UNUSED = (("norm", "auto"), ("dropout", 0.0))
-_TEMPLATE = '''
+# The options that are left out of a network's call, since they are its defaults.
+_DEFAULT_OPTIONS = (("norm", "auto"), ("dropout", 0.0))
+_TEMPLATE = '''{forward}
+
 # How to make each box. One with None must be passed in.
-LEARNERS = {{{learners}}}
-PROCESSES = {{{processes}}}
+{learners}
+{processes}
 # No law trains these, so they stay in evaluation mode.
-FIXED = {fixed!r}
+{fixed}
+# How to read each wire of each source, and the draws that must be of one batch size.
+{sources}
+{groups}
 
 
 class Objective(nn.Module):
@@ -42,7 +49,7 @@ class Objective(nn.Module):
     def __init__(self, learners=None, seed=None):
         super().__init__()
         self.learners, self.processes = make_boxes(learners or {{}}, LEARNERS, PROCESSES)
-        require_ties(self.boxes(), {ties!r}){copies}
+{ties}{copies}
         self.seed = torch.initial_seed() if seed is None else seed
         self.train()
 
@@ -69,8 +76,9 @@ class Objective(nn.Module):
         load_weights(modules, Path(run, "weights", f"{{stage}}.safetensors"), list(modules))
         return self.train(self.training)
 {after_step}'''
+_LIBRARY_HEADING = "# The operators and networks that the objective uses."
 _COPIES = """
-        self.moving_copies = MovingCopies({following!r})
+{moving_copies}
         for name, (learner, _) in self.moving_copies.pairs.items():
             self.processes[name] = moving_copy(self.learners[learner])
         self.moving_copies.start_at_first_call(self.moving_copies.pairs, self.boxes())"""
@@ -92,94 +100,168 @@ _AFTER_STEP = '''
 
 
 def export_task(program: Program, task: Task, out: Path | None) -> str:
-    """It imports the user's Python, to see which of its modules share parameters."""
+    """The file's text. It imports the user's Python, to see which of its modules share parameters."""
     boxes = task.boxes(Kind.LEARNER, Kind.PROCESS)
     boxes |= {learner.name: learner for box in boxes.values() if (learner := follows(box))}
-    plan(task)
-    for box in (box for box in task.mentions.values() if any(wire.kind == "text" for wire in box.dom + box.cod)):
-        hint = "use `build` from Python, which gives the same objective as a module"
-        raise fault("misfit", f"`{box.name}` has a text wire, which needs lossloom's decoding", box.span, hint)
+    plan(task)  # A task that can't run is refused before any of the user's code is.
+    _require_no_text(task)
+    users_modules = {name: make_module(box, {}) for name, box in boxes.items() if box.provider == "python"}
+    weights, tensors = weight_sets(users_modules)
+    groups = batch_groups(task)
+    batches = {draw: number for number, group in enumerate(groups, 1) for draw in group}
+    setting = Setting(Goal.LOSS, weights=weights, batches=batches)
+    schedule = _without_spare_wires(plan(task, setting))
+    generator = CodeGenerator(schedule)
+    (forward,) = generator.phases(schedule.kept)
+
     following = followed_learners(boxes)
-    own = {
-        name: make_module(box, {})
-        for name, box in boxes.items()
-        if isinstance(box.spec, Spec) and box.spec.name == "python"
-    }
-    sets, shared = weight_sets(own)
-    schedule = plan(task, Setting(Goal.LOSS, weights=sets))
-    library = Library()
-    forward = Forward(schedule, boxes, library.names)
-    trained = frozenset[str]().union(*schedule.trains.values())
-    fixed = [name for name, box in boxes.items() if _is_fixed(box, trained.isdisjoint(sets.get(name, [name])))]
     folder = out.resolve().parent if out else Path.cwd()
-
-    aliases = [
-        f"{local} = adapted({_callee(boxes[name], name in own)}, "
-        f"{', '.join(str(wire.shape) for wire in boxes[name].cod)})"
-        for name, local in forward.callees.items()
-    ]
-    makers = {
-        kind: "".join(
-            f"{name!r}: {_maker(box, own, folder)},"
-            for name, box in boxes.items()
-            if box.kind is kind and name not in following
-        )
-        for kind in (Kind.LEARNER, Kind.PROCESS)
-    }
+    makers: dict[Kind, dict[str, str]] = {Kind.LEARNER: {}, Kind.PROCESS: {}}
+    for name, box in boxes.items():
+        if name not in following:
+            makers[box.kind][name] = _maker(box, users_modules, folder)
+    trained = frozenset[str]().union(*schedule.trains.values())
+    fixed = [name for name, box in boxes.items() if _is_fixed(box, trained.isdisjoint(setting.weights_of(name)))]
+    sources = {name: f"[{', '.join(map(_conversion, box.cod))}]" for name, box in task.boxes(Kind.SOURCE).items()}
+    ties = [name for name in tensors if "+" in name]
+    moving_copies = _in_a_method(f"self.moving_copies = MovingCopies({literal(following)})")
     code = _TEMPLATE.format(
-        learners=makers[Kind.LEARNER],
-        processes=makers[Kind.PROCESS],
-        ties=[name for name in shared if "+" in name],
-        fixed=fixed,
-        copies=_COPIES.format(following=following) if following else "",
+        forward=forward.text,
+        learners=wrapped(f"LEARNERS = {dict_text(makers[Kind.LEARNER])}"),
+        processes=wrapped(f"PROCESSES = {dict_text(makers[Kind.PROCESS])}"),
+        fixed=wrapped(f"FIXED = {literal(fixed)}"),
+        sources=wrapped(f"SOURCES = {dict_text(sources)}"),
+        groups=wrapped(f"BATCH_GROUPS = {literal(groups)}"),
+        ties=_in_a_method(f"require_ties(self.boxes(), {literal(ties)})"),
+        copies=_COPIES.format(moving_copies=moving_copies) if following else "",
+        body=_in_a_method(
+            *_calling(forward, task, schedule, users_modules), *_returning(schedule, generator.variables)
+        ),
         after_step=_AFTER_STEP if following else "",
-        body=textwrap.indent("\n".join([*aliases, "", *forward.lines(fixed)]), " " * 8),
     )
-    imports, definitions = library.needed_by(code)
-    rule = "# The operators and networks that the objective uses."
-    return _formatted("\n\n".join([_docstring(program, task), "\n".join(imports), code, rule, *definitions]))
+    imports, definitions = Library().needed_by(code)
+    parts = [f"{_docstring(program, task)}\n\n{imports}", code.rstrip(), _LIBRARY_HEADING, *definitions]
+    return "\n\n\n".join(parts) + "\n"
 
 
-def _callee(box: Box, is_own: bool) -> str:
-    if is_own and any(wire.fields for wire in box.dom + box.cod):
-        return f"on_fields(boxes[{box.name!r}], {layouts_of(box.dom)}, {layouts_of(box.cod)})"
-    return f"boxes[{box.name!r}]"
+def _require_no_text(task: Task) -> None:
+    for box in task.mentions.values():
+        if any(wire.kind == "text" for wire in box.dom + box.cod):
+            hint = "use `build` from Python, which gives the same objective as a module"
+            raise fault("misfit", f"`{box.name}` has a text wire, which needs lossloom's decoding", box.span, hint)
+
+
+def _without_spare_wires(schedule: Schedule) -> Schedule:
+    computed = {slot for op in schedule.ops for slot in op.outputs}
+    wires = {name: slots for name, slots in schedule.wires.items() if computed.issuperset(slots)}
+    return replace(schedule, wires=wires, spare=())
+
+
+def _in_a_method(*statements: str) -> str:
+    return "\n".join(wrapped(statement, INDENT + INDENT) for statement in statements)
+
+
+def _calling(
+    forward: FunctionSource, task: Task, schedule: Schedule, users_modules: Mapping[str, nn.Module]
+) -> list[str]:
+    """The statements that call `forward`."""
+    reader = "NoisyInputs" if any(op.role is Role.NOISE for op in schedule.ops) else "Inputs"
+    callees = [f"{name}={_callee(op, op.name in users_modules)}" for name, op in forward.callees.items()]
+    seed = (
+        'int(torch.randint(2**62, (), device="cpu")) if step is None else self.seed' if task.has_noise else "self.seed"
+    )
+    return [
+        f"seed = {seed}",
+        f"inputs = {reader}(draws, SOURCES, BATCH_GROUPS, like, seed, step)",
+        f"values = {call_text(forward.name, ['inputs', *callees])}",
+    ]
+
+
+def _callee(call: Op, is_users: bool) -> str:
+    assert call.box
+    box = call.box
+    module = f"boxes[{literal(box.name)}]"
+    arguments = [literal(box.name), module, literal([wire.shape for wire in box.cod])]
+    if call.evaluating:
+        arguments.append("evaluating=True")
+    if is_users and any(wire.fields for wire in box.dom + box.cod):
+        arguments.append(
+            f"function=on_fields({module}, {literal(layouts_of(box.dom))}, {literal(layouts_of(box.cod))})"
+        )
+    return call_text("BoxCall", arguments)
+
+
+def _returning(schedule: Schedule, variables: Mapping[int, str]) -> list[str]:
+    """The statements that make the `Losses` from what `forward` returned."""
+
+    def value(*slots: int) -> str:
+        listed = ", ".join(f"values[{literal(variables[slot])}]" for slot in slots)
+        return listed if len(slots) == 1 else f"({listed})"
+
+    assert schedule.total is not None
+    statements = [
+        f"laws = {dict_text({name: value(slot) for name, slot in schedule.laws.items()})}",
+        f"wires = {dict_text({name: value(*slots) for name, slots in schedule.wires.items()})}",
+    ]
+    total = value(schedule.total)
+    if schedule.plain:
+        return [*statements, f"return Losses({total}, laws, wires)"]
+    routes = []
+    for backward in schedule.phases[0].backwards:
+        parameters = call_text("parameters_in", ["boxes", *map(literal, sorted(backward.weights))])
+        routes.append(f"Route({value(backward.loss)}, {parameters})")
+    return [
+        *statements,
+        "# Each backward pass reaches only the parameters that its laws train.",
+        f"routes = [{', '.join(routes)}]",
+        f"return Losses(routed({total}, routes, {{}}), laws, wires)",
+    ]
+
+
+def _conversion(wire: Type) -> str:
+    if wire.fields:
+        return f"lambda *given: joined_fields(given[0], {[part.shape for part in wire.parts]}, given[1])"
+    if wire.kind == "class":
+        return f"lambda *given: probabilities(given[0], {wire.size}, given[1])"
+    return f"lambda *given: {'pixels' if wire.kind == 'image' else 'floats'}(given[0], {wire.shape}, given[1])"
 
 
 def _is_fixed(box: Box, is_untrained: bool) -> bool:
     return not box.random if box.kind is Kind.PROCESS else is_untrained
 
 
-def _maker(box: Box, own: Mapping[str, nn.Module], folder: Path) -> str:
-    if box.name in own:
+def _maker(box: Box, users_modules: Mapping[str, nn.Module], folder: Path) -> str:
+    """The source of a function that makes the box's module, or "None" if the caller must pass one in."""
+    if box.name in users_modules:
         assert isinstance(box.spec, Spec)
-        return f"lambda: {_python(box.spec, own[box.name], folder)}"
+        return f"lambda: {_users_object(box.spec, users_modules[box.name], folder)}"
     if isinstance(box.spec, Spec) and box.provider in ("augment", "warp", "resize"):
         given = {"size": box.cod[0].shape[1:]} if box.provider == "resize" else box.spec.options
-        return f"lambda: {box.provider.title()}({', '.join(f'{name}={value!r}' for name, value in given.items())})"
+        return f"lambda: {call_text(box.provider.title(), [], given)}"
     if box.kind is Kind.PROCESS or box.provider == "pretrained":
         return "None"
     spec = box.spec if isinstance(box.spec, Spec) else default_architecture(box.dom, box.cod)
-    inputs, outputs = (
-        ", ".join(f"{Port.__name__}({wire.shape}{', is_image=True' * (wire.kind == 'image')})" for wire in side)
-        for side in (box.dom, box.cod)
-    )
-    options = ", ".join(f"{name}={value!r}" for name, value in spec.options.items() if (name, value) not in _UNUSED)
-    return f"lambda: {spec.name}([{inputs}], [{outputs}], {options})"
+    ports = [f"[{', '.join(map(_port, side))}]" for side in (box.dom, box.cod)]
+    options = {name: value for name, value in spec.options.items() if (name, value) not in _DEFAULT_OPTIONS}
+    return f"lambda: {call_text(spec.name, ports, options)}"
 
 
-def _python(spec: Spec, made: nn.Module, folder: Path) -> str:
-    target, (found, options) = spec.options["target"], loading.load(spec)
-    is_file = isinstance(target.home, Path)
-    home = (
-        f"python_file({Path(os.path.relpath(target.home, folder)).as_posix()!r})"
-        if is_file
-        else f"importlib.import_module({target.home!r})"
-    )
-    name, keywords = f"{home}.{target.name}", f"**{options!r}" * bool(options)
-    if isinstance(made, Function) and isinstance(made.function, partial) and made.function.func is found:
-        return f"lambda *wires: {name}(*wires, {keywords})"
-    return name if made is found else f"{name}({keywords})"
+def _port(wire: Type) -> str:
+    return call_text(Port.__name__, [literal(wire.shape)], {"is_image": True} if wire.kind == "image" else {})
+
+
+def _users_object(spec: Spec, module: nn.Module, folder: Path) -> str:
+    """An expression that gives the same `module` as this `python(...)` did."""
+    target = spec.options["target"]
+    named, options = loading.load(spec)
+    if isinstance(target.home, Path):
+        home = f"python_file({literal(Path(os.path.relpath(target.home, folder)).as_posix())})"
+    else:
+        home = f"importlib.import_module({literal(target.home)})"
+    name = f"{home}.{target.name}"
+    if isinstance(module, Function) and isinstance(module.function, partial) and module.function.func is named:
+        return call_text("partial", [name], options)
+    return name if module is named else call_text(name, [], options)
 
 
 def _docstring(program: Program, task: Task) -> str:
@@ -191,10 +273,3 @@ def _docstring(program: Program, task: Task) -> str:
     )
     escaped = text.encode("utf-8", "backslashreplace").decode().replace("\\", "\\\\").replace('"""', '\\"\\"\\"')
     return f'"""{escaped}"""'
-
-
-def _formatted(code: str) -> str:
-    for command in (["check", "--select=I", "--fix", "--quiet"], ["format"]):
-        arguments = [sys.executable, "-m", "ruff", *command, "--isolated", "--no-cache", "--line-length=110", "-"]
-        code = subprocess.run(arguments, input=code, capture_output=True, encoding="utf-8", check=True).stdout
-    return code

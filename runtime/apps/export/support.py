@@ -2,8 +2,7 @@
 
 import importlib.util
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from types import ModuleType
@@ -14,6 +13,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from lossloom.runtime.nets.holder import Function, Modules, parameter_sets
+from lossloom.runtime.nets.layers import one_or_all
+from lossloom.runtime.rng import noise
 
 
 class Losses(NamedTuple):
@@ -33,9 +34,72 @@ def make_boxes(given: Mapping[str, Any], *tables: Mapping[str, Callable[[], Any]
         for name, make in table.items():
             if name not in given and make is None:
                 raise ValueError(f"pass a module for {name!r} in `learners`")
-            found = make() if make and name not in given else given[name]
-            holder[name] = found if isinstance(found, nn.Module) else Function(found)
+            module = make() if make and name not in given else given[name]
+            holder[name] = module if isinstance(module, nn.Module) else Function(module)
     return holders
+
+
+class Inputs:
+    """The `inputs` of `forward`. It gives a call's draws and constants, on the device and in the dtype of `like`.
+
+    `sources` has a conversion for each wire of each source. `groups` has the draws that must be of one batch size.
+    """
+
+    def __init__(
+        self,
+        draws: Mapping[str, Any],
+        sources: Mapping[str, Sequence[Callable[[Any, Tensor], Tensor]]],
+        groups: Sequence[Sequence[tuple[str, int]]],
+        like: Tensor,
+        seed: int,
+        step: int | None,
+    ) -> None:
+        self._like, self._seed, self._step = like, seed, int(step or 0)
+        self._wires: dict[tuple[str, int], list[Tensor]] = {}
+        for source, conversions in sources.items():
+            for number, draw in enumerate(listed_draws(draws.get(source, []), len(conversions))):
+                if draw is not None:
+                    pairs = zip(conversions, draw if len(conversions) > 1 else [draw], strict=True)
+                    self._wires[source, number] = [convert(given, like) for convert, given in pairs]
+        # Batch 0 is for what meets no draw, and has the first draw's size. The groups are numbered from 1.
+        first = next((len(wires[0]) for wires in self._wires.values()), 1)
+        self._rows = [first, *(self._rows_of(group) or first for group in groups)]
+
+    def _rows_of(self, group: Sequence[tuple[str, int]]) -> int | None:
+        sizes = {len(wire): draw[0] for draw in group for wire in self._wires.get(draw, ())}
+        if len(sizes) > 1:
+            described = " and ".join(f"{size} rows of {source!r}" for size, source in sizes.items())
+            raise ValueError(f"{described} meet row by row, but their batches differ in size")
+        return next(iter(sizes), None)
+
+    def draw(self, source: str, number: int) -> Any:
+        if (source, number) not in self._wires:
+            raise ValueError(f"this needs at least {number + 1} draw(s) of {source!r}, as a list of batches")
+        return one_or_all(self._wires[source, number])
+
+    def rows(self, batch: int = 0) -> int:
+        return self._rows[batch]
+
+    def scalar(self, name: str) -> Tensor:
+        """The step's number. No other scalar is exported."""
+        return self._like.new_tensor(float(self._step))
+
+    def constant(self, values: tuple[float, ...], shape: tuple[int, ...]) -> Tensor:
+        tensor = self._like.new_tensor(values)
+        return tensor.reshape(shape) if len(values) > 1 else tensor[0].expand(shape)
+
+
+class NoisyInputs(Inputs):
+    """Inputs with built-in noise, which needs NumPy."""
+
+    def noise(self, name: str, distribution: str, shape: tuple[int, ...], batch: int = 0) -> Tensor:
+        return noise((self._seed, self._step, name), distribution, (self.rows(batch), *shape)).to(self._like)
+
+
+def listed_draws(given: Any, wires: int) -> Sequence[Any]:
+    """A source's draws in a list, even if its only one came bare."""
+    is_one_draw = not isinstance(given, list | tuple) or (wires > 1 and given and isinstance(given[0], Tensor))
+    return [given] if is_one_draw else given
 
 
 def probabilities(labels: Tensor, classes: int, like: Tensor) -> Tensor:
@@ -62,37 +126,6 @@ def joined_fields(fields: Any, shapes: Sequence[tuple[int, ...]], like: Tensor) 
         for part, shape in zip(fields, shapes, strict=True)
     )
     return torch.cat([part.flatten(1) for part in parts], 1)
-
-
-def adapted(module: Callable[..., Any], *shapes: tuple[int, ...]) -> Callable[..., Any]:
-    """Calls a module that may write to its inputs, or leave out an axis of length one."""
-
-    def call(*wires: Tensor) -> Any:
-        result = module(*(wire.clone(memory_format=torch.contiguous_format) for wire in wires))
-        results = result if isinstance(result, tuple | list) else (result,)
-        rows = len(wires[0]) if wires else 1
-        shaped = tuple(found.reshape(rows, *shape) for found, shape in zip(results, shapes, strict=True))
-        return shaped if shaped[1:] else shaped[0]
-
-    return call
-
-
-def each_row(sample: Callable[[], Any], rows: int) -> Any:
-    """A batch from a random box that has no inputs."""
-    samples = [sample() for _ in range(rows)]
-    return tuple(map(torch.cat, zip(*samples, strict=True))) if isinstance(samples[0], tuple) else torch.cat(samples)
-
-
-@contextmanager
-def evaluating(module: nn.Module) -> Iterator[None]:
-    modes = {inner: inner.training for inner in module.modules()}
-    module.eval()
-    try:
-        yield
-    finally:
-        module.train(modes[module])
-        for inner, mode in modes.items():
-            inner.training = mode
 
 
 def parameters_in(modules: Mapping[str, nn.Module], *names: str) -> list[Tensor]:
