@@ -1,4 +1,4 @@
-"""`bit`: a probability. In a table it is a column of two labels, the second of which is the true one."""
+"""`bit` and `bit[n, ...]`: probabilities. In a table each is a column of two labels, and the second is the true one."""
 
 from typing import Any
 
@@ -19,7 +19,7 @@ class BitType(RuntimeType):
 
     @property
     def is_one_label(self) -> bool:
-        return True
+        return self.shape == (1,)
 
     def holds_fractions(self, batch: Tensor) -> bool:
         return True

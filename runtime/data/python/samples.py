@@ -58,7 +58,7 @@ def checked_wires(data: Any, box: Box) -> Rows:
     wires = read_wires(data, box)
     for values, wire in zip(wires, box.cod, strict=True):
         if runtime_type(wire).holds_fractions(values):
-            least, most = map(float, values.detach().float().aminmax())
+            least, most = map(float, values.detach().float().nan_to_num().aminmax())
             if least < -1e-4 or most > 1 + 1e-4:
                 message = f"`{box.name}` gives values from {least:g} to {most:g} for `{wire}`, which holds 0 to 1"
                 raise fault("bad-data", message, box.span, "scale them, or give the wire a `real` type")

@@ -102,6 +102,9 @@ def _learned_schema(sheet: Sheet, box: Box, spec: Spec, names: Names, is_trainin
     for name, part in pairs:
         if part.is_standardised and part.size > 1 and name not in dates:
             raise fault("misfit", f"`{part}` is read from the one column `{name}`, which is not among the `dates`")
+        if part.label_count and part.size > 1 and not part.is_one_label:
+            hint = "give it a wire of its own, and list a column for each of its labels"
+            raise fault("misfit", f"`{part}` can't be read from the one column `{name}`", hint=hint)
 
     def learn(name: str, part: RuntimeType) -> Column:
         is_number = part.is_standardised
