@@ -216,3 +216,33 @@ def test_draws_that_meet_must_be_there_and_of_one_size(export, write):
         objective({"a": [torch.randn(8, 4)], "b": [torch.randn(1, 4)]})
     with pytest.raises(ValueError, match=r"draw.* of 'b'"):
         objective({"a": [torch.randn(8, 4)]})
+
+
+LABELS, BYTES = torch.tensor([0, 2, 1]), torch.arange(12, dtype=torch.uint8).view(3, 1, 2, 2)
+
+
+@pytest.mark.parametrize(
+    ("declared", "batch", "problem"),
+    [
+        ("class[3]", LABELS, None),
+        ("class[3]", LABELS[:, None].numpy(), None),
+        ("class[3]", torch.eye(3, dtype=torch.long), None),
+        ("class[2]", LABELS, "label 2"),
+        ("image[1, 2, 2]", BYTES, None),
+        ("real[4]", BYTES, "has shape"),
+        ("real", LABELS[:0], "at least one"),
+        ("record[a: class[3], b: real]", (LABELS, LABELS), None),
+        ("record[a: class[3], b: real]", {"b": LABELS.flip(0), "a": LABELS}, None),
+        ("record[a: class[3], b: real]", (LABELS, LABELS[:2]), "same rows"),
+    ],
+)
+def test_it_reads_batches_as_build_does(export, write, declared, batch, problem):
+    path = write(f"type X = {declared} source s : X learner f : X -> real task T {{ draw x from s law A: f(x) ~ 0 }}")
+    ours, theirs = build(path), export(path).Objective()
+    theirs.load_state_dict(ours.state_dict())
+    for draws in ({"s": [batch]}, {"s": batch}):
+        if problem is None:
+            torch.testing.assert_close(ours(draws).total, theirs(draws).total)
+        for objective in (ours, theirs) if problem else ():
+            with pytest.raises((ValueError, LossloomError), match=problem):
+                objective(draws)

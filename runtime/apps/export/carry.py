@@ -13,9 +13,12 @@ from lossloom.runtime.nets import averages, cells, convolutions, holder, images,
 from lossloom.runtime.ops import divergences, logarithms, missing, reductions, scalars, wires
 from lossloom.runtime.runs import weights
 from lossloom.runtime.step import box_call, routing
+from lossloom.runtime.types import KINDS, tensors
 
 # In an order in which each is defined before another's top level uses it.
 _MODULES = (
+    tensors,
+    *(sys.modules[kind.convert.__module__] for kind in KINDS.values()),
     wires,
     missing,
     logarithms,
@@ -56,7 +59,7 @@ class Library:
     def __init__(self, modules: Iterable[ModuleType] = _MODULES) -> None:
         self._definitions: dict[str, _Definition] = {}
         self._imports = {"partial": _Import("functools", "partial")}  # The generated tables use it.
-        for module in modules:
+        for module in dict.fromkeys(modules):
             source = inspect.getsource(module)
             lines = source.splitlines()
             for statement in ast.parse(source).body:

@@ -17,7 +17,7 @@ from lossloom.compiler.schedule.batch_groups import batch_groups
 from lossloom.compiler.schedule.ir import Op, Role, Schedule
 from lossloom.compiler.schedule.plan import plan
 from lossloom.compiler.schedule.setting import Goal, Setting
-from lossloom.compiler.types import Type
+from lossloom.compiler.types import Type, Types
 from lossloom.compiler.words.providers import default_architecture
 from lossloom.runtime.apps.export.carry import Library
 from lossloom.runtime.nets.holder import Function
@@ -27,6 +27,8 @@ from lossloom.runtime.step.batches import layouts_of
 from lossloom.runtime.step.codegen import CodeGenerator, FunctionSource
 from lossloom.runtime.step.modules import make_module, weight_sets
 from lossloom.runtime.step.source import INDENT, call_text, dict_text, literal, wrapped
+from lossloom.runtime.types import runtime_type
+from lossloom.runtime.types.tensors import WireSpec
 from lossloom.runtime.user_code import loading
 
 # The options that are left out of a network's call, since they are its defaults.
@@ -38,9 +40,12 @@ _TEMPLATE = '''{forward}
 {processes}
 # No law trains these, so they stay in evaluation mode.
 {fixed}
-# How to read each wire of each source, and the draws that must be of one batch size.
-{sources}
+# The draws that must be of one batch size.
 {groups}
+
+
+def source_types():
+{sources}
 
 
 class Objective(nn.Module):
@@ -122,7 +127,7 @@ def export_task(program: Program, task: Task, out: Path | None) -> str:
             makers[box.kind][name] = _maker(box, users_modules, folder)
     trained = frozenset[str]().union(*schedule.trains.values())
     fixed = [name for name, box in boxes.items() if _is_fixed(box, trained.isdisjoint(setting.weights_of(name)))]
-    sources = {name: f"[{', '.join(map(_conversion, box.cod))}]" for name, box in task.boxes(Kind.SOURCE).items()}
+    sources = {name: _specs(box.cod) for name, box in task.boxes(Kind.SOURCE).items()}
     ties = [name for name in tensors if "+" in name]
     moving_copies = _in_a_method(f"self.moving_copies = MovingCopies({literal(following)})")
     code = _TEMPLATE.format(
@@ -130,7 +135,7 @@ def export_task(program: Program, task: Task, out: Path | None) -> str:
         learners=wrapped(f"LEARNERS = {dict_text(makers[Kind.LEARNER])}"),
         processes=wrapped(f"PROCESSES = {dict_text(makers[Kind.PROCESS])}"),
         fixed=wrapped(f"FIXED = {literal(fixed)}"),
-        sources=wrapped(f"SOURCES = {dict_text(sources)}"),
+        sources=wrapped(f"return {dict_text(sources)}", INDENT),
         groups=wrapped(f"BATCH_GROUPS = {literal(groups)}"),
         ties=_in_a_method(f"require_ties(self.boxes(), {literal(ties)})"),
         copies=_COPIES.format(moving_copies=moving_copies) if following else "",
@@ -172,7 +177,7 @@ def _calling(
     )
     return [
         f"seed = {seed}",
-        f"inputs = {reader}(draws, SOURCES, BATCH_GROUPS, like, seed, step)",
+        f"inputs = {reader}(draws, source_types(), BATCH_GROUPS, like, seed, step)",
         f"values = {call_text(forward.name, ['inputs', *callees])}",
     ]
 
@@ -218,12 +223,16 @@ def _returning(schedule: Schedule, variables: Mapping[int, str]) -> list[str]:
     ]
 
 
-def _conversion(wire: Type) -> str:
-    if wire.fields:
-        return f"lambda *given: joined_fields(given[0], {[part.shape for part in wire.parts]}, given[1])"
-    if wire.kind == "class":
-        return f"lambda *given: probabilities(given[0], {wire.size}, given[1])"
-    return f"lambda *given: {'pixels' if wire.kind == 'image' else 'floats'}(given[0], {wire.shape}, given[1])"
+def _specs(types: Types) -> str:
+    return f"[{', '.join(_spec(runtime_type(wire).spec) for wire in types)}]"
+
+
+def _spec(spec: WireSpec) -> str:
+    arguments = [literal(spec.name), literal(spec.shape), spec.convert.__name__]
+    if spec.fields:
+        fields = (f"({literal(name)}, {_spec(field)})" for name, field in spec.fields)
+        arguments.append(f"[{', '.join(fields)}]")
+    return call_text("WireSpec", arguments)
 
 
 def _is_fixed(box: Box, is_untrained: bool) -> bool:

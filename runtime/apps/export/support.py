@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from lossloom.runtime.nets.holder import Function, Modules, parameter_sets
 from lossloom.runtime.nets.layers import one_or_all
+from lossloom.runtime.nets.records import by_wire
 from lossloom.runtime.rng import noise
+from lossloom.runtime.types.tensors import BatchError, Placement, WireSpec, require_same_rows, to_wire
 
 
 class Losses(NamedTuple):
@@ -42,13 +43,13 @@ def make_boxes(given: Mapping[str, Any], *tables: Mapping[str, Callable[[], Any]
 class Inputs:
     """The `inputs` of `forward`. It gives a call's draws and constants, on the device and in the dtype of `like`.
 
-    `sources` has a conversion for each wire of each source. `groups` has the draws that must be of one batch size.
+    `sources` has the types of each source's wires. `groups` has the draws that must be of one batch size.
     """
 
     def __init__(
         self,
         draws: Mapping[str, Any],
-        sources: Mapping[str, Sequence[Callable[[Any, Tensor], Tensor]]],
+        sources: Mapping[str, Sequence[WireSpec]],
         groups: Sequence[Sequence[tuple[str, int]]],
         like: Tensor,
         seed: int,
@@ -56,17 +57,16 @@ class Inputs:
     ) -> None:
         self._like, self._seed, self._step = like, seed, int(step or 0)
         self._wires: dict[tuple[str, int], list[Tensor]] = {}
-        for source, conversions in sources.items():
-            for number, draw in enumerate(listed_draws(draws.get(source, []), len(conversions))):
+        for source, specs in sources.items():
+            for number, draw in enumerate(listed_draws(draws.get(source, []), specs)):
                 if draw is not None:
-                    pairs = zip(conversions, draw if len(conversions) > 1 else [draw], strict=True)
-                    self._wires[source, number] = [convert(given, like) for convert, given in pairs]
+                    self._wires[source, number] = drawn_wires(draw, specs, Placement(like.device, like.dtype))
         # Batch 0 is for what meets no draw, and has the first draw's size. The groups are numbered from 1.
         first = next((len(wires[0]) for wires in self._wires.values()), 1)
         self._rows = [first, *(self._rows_of(group) or first for group in groups)]
 
     def _rows_of(self, group: Sequence[tuple[str, int]]) -> int | None:
-        sizes = {len(wire): draw[0] for draw in group for wire in self._wires.get(draw, ())}
+        sizes = {len(self._wires[draw][0]): draw[0] for draw in group if draw in self._wires}
         if len(sizes) > 1:
             described = " and ".join(f"{size} rows of {source!r}" for size, source in sizes.items())
             raise ValueError(f"{described} meet row by row, but their batches differ in size")
@@ -96,52 +96,40 @@ class NoisyInputs(Inputs):
         return noise((self._seed, self._step, name), distribution, (self.rows(batch), *shape)).to(self._like)
 
 
-def listed_draws(given: Any, wires: int) -> Sequence[Any]:
+def listed_draws(given: Any, specs: Sequence[WireSpec]) -> Sequence[Any]:
     """A source's draws in a list, even if its only one came bare."""
-    is_one_draw = not isinstance(given, list | tuple) or (wires > 1 and given and isinstance(given[0], Tensor))
-    return [given] if is_one_draw else given
+    if not isinstance(given, list | tuple):
+        return [given]
+    has_several_tensors = len(specs) > 1 or (specs[0].fields and isinstance(given, tuple))
+    return [given] if has_several_tensors and given and isinstance(given[0], Tensor) else given
 
 
-def probabilities(labels: Tensor, classes: int, like: Tensor) -> Tensor:
-    is_labels = not labels.is_floating_point() and labels.shape[1:] != (classes,)
-    return (F.one_hot(labels.flatten().long(), classes) if is_labels else labels).to(like)
-
-
-def floats(values: Tensor, shape: tuple[int, ...], like: Tensor) -> Tensor:
-    if values.shape[1:] != shape and (values.dim(), shape) != (1, (1,)):
-        raise ValueError(f"expected a batch of shape {shape}, but got {tuple(values.shape)}")
-    return values.reshape(-1, *shape).to(like)
-
-
-def pixels(values: Tensor, shape: tuple[int, ...], like: Tensor) -> Tensor:
-    return floats(values / 255 if values.dtype == torch.uint8 else values, shape, like)
-
-
-def joined_fields(fields: Any, shapes: Sequence[tuple[int, ...]], like: Tensor) -> Tensor:
-    """A record's flat row. A class may be given as integer labels."""
-    if isinstance(fields, Tensor):
-        return fields.to(like)
-    parts = (
-        probabilities(part, shape[0], like) if shape[0] > 1 and part.dim() == 1 else floats(part, shape, like)
-        for part, shape in zip(fields, shapes, strict=True)
-    )
-    return torch.cat([part.flatten(1) for part in parts], 1)
+def drawn_wires(draw: Any, specs: Sequence[WireSpec], place: Placement) -> list[Tensor]:
+    batches = by_wire(draw, [tuple((name, field.shape) for name, field in spec.fields) for spec in specs])
+    if len(batches) != len(specs):
+        raise BatchError(f"needs {len(specs)} tensor(s), but got {len(batches)}")
+    wires = []
+    for batch, spec in zip(batches, specs, strict=True):
+        wires.append(to_wire(batch if spec.fields else torch.as_tensor(batch), spec, place))
+    require_same_rows(wires)
+    return wires
 
 
 def parameters_in(modules: Mapping[str, nn.Module], *names: str) -> list[Tensor]:
+    """The trainable parameters in the sets of these names."""
     sets = parameter_sets(modules)
     return [weight for name in names for weight in sets.get(name, ())]
 
 
 def require_ties(modules: Mapping[str, nn.Module], expected: Sequence[str]) -> None:
-    """The backward passes were planned for modules that share parameters in just these groups."""
+    """Refuses modules that share parameters in other groups than the backward passes were planned for."""
     if unplanned := [name for name in parameter_sets(modules) if "+" in name and name not in expected]:
         raise ValueError(f"{unplanned[0]} share parameters, which they did not when this file was compiled")
 
 
 @cache
 def python_file(path: str) -> ModuleType:
-    """A relative path starts from this file's folder."""
+    """Imports a file of the user's. A relative path starts from this file's folder."""
     file = (Path(__file__).parent / path).resolve()
     spec = importlib.util.spec_from_file_location(f"{__name__}_{file.stem}", file)
     assert spec
