@@ -10,7 +10,7 @@ from torch import distributed as dist
 from torch.nn import functional as F
 
 from lossloom.compiler.diagnostics import fault
-from lossloom.compiler.words.boxes import BUILTINS
+from lossloom.compiler.schedule.emit import mixes_samples
 from lossloom.runtime.tune.tape import as_one_operation
 
 _BUCKET_ELEMENTS = 2**22
@@ -71,7 +71,7 @@ class Collectives:
     def wrapped(self, name: str, operator: Callable[..., Tensor]) -> Callable[..., Tensor]:
         if name in ("mean", "mean_row_sum"):
             return partial(self._mean, operator)
-        return partial(self._gathered, operator) if name in BUILTINS and BUILTINS[name].across_rows else operator
+        return partial(self._gathered, operator) if mixes_samples(name) else operator
 
     def _mean(self, operator: Callable[..., Tensor], terms: Tensor) -> Tensor:
         own, whole = self._places[len(terms)]

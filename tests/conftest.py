@@ -1,5 +1,6 @@
 import gzip
 import struct
+import sys
 from functools import cache
 
 import pytest
@@ -8,6 +9,7 @@ from click.testing import CliRunner
 from hypothesis import HealthCheck, settings
 
 from lossloom.compiler import load_program
+from lossloom.compiler.words import registry
 from lossloom.runtime import build
 from lossloom.runtime.apps.cli import main
 
@@ -59,6 +61,24 @@ def cli():
         return result
 
     return run
+
+
+@pytest.fixture
+def install(write, tmp_path, monkeypatch):
+    """Installs a package with these words, whose modules are in the test's folder."""
+    modules = set(sys.modules)
+
+    def install(package, words):
+        write(f"Metadata-Version: 2.1\nName: {package}\nVersion: 1\n", f"{package}-1.dist-info/METADATA")
+        points = "".join(f"{name} = {record}\n" for name, record in words.items())
+        write(f"[{registry.GROUP}]\n{points}", f"{package}-1.dist-info/entry_points.txt")
+        monkeypatch.syspath_prepend(tmp_path)
+        registry.entries.cache_clear()
+
+    yield install
+    registry.entries.cache_clear()
+    for name in {path.stem for path in tmp_path.glob("*.py")} - modules:
+        sys.modules.pop(name, None)
 
 
 def idx(array):

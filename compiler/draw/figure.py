@@ -9,8 +9,9 @@ from lossloom.compiler.explain.notation import printable
 from lossloom.compiler.explain.terms import builtin_label, constant_label
 from lossloom.compiler.graph.diagram import Box, Diagram, Kind
 from lossloom.compiler.types import Type, Types
+from lossloom.compiler.words import record_of
 
-_SIGNS = {"add": "+", "subtract": "\u2212", "multiply": "\u00d7", "divide": "\u00f7", "power": "^"}
+_TYPESET_SIGNS = {"-": "\u2212", "*": "\u00d7", "/": "\u00f7", "**": "^"}
 _LONGEST_LABEL = 40
 
 
@@ -135,8 +136,8 @@ def _glyph(box: Box, column: int) -> Glyph:
     glyph = Glyph(Shape.BOX, column, box.dom, box.cod, box.name, (), tone, box.random, box.kind is Kind.HOLE)
     if box.kind is Kind.BUILTIN:
         glyph = replace(glyph, label=builtin_label(box))
-    if box.kind is Kind.BUILTIN and box.name in _SIGNS:
-        return replace(glyph, shape=Shape.OPERATOR, label=_SIGNS[box.name])
+    if sign := record_of(box).sign:
+        return replace(glyph, shape=Shape.OPERATOR, label=_TYPESET_SIGNS.get(sign, sign))
     if box.kind is Kind.BUILTIN and box.name in ("constant", "convert"):
         is_constant = box.name == "constant"
         return (

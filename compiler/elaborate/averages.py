@@ -9,7 +9,7 @@ from lossloom.compiler.elaborate.values import spec
 from lossloom.compiler.graph.diagram import Box, Diagram, Kind, Spec, named
 from lossloom.compiler.graph.substitute import fill
 from lossloom.compiler.syntax import tree
-from lossloom.compiler.words.providers import PROCESSES
+from lossloom.compiler.words import PROCESSES
 
 
 def moving_copy(box: Box, call: tree.Call, scope: Scope) -> Box:

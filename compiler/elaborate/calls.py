@@ -9,7 +9,7 @@ from lossloom.compiler.elaborate.scope import Arity, Instance, PartialTypes, Tem
 from lossloom.compiler.elaborate.sketch import Sketch
 from lossloom.compiler.graph.diagram import Box, Params, Wires
 from lossloom.compiler.types import REAL, Type, gaussian, joined, show
-from lossloom.compiler.words.boxes import BUILTINS, builtin
+from lossloom.compiler.words import BOXES, builtin
 
 ARITIES: Mapping[str, Arity] = {
     "same": Arity(1),
@@ -24,8 +24,8 @@ ARITIES: Mapping[str, Arity] = {
 
 
 def arity_of(name: str) -> Arity | None:
-    word = BUILTINS[name]
-    return Arity(word.inputs) if word.inputs else ARITIES.get(word.scheme)
+    word = BOXES[name]
+    return Arity(word.inputs) if word.inputs else ARITIES.get(word.signature)
 
 
 def check_arity(sketch: Sketch, name: str, arity: Arity, inputs: Wires, span: Span, box: Box | None = None) -> None:
@@ -72,21 +72,21 @@ def call_template(sketch: Sketch, name: str, template: Template, inputs: Wires, 
 def call_builtin(
     sketch: Sketch, name: str, inputs: Wires, span: Span, params: Params = (), gives: Type | None = None
 ) -> int:
-    scheme = BUILTINS[name].scheme
+    signature = BOXES[name].signature
     if arity := arity_of(name):
         check_arity(sketch, name, arity, inputs, span)
-    gives = REAL if scheme in ("score", "compare") else gives
+    gives = REAL if signature in ("score", "compare") else gives
     (output,) = sketch.add(lambda dom, cod: builtin(name, dom, cod, params, span), inputs, (gives,), span)
-    if scheme in ("same", "modulate", "derive"):
-        sketch.unify(inputs[scheme == "derive"], output, "", span)
-        for other in inputs[1:] if scheme == "modulate" else ():
+    if signature in ("same", "modulate", "derive"):
+        sketch.unify(inputs[signature == "derive"], output, "", span)
+        for other in inputs[1:] if signature == "modulate" else ():
             sketch.require(partial(_real_or_alike, sketch, name, inputs[0], other, span))
-    elif scheme == "field":
+    elif signature == "field":
         sketch.require(lambda guess: _field(sketch, dict(params)["name"], inputs[0], output, span))
-    elif scheme == "compare":
+    elif signature == "compare":
         sketch.unify(inputs[0], inputs[1], f"the wires that `{name}` compares", span)
-    elif scheme in _RULES:
-        sketch.require(lambda guess: _RULES[scheme](sketch, inputs, output, span, guess))
+    elif signature in _RULES:
+        sketch.require(lambda guess: _RULES[signature](sketch, inputs, output, span, guess))
     return output
 
 

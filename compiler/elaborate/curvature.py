@@ -7,12 +7,7 @@ from lossloom.compiler.diagnostics import Diagnostic
 from lossloom.compiler.elaborate.computed import open_laws, word_of
 from lossloom.compiler.graph.diagram import Box, Diagram, Kind, Node
 from lossloom.compiler.graph.task import Task
-from lossloom.compiler.words.boxes import passes_gradient
-
-_PIECEWISE_LINEAR = frozenset(
-    {"add", "subtract", "concat", "convert", "record", "field", "mix", "sum", "batch_mean"}
-    | {"relu", "abs", "min", "max", "greatest", "clamp"}
-)
+from lossloom.compiler.words import passes_gradient, record_of
 
 
 class _Degree(IntEnum):
@@ -74,7 +69,7 @@ def _degree(node: Node, inputs: list[_Degree], is_piecewise_linear: Callable[[Bo
     elif word == "divide":
         is_linear = inputs[1] is _Degree.CONSTANT
     elif word:
-        is_linear = word in _PIECEWISE_LINEAR
+        is_linear = record_of(node.box).piecewise_linear
     else:
         # A class or a bit goes through a softmax or a sigmoid after its module.
         has_logits = any(part.discrete for wire in node.box.cod for part in (wire, *wire.parts))

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import networkx as nx
 
-from lossloom.compiler.diagnostics import Faults, SourceFile, fault
+from lossloom.compiler.diagnostics import Faults, SourceFile, excusing, fault
 from lossloom.compiler.elaborate.averages import moving_copy
 from lossloom.compiler.elaborate.definitions import define
 from lossloom.compiler.elaborate.files import Unit
@@ -19,8 +19,8 @@ from lossloom.compiler.graph.diagram import Box, Kind
 from lossloom.compiler.syntax import tree
 from lossloom.compiler.syntax.tree import Expr, Name
 from lossloom.compiler.types import ABSTRACT_KIND, KINDS, Type
-from lossloom.compiler.words.options import Word
-from lossloom.compiler.words.providers import ARCHITECTURES, PROCESSES, SOURCES
+from lossloom.compiler.words import ARCHITECTURES, PROCESSES, SOURCES, is_plugin
+from lossloom.compiler.words.records import Word
 
 
 def declare_all(units: Sequence[Unit], overrides: Overrides, faults: Faults) -> Mapping[SourceFile, Scope]:
@@ -84,9 +84,9 @@ def declare_box(found: tree.BoxDef, kind: Kind, scope: Scope) -> Declared:
         box = moving_copy(Box(kind, found.name.text, dom, cod, span=found.name.span), call, scope)
         return Declared(box, widths(found.cod, scope))
     made_by = spec(found.value, words, what, scope, dom, cod) if found.value else None
-    if made_by and made_by.name == "augment" and not found.random:
+    if made_by and words is PROCESSES and PROCESSES[made_by.name].noise and not found.random:
         hint = f"write `random process {found.name.text}`"
-        raise fault("misfit", "`augment` is random, so that two calls are two views", found.name.span, hint)
+        raise fault("misfit", f"`{made_by.name}` is random, so that two calls are two views", found.name.span, hint)
     params = (("role", found.keyword),) if kind is Kind.HOLE else ()
     box = Box(kind, found.name.text, dom, cod, found.random, params, spec=made_by, span=found.name.span)
     return Declared(box, widths(found.cod, scope))
@@ -120,11 +120,13 @@ def _references(found: tree.Declaration) -> Iterator[Name]:
 def _names_in_spec(expr: Expr, words: Mapping[str, Word]) -> Iterator[Name]:
     """Those in a call such as `mlp(activation = relu)`. The provider and its choices refer to no declaration."""
     call = expr if isinstance(expr, tree.Call) else tree.Call(expr.span, expr, (), ())
-    if isinstance(call.head, Name) and call.head.text in words:
-        providers = [words[call.head.text]]
-    else:
-        providers = list(words.values())  # A const may name any of them.
+    head = call.head.text if isinstance(call.head, Name) else ""
+    if head not in words or is_plugin(head):
         yield from _names(call.head)
+    providers = []
+    for name in [head] if head in words else words:  # A const may name any of them.
+        with excusing("bad-plugin"):  # That error is given where the word is used.
+            providers.append(words[name])
     choices: set[tuple[int | str, str]] = set()
     for provider in providers:
         for position, (key, option) in enumerate(provider.options.items()):

@@ -11,11 +11,8 @@ from lossloom.compiler.graph.diagram import Box, Diagram, Kind, Node, Selection,
 from lossloom.compiler.graph.program import Program, Stage
 from lossloom.compiler.graph.reach import Reach, reach
 from lossloom.compiler.graph.task import Task
-from lossloom.compiler.words.boxes import passes_gradient
-from lossloom.compiler.words.providers import default_architecture
-
-_LAYERED = ("linear", "mlp", "cnn", "deconv")
-_HARD = ("argmax", "above")
+from lossloom.compiler.types import REAL_KIND
+from lossloom.compiler.words import ARCHITECTURES, default_architecture, passes_gradient, record_of
 
 
 def law_doubts(program: Program) -> Iterator[Diagnostic]:
@@ -75,7 +72,8 @@ def _layered_networks(task: Task, with_defaults: bool) -> dict[str, Spec]:
         if spec is None and with_defaults:
             with excusing("misfit"):
                 spec = default_architecture(box.dom, box.cod)
-        if isinstance(spec, Spec) and spec.name in _LAYERED and all(wire.kind == "real" for wire in box.cod):
+        gives_reals = all(wire.kind == REAL_KIND for wire in box.cod)
+        if isinstance(spec, Spec) and ARCHITECTURES[spec.name].ends_in_linear_layer and gives_reals:
             networks[name] = spec
     return networks
 
@@ -118,15 +116,15 @@ def _unsquashed(flat: Diagram, wires: Wires) -> Iterator[Box]:
 def _hardened_learners(program: Program) -> Iterator[Diagnostic]:
     """The learners that keep their random weights, because every law reads them through `argmax` or `above`."""
     stages = program.stages
-    hardens = any(word in stage.task.builtins for stage in stages for word in _HARD)
+    hardens = any(record_of(box).hardens for stage in stages for box in stage.task.builtins.values())
     if not hardens or any(stage.load for stage in stages):
         return
     trained = {name for stage in stages for name in _trained(stage, reach(stage.task, passes_gradient))}
     for stage in stages:
-        softened = reach(stage.task, lambda box: passes_gradient(box) or box.name in _HARD)
+        softened = reach(stage.task, lambda box: passes_gradient(box) or record_of(box).hardens)
         for name in sorted(_trained(stage, softened) - trained):
             box = stage.task.mentions[Kind.LEARNER, name]
-            if box.provider not in ("python", "pretrained"):  # These may come with trained weights.
+            if not (box.provider and ARCHITECTURES[box.provider].pretrained):
                 message = f"`{name}` gets no gradient in any stage, since `argmax` and `above` pass none"
                 hint = f"use its result as it is, give it a law of its own, or write `freeze = [{name}]` on the stage"
                 yield Diagnostic("no-gradient", message, box.span, hint)

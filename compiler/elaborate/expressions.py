@@ -7,19 +7,18 @@ so the point-free and the named notation are the same thing here.
 from collections.abc import Sequence
 
 from lossloom.compiler import limits
-from lossloom.compiler.diagnostics import Span, counted, fault, listed
+from lossloom.compiler.diagnostics import Span, counted, fault, listed, noting
 from lossloom.compiler.elaborate import calls
 from lossloom.compiler.elaborate.scope import Arity, Constant, Declared, NamedWires, Scope, Template, TypeName
 from lossloom.compiler.elaborate.sketch import Sketch
 from lossloom.compiler.elaborate.types import is_type, read_type
-from lossloom.compiler.elaborate.values import by_name, evaluate, is_constant, read_options
+from lossloom.compiler.elaborate.values import by_name, evaluate, is_constant, read_options, require_options
 from lossloom.compiler.graph.diagram import Wires
 from lossloom.compiler.syntax import tree
 from lossloom.compiler.syntax.tree import Expr, Name
 from lossloom.compiler.types import CLASS_KIND, UNIT_GAUSSIAN, Type, show
-from lossloom.compiler.words.boxes import OPERATORS, WIRING, WORDS
-from lossloom.compiler.words.options import Word
-from lossloom.compiler.words.providers import ARCHITECTURES, PROCESSES, SOURCES
+from lossloom.compiler.words import ARCHITECTURES, BOXES, PROCESSES, SOURCES
+from lossloom.compiler.words.boxes import OPERATORS, WIRING
 
 
 def arity(expr: Expr, scope: Scope) -> Arity:
@@ -62,11 +61,17 @@ def _arity_of_name(name: Name, scope: Scope) -> Arity:
             return Arity(WIRING[name.text].inputs, WIRING[name.text].stretches)
         case None if name.text == "max":
             return Arity(1, stretches=True)
-        case None if name.text in WORDS:
+        case None if is_box_word(name):
             return calls.arity_of(name.text) or Arity(0)
         case None if name.text != UNIT_GAUSSIAN and not _record_wire(name, scope):
             _labelled(name, scope)
     return Arity(0)
+
+
+def is_box_word(name: Name) -> bool:
+    """Whether a box is called so. Ask only about a name that the user hasn't declared."""
+    with noting(name.span, "it is used here"):
+        return name.text in BOXES and BOXES[name.text].is_named
 
 
 def _record_wire(name: Name, scope: Scope) -> Wires:
@@ -82,13 +87,14 @@ def _labelled(name: Name, scope: Scope) -> tuple[Type, str]:
     entity = scope.get(owner)
     if label and isinstance(entity, TypeName) and [found.kind for found in entity.types] == [CLASS_KIND]:
         return entity.types[0], label
-    if name.text in ("mix", *SOURCES, *ARCHITECTURES, *PROCESSES):
+    is_source = name.text == "mix" or name.text in SOURCES
+    if is_source or name.text in ARCHITECTURES or name.text in PROCESSES:
         keyword = "learner" if name.text in ARCHITECTURES else "process"
-        owner = "source s : T" if name.text in ("mix", *SOURCES) else f"{keyword} f : A -> B"
+        owner = "source s : T" if is_source else f"{keyword} f : A -> B"
         hint = f"declare it first: `{owner} = {name.text}(...)`"
         raise fault("misplaced", f"`{name.text}` can't stand inside a diagram", name.span, hint)
     kinds = (Declared, Template, NamedWires, Constant, TypeName)
-    raise scope.missing("box or wire", name, kinds, [*WIRING, *WORDS, UNIT_GAUSSIAN])
+    raise scope.missing("box or wire", name, kinds, [*WIRING, *BOXES.usable(lambda word: word.is_named), UNIT_GAUSSIAN])
 
 
 def is_literal(expr: Expr, scope: Scope) -> bool:
@@ -208,7 +214,7 @@ class ExpressionElaborator:
             groups = self._beside(arguments, inputs, expr.span)
             places = [argument.span for argument, group in zip(arguments, groups, strict=True) for _ in group]
             inputs = sum(groups, ())
-        if isinstance(head, Name) and head.text in WORDS and self.scope.get(head.text) is None:
+        if isinstance(head, Name) and self.scope.get(head.text) is None and is_box_word(head):
             return self._name(head, inputs, places, expr.options)
         if expr.options:
             hint = "give its wires in order, without names"
@@ -232,9 +238,11 @@ class ExpressionElaborator:
             return (calls.call_builtin(sketch, "field", record, span, (("name", text.partition(".")[2]),)),)
         if text in WIRING:
             return WIRING[text].rewire(inputs)
-        if text in WORDS:
-            word = Word(WORDS[text].options)
-            params = read_options(word, by_name(options, word.options, f"`{text}`"), self.scope)
+        if is_box_word(name):
+            word = BOXES[text]
+            given = by_name(options, word.options, f"`{text}`")
+            require_options(text, word, given, span)
+            params = read_options(word, given, self.scope)
             return (calls.call_builtin(sketch, text, inputs, span, tuple(params.items())),)
         owner, label = _labelled(name, self.scope)
         return (calls.constant(sketch, label, span, owner),)

@@ -7,7 +7,7 @@ from lossloom.compiler.diagnostics import fault
 from lossloom.compiler.graph.diagram import Box, Builder, Diagram, Kind, Node, Wires
 from lossloom.compiler.graph.task import Body
 from lossloom.compiler.types import Types, instantiate, show
-from lossloom.compiler.words.boxes import BUILTINS, builtin
+from lossloom.compiler.words import BOXES, builtin
 
 
 class Instantiation:
@@ -55,11 +55,13 @@ class Instantiation:
         """A box that gives a bundle works on it wire by wire. The others take all of its wires at once."""
         box, cod = node.box, self.types(node.box.cod)
         doms = [self.types((old,)) for old in box.dom]
-        scheme = BUILTINS[box.name].scheme
-        if scheme in ("score", "compare", "concat") and len(cod) == 1 and all(doms):
+        signature = BOXES[box.name].signature
+        if signature in ("score", "compare", "concat") and len(cod) == 1 and all(doms):
             return builder.add(builtin(box.name, sum(doms, ()), cod, box.params, node.span), sum(inputs, ()), node.span)
-        shared = [scheme in ("arithmetic", "modulate", "derive") and old != box.cod[0] for old in box.dom]
-        if scheme == "concat" or any(len(dom) != len(cod) and not one for dom, one in zip(doms, shared, strict=True)):
+        shared = [signature in ("arithmetic", "modulate", "derive") and old != box.cod[0] for old in box.dom]
+        if signature == "concat" or any(
+            len(dom) != len(cod) and not one for dom, one in zip(doms, shared, strict=True)
+        ):
             raise fault("arity", f"`{box.name}` can't turn {show(sum(doms, ()))} into {show(cod)}", node.span)
         outputs: Wires = ()
         for position, gives in enumerate(cod):

@@ -14,7 +14,7 @@ from lossloom.compiler.graph.task import Law, trainable
 from lossloom.compiler.syntax import tree
 from lossloom.compiler.syntax.tree import Expr, Name
 from lossloom.compiler.types import REAL, Types, show
-from lossloom.compiler.words.boxes import DIVERGENCES
+from lossloom.compiler.words import DIVERGENCES
 from lossloom.compiler.words.training import LAW, LAW_REFERENCES
 
 LAW_OPTIONS = (*LAW.options, *LAW_REFERENCES)
@@ -56,7 +56,7 @@ def _divergence(expr: Expr, law: Law, types: Types, scope: Scope) -> Diagram:
         raise fault("bad-value", "a `minimize` law has one side, so it takes no divergence", expr.span, "remove it")
     if is_constant(expr, scope) and isinstance(word := evaluate(expr, scope), str):
         expr = Name(expr.span, word)
-    if isinstance(expr, Name) and expr.text not in DIVERGENCES and not scope.get(expr.text):
+    if isinstance(expr, Name) and not scope.get(expr.text) and expr.text not in DIVERGENCES:
         raise scope.missing("divergence", expr, (Declared, Template), DIVERGENCES)
     sketch = Sketch(types + types, law.span)
     elaborator = ExpressionElaborator(sketch, scope)

@@ -5,14 +5,12 @@ from collections.abc import Iterator, Mapping
 
 from lossloom.compiler import limits
 from lossloom.compiler.diagnostics import fault
-from lossloom.compiler.elaborate.computed import OpenLaw, open_laws, word_of
-from lossloom.compiler.graph.diagram import Kind, Selection, Wires
+from lossloom.compiler.elaborate.computed import OpenLaw, open_laws
+from lossloom.compiler.graph.diagram import Kind, Node, Selection, Wires
 from lossloom.compiler.graph.program import Stage
 from lossloom.compiler.graph.substitute import expand
 from lossloom.compiler.graph.task import Task
-from lossloom.compiler.words.boxes import DIVERGENCES
-
-_PAIRWISE = frozenset(name for name, word in DIVERGENCES.items() if word.across_rows)
+from lossloom.compiler.words import Divergence, record_of
 
 
 def require_few_pairs_in(stage: Stage) -> None:
@@ -41,7 +39,12 @@ def _pairwise_calls(opened: OpenLaw) -> Iterator[tuple[str, Wires]]:
     """Each such divergence in a law, with the wires that it compares."""
     law, sides = opened.law, opened.left + opened.right
     if law.divergence:
-        yield from ((node.box.name, sides) for node in expand(law.divergence).nodes if word_of(node) in _PAIRWISE)
+        yield from ((node.box.name, sides) for node in expand(law.divergence).nodes if _is_pairwise(node))
     elif law.sign == "~~":
         yield "mmd", sides
-    yield from ((node.box.name, node.inputs) for node in opened.nodes if word_of(node) in _PAIRWISE)
+    yield from ((node.box.name, node.inputs) for node in opened.nodes if _is_pairwise(node))
+
+
+def _is_pairwise(node: Node) -> bool:
+    word = record_of(node.box)
+    return isinstance(word, Divergence) and word.mixes_samples

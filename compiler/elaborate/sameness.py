@@ -3,13 +3,10 @@
 from collections.abc import Hashable, Iterator
 
 from lossloom.compiler.diagnostics import Diagnostic
-from lossloom.compiler.elaborate.computed import OpenLaw, open_laws, word_of
+from lossloom.compiler.elaborate.computed import OpenLaw, open_laws
 from lossloom.compiler.graph.diagram import Diagram, Kind, Wires
 from lossloom.compiler.graph.task import Task
-
-_KEEP_THE_VALUE = ("convert", "stop_gradient")
-_COMMUTATIVE = ("add", "multiply", "min", "max", "dot")
-_DISTANCES = ("mse", "l1", "huber", "cosine", "kl", "ssim", "mmd")
+from lossloom.compiler.words import Divergence, record_of
 
 
 def laws_with_one_value(task: Task) -> Iterator[Diagnostic]:
@@ -33,10 +30,10 @@ def _value_numbers(flat: Diagram) -> list[int]:
         box, inputs = node.box, [numbers[wire] for wire in node.inputs]
         if box.random:
             numbers += node.outputs
-        elif word_of(node) in _KEEP_THE_VALUE:
+        elif record_of(box).keeps_value:
             numbers += inputs
         else:
-            if word_of(node) in _COMMUTATIVE and len(inputs) == 2:
+            if record_of(box).commutative and len(inputs) == 2:
                 inputs.sort()
             gives = tuple((wire.kind, wire.shape, wire.labels) for wire in box.cod)
             numbers += calls.setdefault((box.key, box.params, gives, *inputs), node.outputs)
@@ -46,7 +43,7 @@ def _value_numbers(flat: Diagram) -> list[int]:
 def _compared(opened: OpenLaw) -> tuple[Wires, Wires]:
     """The law's sides, or those of the distance that it minimises."""
     maker = opened.body.makers.get(opened.left[0]) if opened.law.sign == "minimize" and opened.left else None
-    if maker and word_of(maker) in _DISTANCES:
+    if maker and isinstance(word := record_of(maker.box), Divergence) and word.zero_on == "equal":
         half = len(maker.inputs) // 2
         return maker.inputs[:half], maker.inputs[half:]
     return opened.left, opened.right

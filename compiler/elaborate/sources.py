@@ -5,19 +5,20 @@ from dataclasses import replace
 
 from lossloom.compiler.diagnostics import counted, fault, unknown
 from lossloom.compiler.elaborate.bindings import bind, relate
-from lossloom.compiler.elaborate.expressions import ExpressionElaborator
+from lossloom.compiler.elaborate.expressions import ExpressionElaborator, is_box_word
 from lossloom.compiler.elaborate.scope import Declared, Scope
 from lossloom.compiler.elaborate.sketch import Sketch
 from lossloom.compiler.elaborate.types import read_type, widths
-from lossloom.compiler.elaborate.values import by_name, read_options, spec
+from lossloom.compiler.elaborate.values import by_name, names_word, read_options, spec
 from lossloom.compiler.graph.diagram import Box, Builder, Diagram, Kind, Selection, Wires, named
 from lossloom.compiler.graph.mixture import mixture, unrolled
 from lossloom.compiler.graph.substitute import expand
 from lossloom.compiler.syntax import tree
 from lossloom.compiler.syntax.tree import Expr, Name
 from lossloom.compiler.types import KINDS, Types, show
-from lossloom.compiler.words.boxes import WIRING, WORDS
-from lossloom.compiler.words.providers import MIX, SOURCES
+from lossloom.compiler.words import SOURCES
+from lossloom.compiler.words.boxes import WIRING
+from lossloom.compiler.words.sources import MIX
 from lossloom.compiler.words.training import SOURCE
 
 
@@ -39,8 +40,8 @@ def declare_source(source: tree.Source, scope: Scope) -> Declared:
         box = _mixed(replace(source, options=others), value, cod, scope)
         return Declared(_filtered(name, Diagram.of(box), len(box.cod), sizes) if is_sized else box, groups)
     by_name(others, SOURCE.options, "source")
-    if value is not None and not (word and word.text in SOURCES):
-        if word and not (scope.get(word.text) or word.text in {*WORDS, *WIRING, *KINDS}):
+    if value is not None and not (word and names_word(word, SOURCES, scope)):
+        if word and not (scope.get(word.text) or word.text in {*WIRING, *KINDS} or is_box_word(word)):
             raise unknown("provider", word.text, [*SOURCES, "mix"], word.span)
         body, width = _derived(source, value if isinstance(value, tree.Block) else tree.Block((), value), cod, scope)
         is_base = is_sized or len(body.outputs) > width

@@ -14,8 +14,8 @@ from lossloom.compiler.graph.reach import reach
 from lossloom.compiler.graph.task import Task, trainable
 from lossloom.compiler.syntax import tree
 from lossloom.compiler.syntax.tree import Expr, Name
-from lossloom.compiler.words.boxes import passes_gradient
-from lossloom.compiler.words.options import Word
+from lossloom.compiler.words import passes_gradient
+from lossloom.compiler.words.records import Word
 from lossloom.compiler.words.training import DEFAULT_STEPS, OPTIMIZERS, SCHEDULES, STAGE, STAGE_REFERENCES
 
 

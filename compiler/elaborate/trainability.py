@@ -6,7 +6,7 @@ from lossloom.compiler.diagnostics import LossloomError, Span, fault, listed
 from lossloom.compiler.graph.diagram import BoxKey, Kind
 from lossloom.compiler.graph.reach import reach
 from lossloom.compiler.graph.task import Law, Task, trainable
-from lossloom.compiler.words.boxes import passes_gradient
+from lossloom.compiler.words import passes_gradient
 
 
 def untrainable(task: Task, used_at: Mapping[str, Span]) -> Iterator[LossloomError]:

@@ -6,14 +6,16 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Any, TypeGuard
 
 from lossloom.compiler import limits
-from lossloom.compiler.diagnostics import counted, fault, unknown
+from lossloom.compiler.diagnostics import Span, counted, fault, noting, unknown
 from lossloom.compiler.elaborate.scope import Constant, Scope, TypeName, describe
 from lossloom.compiler.graph.diagram import Spec
 from lossloom.compiler.literals import Open, Text, Value, is_number
 from lossloom.compiler.syntax import tree
 from lossloom.compiler.syntax.tree import Expr, Name
 from lossloom.compiler.types import Types
-from lossloom.compiler.words.options import REQUIRED, Option, Word
+from lossloom.compiler.words import is_plugin
+from lossloom.compiler.words.options import REQUIRED, Option
+from lossloom.compiler.words.records import Word
 
 _TRUTH = {"true": True, "false": False, "True": True, "False": False}
 _OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv, "**": math.pow}
@@ -114,16 +116,16 @@ def option_value(name: str, option: Option, expr: Expr, scope: Scope) -> Any:
 
 def by_name(given: Iterable[tree.Option], known: Iterable[str] | None, owner: str) -> dict[str, Expr]:
     """The options' expressions. Each must be among `known`, if that is given, and stand once."""
-    found: dict[str, Expr] = {}
+    exprs: dict[str, Expr] = {}
     names = None if known is None else list(known)
     for option in given:
         name = option.name
         if names is not None and name.text not in names:
             raise unknown(f"{owner} option", name.text, names, name.span, "" if names else "it takes no options")
-        if name.text in found:
+        if name.text in exprs:
             raise fault("duplicate", f"`{name.text}` is given twice", name.span, "remove one")
-        found[name.text] = option.value
-    return found
+        exprs[name.text] = option.value
+    return exprs
 
 
 def read_options(word: Word, given: Mapping[str, Expr], scope: Scope) -> dict[str, Any]:
@@ -134,17 +136,30 @@ def read_options(word: Word, given: Mapping[str, Expr], scope: Scope) -> dict[st
     }
 
 
+def names_word(name: Name, words: Mapping[str, Word], scope: Scope) -> bool:
+    """Whether it names one of these providers. A declaration hides another package's, but no built-in one."""
+    return not (is_plugin(name.text) and scope.get(name.text)) and name.text in words
+
+
+def require_options(name: str, word: Word, given: Collection[str], span: Span) -> None:
+    for key, option in word.options.items():
+        if option.default is REQUIRED and key not in given:
+            raise fault("arity", f"`{name}` needs its `{key}`", span, f"give {option.wanted}")
+
+
 def spec(expr: Expr, words: Mapping[str, Word], what: str, scope: Scope, dom: Types = (), cod: Types = ()) -> Spec:
     """A call such as `mlp(hidden = [64])`. Arguments without names fill the options in order."""
     call = expr if isinstance(expr, tree.Call) else tree.Call(expr.span, expr, (), ())
     if not isinstance(call.head, Name):
         hint = f"choose from {', '.join(words)}; name a diagram with `def`"
         raise fault("bad-value", f"`{expr.span.text}` is no {what}", expr.span, hint)
-    name = call.head.text if _is_bare_word(call.head, words, scope) else evaluate(call.head, scope)
+    is_bare = names_word(call.head, words, scope) or not is_constant(call.head, scope)
+    name = call.head.text if is_bare else evaluate(call.head, scope)
     if name not in words:
         raise unknown(what, str(name), words, call.head.span)
     name = str(name)
-    word = words[name]
+    with noting(call.head.span, "it is used here"):
+        word = words[name]
     if len(call.arguments) > len(word.options):
         message = f"`{name}` takes {counted(len(word.options), 'argument')} without a name"
         raise fault("arity", message, call.arguments[len(word.options)].span, "write the others as `name = value`")
@@ -153,9 +168,8 @@ def spec(expr: Expr, words: Mapping[str, Word], what: str, scope: Scope, dom: Ty
     given = by_name(written, None if word.takes_any_option else word.options, f"`{name}`")
     values = read_options(word, given, scope)
     values |= {key: evaluate(value, scope) for key, value in given.items() if key not in values}
-    for key, option in word.options.items():
-        if option.default is REQUIRED and key not in given:
-            raise fault("arity", f"`{name}` needs its `{key}`", expr.span, f"give {option.wanted}")
-    if misfit := word.misfit(dom, cod, values):
-        raise fault("misfit", f"`{name}` {misfit}", expr.span)
+    require_options(name, word, given, expr.span)
+    with noting(expr.span, "it is used here"):
+        if misfit := word.misfit(dom, cod, values):
+            raise fault("misfit", f"`{name}` {misfit}")
     return Spec(name, values, expr.span)

@@ -6,13 +6,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from lossloom.compiler.diagnostics import listed
 from lossloom.compiler.explain.formulas import LawFormula, definitions, law_formula, objective_terms
 from lossloom.compiler.explain.notation import Latex, Notation, Term, printable
-from lossloom.compiler.explain.terms import divergence_name
+from lossloom.compiler.explain.terms import formula_name
 from lossloom.compiler.explain.training import LawGradient, effects, learners_of, side_effects
 from lossloom.compiler.explain.work import draws, text_calls, work
 from lossloom.compiler.graph.diagram import Box, Kind, Selection
 from lossloom.compiler.graph.program import Stage
 from lossloom.compiler.graph.task import Law, Task
-from lossloom.compiler.words.boxes import DIVERGENCES
+from lossloom.compiler.words import Divergence, record_of
 
 _WIDTH = 110
 _WIDEST_GRID = 10
@@ -82,7 +82,7 @@ def formulas_text(task: Task, stage: Stage | None) -> str:
 
 
 def _is_divergence(box: Box) -> bool:
-    return box.kind is Kind.BUILTIN and box.name in DIVERGENCES
+    return isinstance(record_of(box), Divergence)
 
 
 def _meaning(box: Box) -> str:
@@ -90,9 +90,7 @@ def _meaning(box: Box) -> str:
         if box.dom[0].kind.is_distribution:
             return "KL(p \u2016 t) between Gaussians is in closed form, for each element"
         return "KL(t \u2016 p) is the sum of t log(t / p)"
-    if box.name == "cross_entropy":
-        return "CE(p, t) is the cross-entropy of p against t. By default, a soft t has its own entropy taken off"
-    return f"{divergence_name(box.name)}(p, t) is {DIVERGENCES[box.name].meaning}"
+    return f"{formula_name(box)}(p, t) is {record_of(box).help}"
 
 
 def formulas_latex(task: Task, stage: Stage | None) -> str:

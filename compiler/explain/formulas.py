@@ -9,7 +9,7 @@ from lossloom.compiler.explain.terms import as_read, spell
 from lossloom.compiler.graph.diagram import Box, Builder, Diagram, Selection
 from lossloom.compiler.graph.task import Formula, Law, Task
 from lossloom.compiler.types import REAL, Types
-from lossloom.compiler.words.boxes import default_divergence
+from lossloom.compiler.words import default_divergence
 
 _MINUS_ONE = Formula("number", value=-1)
 

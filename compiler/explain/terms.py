@@ -10,9 +10,8 @@ from lossloom.compiler.explain.notation import Notation, Term
 from lossloom.compiler.graph.diagram import Box, Diagram, Kind, Node
 from lossloom.compiler.literals import Open
 from lossloom.compiler.types import UNIT_GAUSSIAN
-from lossloom.compiler.words.boxes import BUILTINS, DIVERGENCES, OPERATORS
+from lossloom.compiler.words import Divergence, record_of
 
-SIGNS = {name: sign for sign, name in OPERATORS.items()}
 _LONGEST_TERM = 140
 
 
@@ -32,13 +31,15 @@ def builtin_label(box: Box) -> str:
     """As it is written."""
     if box.name == "field":
         return f".{dict(box.params)['name']}"
-    return {"record": box.cod[0].name, "greatest": "max"}.get(box.name, box.name)
+    if box.name == "record":
+        return box.cod[0].name
+    return box.name if record_of(box).is_named else formula_name(box)
 
 
-def divergence_name(name: str) -> str:
-    return {"cross_entropy": "CE", "huber": "Huber", "cosine": "Cos", "ssim": "DSSIM", "infonce": "InfoNCE"}.get(
-        name, name.upper()
-    )
+def formula_name(box: Box) -> str:
+    """What a built-in box is called in a formula."""
+    word = record_of(box)
+    return word.formula_name or (box.name.upper() if isinstance(word, Divergence) else box.name)
 
 
 @dataclass
@@ -64,7 +65,7 @@ def spell(diagram: Diagram, names: Mapping[int, str], notation: Notation) -> Spe
         return notation.variable(name)
 
     terms = list(map(variable, range(len(diagram.dom))))
-    found = Spelling(inputs=list(terms))
+    spelling = Spelling(inputs=list(terms))
     for node in diagram.nodes:
         term, box = _term(as_read(diagram, node), [terms[wire] for wire in node.inputs], notation), node.box
         is_shared = bool(node.inputs) and any(reads[wire] > 1 for wire in node.outputs)
@@ -74,9 +75,9 @@ def spell(diagram: Diagram, names: Mapping[int, str], notation: Notation) -> Spe
         terms += map(variable, node.outputs)
         named = ", ".join(terms[wire].text for wire in node.outputs)
         line = named + (notation.sampled if box.random else " = ") + term.text
-        (found.draws if box.random and not node.inputs else found.steps).append(line)
-    found.outputs = [terms[wire] for wire in diagram.outputs]
-    return found
+        (spelling.draws if box.random and not node.inputs else spelling.steps).append(line)
+    spelling.outputs = [terms[wire] for wire in diagram.outputs]
+    return spelling
 
 
 def as_read(diagram: Diagram, node: Node) -> Box:
@@ -112,11 +113,12 @@ def _term(box: Box, arguments: Sequence[Term], notation: Notation) -> Term:
         return arguments[0]
     if box.name == "field":
         return notation.call(dict(box.params)["name"], arguments)
-    if box.name in ("record", "greatest"):
+    if box.name == "record":
         return notation.call(builtin_label(box), arguments)
-    if box.name in SIGNS:
-        return notation.binary(SIGNS[box.name], *arguments)
-    if box.name in DIVERGENCES:
+    word = record_of(box)
+    if word.sign:
+        return notation.binary(word.sign, *arguments)
+    if isinstance(word, Divergence):
         half = len(arguments) // 2
         model, target = (
             side[0] if half == 1 else notation.call("", side) for side in (arguments[:half], arguments[half:])
@@ -126,8 +128,6 @@ def _term(box: Box, arguments: Sequence[Term], notation: Notation) -> Term:
                 "KL", [model, target] if box.dom[0].kind.is_distribution else [target, model], notation.given
             )
         arguments = [model, target]
-    defaults = {name: option.default for name, option in BUILTINS[box.name].options.items()}
-    changed = [f"{name} = {value}" for name, value in box.params if name != "source" and value != defaults.get(name)]
-    return notation.call(
-        divergence_name(box.name) if box.name in DIVERGENCES else box.name, [*arguments, *map(notation.word, changed)]
-    )
+    given = {name: value for name, value in box.params if name != "source"}
+    changed = [f"{name} = {value}" for name, value in given.items() if value != word.defaults.get(name)]
+    return notation.call(formula_name(box), [*arguments, *map(notation.word, changed)])

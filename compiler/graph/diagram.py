@@ -14,6 +14,7 @@ from typing import Any
 
 from lossloom.compiler import limits
 from lossloom.compiler.diagnostics import Span, fault
+from lossloom.compiler.graph.drawable import Drawable
 from lossloom.compiler.types import Types, show
 
 Wires = tuple[int, ...]
@@ -103,7 +104,7 @@ class Node:
 
 
 @dataclass(frozen=True, eq=False)
-class Diagram:
+class Diagram(Drawable):
     """Equal diagrams have the same wiring from their outputs back, in whatever order it was written."""
 
     dom: Types
@@ -200,11 +201,6 @@ class Diagram:
         number = {wire: position for position, wire in enumerate(order)}
         calls = tuple((node.box, node.box.body, tuple(number[wire] for wire in node.inputs)) for node in nodes)
         return self.dom, calls, tuple(number[wire] for wire in self.outputs)
-
-    def _repr_svg_(self) -> str:
-        from lossloom.compiler.draw import to_svg
-
-        return to_svg(self)
 
     def __eq__(self, other: object) -> bool:
         return self is other or (isinstance(other, Diagram) and self._wiring == other._wiring)

@@ -8,6 +8,7 @@ from functools import cached_property
 
 from lossloom.compiler.diagnostics import Span
 from lossloom.compiler.graph.diagram import Box, BoxKey, Diagram, Kind, Wires
+from lossloom.compiler.graph.drawable import Drawable
 from lossloom.compiler.graph.substitute import expand
 from lossloom.compiler.types import Types
 
@@ -121,7 +122,7 @@ class Formula:
 
 
 @dataclass(frozen=True)
-class Task:
+class Task(Drawable):
     """With type `variables`, `holes` or `open_consts` it is a pattern. Its own body has the path ""."""
 
     name: str
@@ -139,11 +140,16 @@ class Task:
     def is_pattern(self) -> bool:
         return bool(self.variables or self.holes or self.open_consts)
 
+    @property
+    def all_diagrams(self) -> list[Diagram]:
+        """Its bodies, and the divergences that its laws name."""
+        divergences = [law.divergence for law in self.laws.values() if law.divergence]
+        return [body.diagram for body in self.bodies.values()] + divergences
+
     @cached_property
     def mentions(self) -> Mapping[BoxKey, Box]:
-        diagrams = [body.diagram for body in self.bodies.values()]
-        diagrams += [law.divergence for law in self.laws.values() if law.divergence]
-        diagrams += [found.subject for found in self.assumptions if isinstance(found, Property)]
+        subjects = [assumption.subject for assumption in self.assumptions if isinstance(assumption, Property)]
+        diagrams = self.all_diagrams + subjects
         return {key: box for diagram in diagrams for key, box in diagram.mentions.items()}
 
     @cached_property
@@ -159,8 +165,7 @@ class Task:
     @cached_property
     def builtins(self) -> Mapping[str, Box]:
         """A call of each built-in box that it uses."""
-        diagrams = [*(body.diagram for body in self.bodies.values()), *(law.divergence for law in self.laws.values())]
-        boxes = (node.box for diagram in diagrams if diagram for node in expand(diagram).nodes)
+        boxes = (node.box for diagram in self.all_diagrams for node in expand(diagram).nodes)
         return {box.name: box for box in boxes if box.kind is Kind.BUILTIN}
 
     @cached_property
@@ -181,11 +186,6 @@ class Task:
 
     def boxes(self, *kinds: Kind) -> dict[str, Box]:
         return {box.name: box for box in self.mentions.values() if box.kind in kinds}
-
-    def _repr_svg_(self) -> str:
-        from lossloom.compiler.draw import to_svg
-
-        return to_svg(self)
 
     def sides(self, equation: Equation) -> tuple[Wires, Wires]:
         body = self.bodies[equation.path]

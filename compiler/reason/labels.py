@@ -12,11 +12,9 @@ from lossloom.compiler.literals import Open
 from lossloom.compiler.reason.statements import Equal
 from lossloom.compiler.reason.terms import Signature, Term
 from lossloom.compiler.types import BIT_KIND, Type
+from lossloom.compiler.words import record_of, source_record
 
 HARD_LABELS = "hard labels"
-# Any other source, such as `arrays` or one that Python supplies, may give probabilities.
-_LABELLED_PROVIDERS = ("uniform", "mnist", "images", "sprites", "glyphs", "table")
-_TAKE_LOGARITHMS = ("log", "temper", "kl", "cross_entropy", "bce")
 
 
 def label_count(wire: Type) -> int:
@@ -25,7 +23,7 @@ def label_count(wire: Type) -> int:
 
 def draws_labels(box: Box) -> bool:
     """Whether it is a source whose classes and bits are always labels."""
-    return box.kind is Kind.SOURCE and box.provider in _LABELLED_PROVIDERS
+    return source_record(box).draws_labels
 
 
 def argmax(signature: Signature, term: Term) -> Term:
@@ -88,7 +86,7 @@ def told_of_logits(signature: Signature, box: Box, arguments: Sequence[Term]) ->
 
     A sure network's logits are not those of the label that it equals, which are clamped. So the two are other boxes.
     """
-    if box.kind is not Kind.BUILTIN or box.name not in _TAKE_LOGARITHMS:
+    if not record_of(box).uses_logits:
         return box
     marks = tuple(_has_logits(signature, argument) for argument in arguments)
     return replace(box, params=(*box.params, ("logits", marks))) if any(marks) else box

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 
-from lossloom.compiler.graph.diagram import Box, BoxKey, Kind, Spec
+from lossloom.compiler.graph.diagram import Box, BoxKey, Kind
 from lossloom.compiler.graph.task import Equation, Property, Task
 from lossloom.compiler.reason.adversaries import without_adversaries
 from lossloom.compiler.reason.labels import HARD_LABELS, any_value, hardness, label_axioms, label_count
@@ -12,6 +12,7 @@ from lossloom.compiler.reason.statements import Alike, Equal, Reading, Statement
 from lossloom.compiler.reason.terms import Signature, Term, Terms, parts_of, replaced, variables_of
 from lossloom.compiler.reason.translate import Translator
 from lossloom.compiler.types import REAL, Type
+from lossloom.compiler.words import source_record
 
 AXIOMS = ("commutativity", "arithmetic", HARD_LABELS)
 # How many of a class's labels a distribution is conditioned on.
@@ -72,7 +73,11 @@ class Theory:
 
     def tables(self) -> list[str]:
         """The `table` sources that it reads. A row with a missing cell escapes their laws."""
-        names = (box.name.removeprefix("all of ") for box, _ in self.signature.symbols if box.provider == "table")
+        names = (
+            box.name.removeprefix("all of ")
+            for box, _ in self.signature.symbols
+            if source_record(box).has_missing_values
+        )
         return list(dict.fromkeys(names))
 
     def covering(self, term: Term) -> tuple[str, set[int]] | None:
@@ -143,8 +148,7 @@ class Theory:
 
 
 def covers_by_itself(box: Box) -> bool:
-    provider = box.spec.name if isinstance(box.spec, Spec) else ""
-    return provider == "uniform" and all(wire.discrete for wire in box.cod)
+    return source_record(box).covers == "values" and all(wire.discrete for wire in box.cod)
 
 
 def theory_of(task: Task, demands: Demands, excluding: Collection[BoxKey] = ()) -> Theory:

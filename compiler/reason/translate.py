@@ -21,11 +21,9 @@ from lossloom.compiler.reason.terms import (
     variables_of,
 )
 from lossloom.compiler.types import Type
-from lossloom.compiler.words.boxes import BUILTINS, DIVERGENCES
+from lossloom.compiler.words import Divergence, record_of
 
 LARGEST_TERM, DEEPEST_TERM, MOST_CASES = 2000, 80, 64
-# Off the probabilities these can be zero, or negative, on unequal values.
-_ON_PROBABILITIES = ("kl", "cross_entropy", "bce")
 
 
 class _Comparison(NamedTuple):
@@ -71,9 +69,9 @@ class Translator:
             box, arguments = node.box, [wires[wire] for wire in node.inputs]
             if box.kind is Kind.FORALL:
                 made: Terms = tuple(any_value(signature, wire, box.name) for wire in box.cod)
-            elif box.kind is Kind.BUILTIN and BUILTINS[box.name].across_rows:
+            elif record_of(box).mixes_samples:
                 raise Unsupported(f"`{box.name}` looks across the rows of a batch")
-            elif box.kind is Kind.BUILTIN and BUILTINS[box.name].inspects:
+            elif record_of(box).inspects:
                 raise Unsupported(f"`{box.name}` is not a function of the values on its wires")
             elif obstacle := _unprovable_wire(box):
                 raise Unsupported(f"`{box.name}` has {obstacle}")
@@ -164,7 +162,8 @@ class Translator:
                 raise Unsupported("its divergence is not known to be zero just on equal values")
             if {mark for zero in zeros if zero.is_faithful for mark in zero.pair} != set(marks):
                 return "its divergence can be zero on unequal values"
-            takes_logs = any(signature.builtin_of(part) in _ON_PROBABILITIES for part in parts_of([loss]))
+            words = [record_of(signature.box_of(part)) for part in parts_of([loss])]
+            takes_logs = any(isinstance(word, Divergence) and word.needs_probabilities for word in words)
             as_probabilities = compared if takes_logs else []
         if all(is_probability(signature, term) for term in as_probabilities):
             return ""
@@ -193,15 +192,16 @@ class Translator:
                 pairs = zip(inputs[:half], inputs[half:], strict=True)
                 return [_Comparison((found[one], found[other])) for one, other in pairs]
         name, arguments = self.signature.builtin_of(term), () if isinstance(term, int) else term[1:]
-        if name in DIVERGENCES:
+        word = record_of(self.signature.box_of(term))
+        if isinstance(word, Divergence):
             half, is_discrete = len(arguments) // 2, all(self.signature.type_of(wire).discrete for wire in arguments)
-            is_entropy = name in ("cross_entropy", "bce")
-            if is_entropy and not is_discrete:
-                return None  # It is least on equal values, but not zero there.
-            if name in _ON_PROBABILITIES and not all(is_probability(self.signature, side) for side in arguments):
+            needs_label = word.zero_on == "equal labels"
+            if not word.zero_on or (needs_label and not is_discrete):
+                return None
+            if word.needs_probabilities and not all(is_probability(self.signature, side) for side in arguments):
                 return None
             pairs = zip(arguments[:half], arguments[half:], strict=True)
-            return [_Comparison(pair, is_faithful=name != "cosine", needs_label=is_entropy) for pair in pairs]
+            return [_Comparison(pair, is_faithful=word.faithful, needs_label=needs_label) for pair in pairs]
         if name == "add":
             first, second = map(self.zeros, arguments)
             return None if first is None or second is None else first + second

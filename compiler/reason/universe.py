@@ -4,12 +4,13 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
 
-from lossloom.compiler.graph.diagram import Box, Kind, Selection, Spec
+from lossloom.compiler.graph.diagram import Box, Kind, Selection
 from lossloom.compiler.reason.labels import draws_labels, is_label, label_count
 from lossloom.compiler.reason.statements import Alike, Equal, Statement, Unsupported
 from lossloom.compiler.reason.terms import Term, Terms, parts_of, variables_of
 from lossloom.compiler.reason.theory import Theory
 from lossloom.compiler.types import Type
+from lossloom.compiler.words import PROCESSES, source_record
 
 NUMERIC = frozenset({"add", "subtract", "multiply", "convert", "mse", "l1"})
 Sizes = Mapping[Type, int]
@@ -74,15 +75,14 @@ class Universe:
 
     def _admit_provider(self, box: Box) -> None:
         """A built-in source is known to draw every label, and `uniform` and `normal` every value."""
-        provider = box.spec.name if box.kind is Kind.SOURCE and isinstance(box.spec, Spec) else "python"
-        if box.provider in ("augment", "warp", "resize", "grid", "ema") or (
-            isinstance(box.spec, Selection) and not box.spec.conditions
-        ):
+        is_particular = box.kind is Kind.PROCESS and box.provider and not PROCESSES[box.provider].arbitrary
+        if is_particular or (isinstance(box.spec, Selection) and not box.spec.conditions):
             raise Unsupported(f"`{box.name}` has no finite model here")
-        if provider not in ("mnist", "sprites", "uniform", "normal"):
+        covers = source_record(box).covers
+        if not covers:
             return
         outputs = self.signature.call(box, [self.signature.variable(box.dom[0])])
-        if provider in ("uniform", "normal"):
+        if covers == "values":
             self.covers.append(outputs)
             self.even.add(box.dom[0])
         else:

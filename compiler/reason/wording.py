@@ -6,9 +6,10 @@ from collections import Counter
 from collections.abc import Iterable
 
 from lossloom.compiler.explain.notation import Notation, Term
-from lossloom.compiler.explain.terms import SIGNS, constant_label
+from lossloom.compiler.explain.terms import constant_label
 from lossloom.compiler.graph.diagram import Box, Diagram, Kind
 from lossloom.compiler.types import UNIT_GAUSSIAN, Type
+from lossloom.compiler.words import record_of
 
 
 def letter(wire: Type, among: Iterable[Type] = ()) -> str:
@@ -50,8 +51,8 @@ class Worded:
                 words.append(Term(prime + "*"))
             elif box.key == (Kind.BUILTIN, "constant"):
                 words.append(notation.word(constant_label(box)))
-            elif box.kind is Kind.BUILTIN and box.name in SIGNS:
-                words.append(notation.binary(SIGNS[box.name], *given))
+            elif record_of(box).sign:
+                words.append(notation.binary(record_of(box).sign, *given))
             else:
                 names = (
                     str(box.cod[0]) if box.key == (Kind.BUILTIN, "convert") else output_name(box, at)
@@ -96,8 +97,8 @@ def as_def(name: str, witness: Diagram) -> str:
             value = dict(box.params)["value"]
             is_word = value == UNIT_GAUSSIAN and box.cod[0].kind.is_distribution
             call = f"{box.cod[0]}({value if is_word else json.dumps(value, ensure_ascii=False)})"
-        elif box.kind is Kind.BUILTIN and box.name in SIGNS:
-            call = f"({given[0]} {SIGNS[box.name]} {given[1]})"
+        elif record_of(box).sign:
+            call = f"({given[0]} {record_of(box).sign} {given[1]})"
         words += list(map(fresh, node.outputs)) if box.cod[1:] else [call]
         lets += [f"let {', '.join(words[wire] for wire in node.outputs)} = {call}  "] * bool(box.cod[1:])
     result = ", ".join(words[wire] for wire in witness.outputs)

@@ -9,10 +9,12 @@ from lossloom.compiler.schedule.ir import Role, Slots
 from lossloom.compiler.schedule.missing import Masks
 from lossloom.compiler.schedule.records import activated, parts_of, read_part
 from lossloom.compiler.types import Type, Types
+from lossloom.compiler.words import DIVERGENCES
 from lossloom.compiler.words.boxes import OPERATORS
 
 # Stands for the default divergence of each wire's type, or of each field's.
 DEFAULT = ""
+_FROM_LOGARITHMS = ("kl", "cross_entropy", "bce")
 
 
 def divergence(
@@ -47,10 +49,10 @@ def _one_wire(
         return slot if known is None else out.apply("zero_missing", slot, known)
 
     model, target = pair
-    if name in ("cosine", "infonce"):
+    if name != DEFAULT and not DIVERGENCES[name].elementwise:
         rows = None if mask is None else out.apply("any_known", mask)
         counted = [rows] if name == "infonce" and rows is not None else []
-        return masked(out.apply(name, masked(model, mask), masked(target, mask), *counted, **params), rows)
+        return masked(out.apply_word(name, (masked(model, mask), masked(target, mask), *counted), params), rows)
     if wire.fields:
         losses = []
         for part in parts_of(wire):
@@ -71,7 +73,7 @@ def _one_wire(
         mask = (
             None if mask is None else out.apply("common_mask", out.apply("all_known", mask), shape=wire.parts[0].shape)
         )
-    elif name in ("kl", "cross_entropy", "bce"):
+    elif name in _FROM_LOGARITHMS:
         if wire.kind.is_categorical:
             model, target = (_range_checked(out, side) for side in (model, target))
         logs = ("log",) if wire.kind.is_categorical and name != "bce" else ("log", "log1m")
@@ -79,14 +81,14 @@ def _one_wire(
         operator = ("binary_" if len(logs) == 2 else "") + ("kl" if name == "kl" else "cross_entropy")
         terms = out.apply(operator, target, *(logarithm(out, log, side) for side in sides for log in logs))
     else:
-        terms = out.apply(name, model, target, **params)
+        terms = out.apply_word(name, pair, params)
     return out.apply("row_sum" if wire.kind.is_categorical or reduce == "sum" else "row_mean", masked(terms, mask))
 
 
 def _range_checked(out: Emitter, slot: int) -> int:
     """Arithmetic may take a class's probabilities out of [0, 1]."""
     maker = out.makers[slot]
-    is_arithmetic = maker.role is Role.APPLY and maker.name in (*OPERATORS.values(), "scalar_function")
+    is_arithmetic = maker.role is Role.APPLY and maker.name in (*OPERATORS.values(), "scalar_function", "call_word")
     return out.apply("in_unit_range", slot) if is_arithmetic else slot
 
 

@@ -1,9 +1,16 @@
 """Collects operations."""
 
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from lossloom.compiler.diagnostics import Span
 from lossloom.compiler.schedule.ir import Op, Role, Slots
+from lossloom.compiler.words import BOXES, boxes, divergences
+
+_MIXING_OPERATORS = {"call_word_across_samples"} | {
+    word.operator for word in (*boxes.WORDS.values(), *divergences.WORDS.values()) if word.mixes_samples
+}
 
 
 class Emitter:
@@ -28,3 +35,22 @@ class Emitter:
 
     def apply(self, name: str, /, *inputs: int, **params: Any) -> int:
         return self.emit(Role.APPLY, name, *inputs, **params)
+
+    def apply_word(self, name: str, inputs: Slots, options: Mapping[str, Any]) -> int:
+        """Applies the operator or the implementation that a word's record names."""
+        word = BOXES[name]
+        if word.operator:
+            return self.apply(word.operator, *inputs, **options)
+        if word.implementation == f"torch:{name}" and word.signature == "same" and word.elementwise and not options:
+            result = self.apply("scalar_function", *inputs, name=name)
+        else:
+            operator = "call_word_across_samples" if word.mixes_samples else "call_word"
+            # Generated code holds only plain data.
+            plain = tuple((key, str(value) if isinstance(value, Path) else value) for key, value in options.items())
+            result = self.apply(operator, *inputs, implementation=word.implementation, options=plain)
+        return result if word.passes_gradient else self.apply("stop_gradient", result)
+
+
+def mixes_samples(operator: str) -> bool:
+    """Whether an operator's result for one sample depends on the other samples."""
+    return operator in _MIXING_OPERATORS

@@ -25,8 +25,7 @@ from lossloom.compiler.schedule.records import Part, activated, join, parts_of, 
 from lossloom.compiler.schedule.rows import batch_of_wires
 from lossloom.compiler.schedule.setting import Goal, Setting
 from lossloom.compiler.types import Types
-from lossloom.compiler.words.boxes import DIVERGENCES, ELEMENTWISE, OPERATORS, default_divergence
-from lossloom.compiler.words.providers import AUGMENT_NOISE
+from lossloom.compiler.words import PROCESSES, Divergence, default_divergence, record_of
 
 # The draw that holds the inputs of a diagram that runs on its own.
 ARGUMENTS: Draw = ("inputs", -1)
@@ -58,9 +57,9 @@ def lower_task(task: Task, left_is_target: Callable[[Law], bool], setting: Setti
         )
         sizes = batch_of_wires(flat, numbered_draws(flat), batches, paired) if batches else {}
         slots = lowering.diagram(flat, (), sizes)
-        for (role, name), found in ports.items():
+        for (role, name), port_wires in ports.items():
             if role == "wire":
-                wires[qualified(path, name)] = tuple(slots[wire] for wire in found)
+                wires[qualified(path, name)] = tuple(slots[wire] for wire in port_wires)
         for law, (left, right) in sides.items():
             model, target = (right, left) if right and left_is_target(law) else (left, right)
             types, inputs = tuple(flat.types[wire] for wire in model), tuple(slots[wire] for wire in model + target)
@@ -181,7 +180,7 @@ class _Lowering:
         out.span = node.span or out.span
         _require_concrete(box.dom + box.cod, node)
         if box.kind is Kind.BUILTIN:
-            return self.masks.through_builtin(box, inputs, partial(LOWERINGS[box.name], self, box))
+            return self.masks.through_builtin(box, inputs, partial(LOWERINGS.get(box.name, _by_record), self, box))
         if box.kind in (Kind.SOURCE, Kind.FORALL):
             params = (("number", self._number(box.name) if box.kind is Kind.SOURCE else -1),)
             drawn = out.add(Op(Role.DRAW, box.name, (), out.fresh(len(box.cod)), params, box, node.span))
@@ -191,8 +190,8 @@ class _Lowering:
         # A random box with no inputs is told how many samples to make. Any other gives one row for all.
         arguments = (self.rows(),) if box.random and not inputs else inputs
         identity = (("sample", self.sample_name(box)),) if box.random else ()
-        if box.provider == "augment":
-            arguments += (self.noise(dict(identity)["sample"], "uniform", (AUGMENT_NOISE,)),)
+        if box.kind is Kind.PROCESS and box.provider and (width := PROCESSES[box.provider].noise):
+            arguments += (self.noise(dict(identity)["sample"], "uniform", (width,)),)
         results = out.add(Op(Role.CALL, box.name, arguments, out.fresh(len(box.cod)), identity, box, node.span))
         pairs = zip(results, box.cod, strict=True)
         wires = tuple(activated(out, wire, slot) for slot, wire in pairs)
@@ -209,23 +208,28 @@ def _require_concrete(types: Types, place: Node | Law) -> None:
             )
 
 
-def _operator(lowering: _Lowering, box: Box, inputs: Slots) -> Slots:
-    return (lowering.out.apply(box.name, *inputs),)
+def _by_record(lowering: _Lowering, box: Box, inputs: Slots) -> Slots:
+    """The lowering of any box that has none of its own."""
+    out, word, options = lowering.out, record_of(box), dict(box.params)
+    half = len(inputs) // 2
+    if isinstance(word, Divergence):
+        return (divergence(out, lowering.masks, box.name, box.dom[:half], inputs, lowering.reduce, options),)
+    # A type parameter may have made several wires of one.
+    if word.signature == "score":
+        inputs = (_as_one_wire(out, inputs),)
+    elif word.signature == "compare":
+        inputs = _as_one_wire(out, inputs[:half]), _as_one_wire(out, inputs[half:])
+    return (out.apply_word(box.name, inputs, options),)
 
 
-def _elementwise(lowering: _Lowering, box: Box, inputs: Slots) -> Slots:
-    if box.name == "log" and box.dom[0].discrete:
+def _as_one_wire(out: Emitter, slots: Slots) -> int:
+    return slots[0] if len(slots) == 1 else out.apply("concat", *slots)
+
+
+def _log(lowering: _Lowering, box: Box, inputs: Slots) -> Slots:
+    if box.dom[0].discrete:
         return (logarithm(lowering.out, "log", *inputs),)
-    return (lowering.out.apply("scalar_function", *inputs, name=box.name),)
-
-
-def _of_each_row(operator: str) -> "Lowering":
-    """A type parameter may have made several wires of one."""
-
-    def lower(lowering: _Lowering, box: Box, inputs: Slots) -> Slots:
-        return (lowering.out.apply(operator, lowering.out.apply("concat", *inputs) if inputs[1:] else inputs[0]),)
-
-    return lower
+    return _by_record(lowering, box, inputs)
 
 
 def _dot(lowering: _Lowering, box: Box, inputs: Slots) -> Slots:
@@ -236,10 +240,6 @@ def _dot(lowering: _Lowering, box: Box, inputs: Slots) -> Slots:
 def _known(lowering: _Lowering, box: Box, inputs: Slots) -> Slots:
     masks = lowering.masks.slots(inputs) or [lowering.out.apply("full_mask", inputs[0])]
     return (lowering.out.apply("all_known", *masks),)
-
-
-def _gradient(lowering: _Lowering, box: Box, inputs: Slots) -> Slots:
-    return (lowering.out.apply("gradient", *inputs),)
 
 
 def _field(lowering: _Lowering, box: Box, inputs: Slots) -> Slots:
@@ -280,27 +280,15 @@ def _entropy(lowering: _Lowering, box: Box, inputs: Slots) -> Slots:
     return (added(lowering.out, [entropy(lowering.out, *wire) for wire in zip(box.dom, inputs, strict=True)]),)
 
 
-def _divergence(lowering: _Lowering, box: Box, inputs: Slots) -> Slots:
-    types = box.dom[: len(box.dom) // 2]
-    return (divergence(lowering.out, lowering.masks, box.name, types, inputs, lowering.reduce, dict(box.params)),)
-
-
 Lowering = Callable[[_Lowering, Box, Slots], Slots]
+# The boxes that are more than one operator on their inputs.
 LOWERINGS: Mapping[str, Lowering] = {
-    **dict.fromkeys((*OPERATORS.values(), "concat", "batch_mean", "stop_gradient", "clamp", "above"), _operator),
-    **dict.fromkeys(ELEMENTWISE, _elementwise),
-    "min": lambda lowering, box, inputs: (lowering.out.apply("minimum", *inputs),),
-    "max": lambda lowering, box, inputs: (lowering.out.apply("maximum", *inputs),),
-    "sum": _of_each_row("row_sum"),
-    "norm": _of_each_row("row_norm"),
-    "greatest": _of_each_row("row_max"),
+    "log": _log,
     "dot": _dot,
     "known": _known,
-    "gradient": _gradient,
     "temper": lambda lowering, box, inputs: (tempered(lowering.out, box.dom[0], *inputs),),
     "field": _field,
     "record": lambda lowering, box, inputs: (join(lowering.out, inputs, box.dom),),
-    **dict.fromkeys(DIVERGENCES, _divergence),
     "argmax": _argmax,
     "constant": _constant,
     "convert": lambda lowering, box, inputs: inputs,

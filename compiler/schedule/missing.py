@@ -11,14 +11,9 @@ from lossloom.compiler.graph.diagram import Box, Kind, Selection
 from lossloom.compiler.schedule.emit import Emitter
 from lossloom.compiler.schedule.ir import Slots
 from lossloom.compiler.types import Type, Types
-from lossloom.compiler.words.boxes import DIVERGENCES
+from lossloom.compiler.words import record_of, source_record
 
 Lower = Callable[[Slots], Slots]
-# These treat a mask as they treat a value.
-_REARRANGING = ("field", "record", "concat", "mix")
-_OF_WHOLE_ROWS = ("sum", "norm", "greatest", "dot", "entropy", "sample", "gradient")
-# At the zero that stands for a missing value, these or their gradients are not finite.
-_UNSAFE_AT_ZERO = ("log", "sqrt", "divide", "power")
 
 
 @dataclass(frozen=True)
@@ -32,7 +27,7 @@ class Mask:
 def reads_table(source: Box) -> bool:
     if isinstance(source.spec, Selection):
         return any(map(reads_table, source.spec.candidates.mentions.values()))
-    return source.provider == "table"
+    return source_record(source).has_missing_values
 
 
 def class_columns(wire: Type) -> tuple[tuple[int, int], ...]:
@@ -104,17 +99,17 @@ class Masks:
 
     def through_builtin(self, box: Box, inputs: Slots, lower: Lower) -> Slots:
         """Lowers a built-in box, and gives its results their masks. Divergences and `known` read masks themselves."""
-        out = self._out
-        if not self.slots(inputs) or box.name in DIVERGENCES or box.name in ("known", "convert"):
+        out, word = self._out, record_of(box)
+        if not self.slots(inputs) or word.reads_masks:
             return lower(inputs)
-        if box.name in _REARRANGING:
+        if word.rearranges:
             return self._rearranged(box, inputs, lower)
         if box.name == "batch_mean":
             known = self.or_full(inputs[0])
             (total,), (share,) = lower((out.apply("zero_missing", inputs[0], known),)), lower((known,))
             return (out.apply("mean_of_known", total, share),)
         mask = self._result_mask(box, inputs)
-        if mask and box.name in _UNSAFE_AT_ZERO and not box.dom[0].discrete:
+        if mask and word.unsafe_at_zero and not box.dom[0].discrete:
             (result,) = lower(tuple(out.apply("detach_missing", slot, mask.slot) for slot in inputs))
             result = out.apply("finite_missing", result, mask.slot)
         else:
@@ -125,10 +120,8 @@ class Masks:
 
     def _rearranged(self, box: Box, inputs: Slots, lower: Lower) -> Slots:
         out, results = self._out, lower(inputs)
-        if (
-            box.name == "field" and results[0] in self._masks
-        ):  # A field of a record that was just joined keeps the mask that it had.
-            return results
+        if box.name == "field" and results[0] in self._masks:
+            return results  # A field of a record that was just joined keeps the mask that it had.
         if box.name != "mix":
             masks = lower(tuple(map(self.or_full, inputs)))
             self._masks[results[0]] = Mask(masks[0])
@@ -147,6 +140,6 @@ class Masks:
             return Mask(out.apply("any_known", *slots), True) if len(masks) == 2 and wire.scalar else None
         if box.name == "multiply" and self.asks_known and not is_loss:
             return Mask(out.apply("product_mask", *inputs, *map(self.or_full, inputs), shape=wire.shape))
-        if box.name in _OF_WHOLE_ROWS:
+        if not record_of(box).elementwise:
             slots = [out.apply("all_known", *slots)]
         return Mask(out.apply("common_mask", *slots, shape=wire.kind.mask_shape(wire)), is_loss and wire.scalar)

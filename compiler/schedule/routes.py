@@ -9,7 +9,7 @@ from lossloom.compiler.graph.reach import reach
 from lossloom.compiler.graph.task import Law, Task
 from lossloom.compiler.schedule.ir import Weights
 from lossloom.compiler.schedule.setting import Setting
-from lossloom.compiler.words.boxes import passes_gradient
+from lossloom.compiler.words import passes_gradient
 
 
 class GradientRoutes:

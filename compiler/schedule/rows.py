@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence
 import networkx as nx
 
 from lossloom.compiler.diagnostics import fault
-from lossloom.compiler.graph.diagram import Diagram, Kind, Wires
+from lossloom.compiler.graph.diagram import Diagram, Wires
 from lossloom.compiler.schedule.ir import Draw
-from lossloom.compiler.words.boxes import BUILTINS
+from lossloom.compiler.words import record_of
 
 
 def batch_of_wires(
@@ -28,7 +28,7 @@ def meeting_wires(diagram: Diagram, paired: Iterable[Sequence[int]]) -> "nx.util
     """The sets of wires that meet row by row."""
     meeting: nx.utils.UnionFind[int] = nx.utils.UnionFind()
     for node in diagram.nodes:
-        apart = node.box.kind is Kind.BUILTIN and BUILTINS[node.box.name].across_rows
+        apart = record_of(node.box).mixes_samples
         meeting.union(*node.inputs[: len(node.inputs) // 2 or 1] if apart else node.inputs, *node.outputs)
     for wires in paired:
         meeting.union(*wires)

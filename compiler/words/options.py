@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 from lossloom.compiler.literals import Text, is_number, is_whole
-from lossloom.compiler.types import Types
 
 REQUIRED: Any = object()
 
@@ -22,15 +21,6 @@ class Option:
     convert: Callable[[Any], Any] = lambda value: value
     words: tuple[str, ...] = ()
     names_types: bool = False
-
-
-@dataclass(frozen=True)
-class Word:
-    """A word that is called with options. `misfit` says why it can't serve a signature, if it can't."""
-
-    options: Mapping[str, Option] = field(default_factory=dict)
-    misfit: Callable[[Types, Types, Mapping[str, Any]], str | None] = lambda dom, cod, options: None
-    takes_any_option: bool = False
 
 
 def count(default: Any = None, least: int = 1, most: int = 2**53) -> Option:

@@ -6,15 +6,15 @@ from typing import Any
 from lossloom.compiler import limits
 from lossloom.compiler.types import Types
 from lossloom.compiler.words import options
-from lossloom.compiler.words.options import Word
+from lossloom.compiler.words.records import Word
 
 DEFAULT_STEPS = 1000
 
 # Options that name diagrams or learners are read where those are in scope, so only their names are here.
-LAW = Word({"weight": options.number(1.0), "reduce": options.choice("mean", "sum")})
+LAW = Word(options={"weight": options.number(1.0), "reduce": options.choice("mean", "sum")})
 LAW_REFERENCES = ("divergence", "trains")
 STAGE = Word(
-    {
+    options={
         "epochs": options.positive(),
         "steps": options.count(),
         "batch": options.count(64, most=limits.BATCH),
@@ -29,21 +29,25 @@ STAGE = Word(
 )
 STAGE_REFERENCES = ("optimizer", "schedule", "freeze", "reset", "phases", "after")
 SOURCE = Word(
-    {
+    options={
         "rows": options.count(most=2**31),
         "held_out": options.count(most=2**31),
         "batch": options.count(most=limits.BATCH),
     }
 )
 ANALOGY = Word(
-    {"cell": options.count(least=2), "gap": options.count(2, least=0, most=4096), "merge": options.positive(0.3)}
+    options={
+        "cell": options.count(least=2),
+        "gap": options.count(2, least=0, most=4096),
+        "merge": options.positive(0.3),
+    }
 )
 ANALOGY_REFERENCES = ("encoder", "decoder", "primitives", "describe")
 
 
 def _adam(weight_decay: float) -> Word:
     return Word(
-        {
+        options={
             "lr": options.amount(0.001),
             "betas": options.several(options.fraction(), (0.9, 0.999), length=2),
             "eps": options.amount(1e-8),
@@ -64,7 +68,7 @@ OPTIMIZERS: Mapping[str, Word] = {
     "adam": _adam(0.0),
     "adamw": _adam(0.01),
     "sgd": Word(
-        {
+        options={
             "lr": options.amount(0.001),
             "momentum": options.amount(0.0),
             "dampening": options.amount(0.0),
@@ -72,14 +76,14 @@ OPTIMIZERS: Mapping[str, Word] = {
             "nesterov": options.flag(),
             "maximize": options.flag(),
         },
-        _sgd_misfit,
+        misfit=_sgd_misfit,
     ),
 }
 
 _WARMUP = {"warmup": options.count(0, least=0)}
 SCHEDULES: Mapping[str, Word] = {
-    "constant": Word(_WARMUP),
-    "cosine": Word({**_WARMUP, "final": options.amount(0.0)}),
-    "linear": Word({**_WARMUP, "final": options.amount(0.0)}),
-    "exponential": Word({**_WARMUP, "final": options.positive(0.01)}),
+    "constant": Word(options=_WARMUP),
+    "cosine": Word(options={**_WARMUP, "final": options.amount(0.0)}),
+    "linear": Word(options={**_WARMUP, "final": options.amount(0.0)}),
+    "exponential": Word(options={**_WARMUP, "final": options.positive(0.01)}),
 }

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lossloom.compiler.words.providers import GRID_WORDS
+from lossloom.compiler.words.processes import GRID_WORDS
 from lossloom.runtime.analogy.puzzles import Puzzle
 from lossloom.runtime.analogy.space import OUT, RESET, word_of
 from lossloom.runtime.data.images.shapes import outline, shapes_in

@@ -12,7 +12,7 @@ from lossloom.compiler.draw.scene import Picture, Scene, polygon, rounded
 from lossloom.compiler.draw.svg import svg
 from lossloom.compiler.elaborate.files import LIBRARY
 from lossloom.compiler.graph.diagram import Builder
-from lossloom.compiler.words.boxes import builtin
+from lossloom.compiler.words import builtin
 from lossloom.runtime.analogy.puzzles import Look
 from lossloom.runtime.analogy.space import OUT, RESET, Space
 from lossloom.runtime.apps.report.charts import data_uri

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,37 +11,29 @@ import torch
 from lossloom.compiler.diagnostics import LossloomError, fault
 from lossloom.compiler.graph.diagram import Box, Diagram, Kind, Selection, Spec
 from lossloom.compiler.graph.program import Program, Stage, specs_of
-from lossloom.runtime.data.arrays import arrays
-from lossloom.runtime.data.distributions import normal, uniform
+from lossloom.compiler.words import SOURCES, source_record
 from lossloom.runtime.data.fingerprints import fingerprint
-from lossloom.runtime.data.glyphs import glyphs
 from lossloom.runtime.data.held_out import HeldOutRows, SplitRecord
-from lossloom.runtime.data.images.source import images
-from lossloom.runtime.data.mnist import mnist
 from lossloom.runtime.data.overlap import without_overlap
 from lossloom.runtime.data.python.iterables import note_repeats
-from lossloom.runtime.data.python.source import python
+from lossloom.runtime.data.python.source import python_data
 from lossloom.runtime.data.sharing import share_columns
 from lossloom.runtime.data.splits import Context, Splits
-from lossloom.runtime.data.sprites import sprites
 from lossloom.runtime.data.streams import Table
-from lossloom.runtime.data.table import table
+from lossloom.runtime.step.words import implementation, ports
 from lossloom.runtime.types.schema import Schemas
 
-SOURCES: Mapping[str, Callable[[Box, Spec, Context], Splits]] = {
-    "mnist": mnist,
-    "images": images,
-    "table": table,
-    "arrays": arrays,
-    "sprites": sprites,
-    "glyphs": glyphs,
-    "uniform": uniform,
-    "normal": normal,
-    "python": python,
-}
-# The option that names the data of each provider which reads files.
-PATH_OPTIONS = {"mnist": "dir", "images": "path", "table": "file", "arrays": "file"}
 _OTHER_DATA = "to score every row of other data, use `lossloom eval RUN --data PATH`"
+
+
+def open_source(box: Box, spec: Spec, context: Context) -> Splits:
+    """Runs the implementation that the provider's record names."""
+    word = SOURCES[spec.name]
+    provide = implementation(spec.name, word, spec.span)
+    if not word.splits_itself:
+        return python_data(box, spec, context, partial(provide, ports(box.cod), **spec.options))
+    splits: Splits = provide(box, spec, context)
+    return splits
 
 
 def provided_sources(diagrams: Iterable[Diagram]) -> list[Box]:
@@ -106,11 +99,11 @@ class Datasets:
             self._device, self._schemas, False, self.record.rule, self._seed_name(box), self._python_data, self._bases
         )
         is_new = box.name not in self._schemas
-        splits = SOURCES[box.provider](box, box.spec, context)
+        splits = open_source(box, box.spec, context)
         if is_new and box.name in self._schemas and self.record.rule > 1:
             others = [other for other in sources_of(self._program.stages) if other != box]
             if share_columns(box, others, self._schemas):
-                splits = SOURCES[box.provider](box, box.spec, context)
+                splits = open_source(box, box.spec, context)
         if splits.train.size == 0 or splits.held_out.size == 0:
             message = f"the data of `{box.name}` needs at least two rows, since some are held out"
             raise fault("bad-data", message, box.spec.span)
@@ -197,7 +190,8 @@ class Datasets:
 
     def _path(self, box: Box) -> Path | None:
         assert isinstance(box.spec, Spec)
-        return box.spec.options[PATH_OPTIONS[box.provider]] if box.provider in PATH_OPTIONS else None
+        option = source_record(box).path_option
+        return box.spec.options[option] if option else None
 
 
 def _changed(box: Box, consequence: str) -> LossloomError:

@@ -10,8 +10,9 @@ from typing import Any
 
 from lossloom.compiler.diagnostics import fault, listed, unknown
 from lossloom.compiler.graph.diagram import Box, Spec
-from lossloom.compiler.words import providers
-from lossloom.runtime.data.datasets import PATH_OPTIONS, SOURCES, Datasets
+from lossloom.compiler.words import SOURCES, is_plugin, source_record
+from lossloom.compiler.words.python import PythonName
+from lossloom.runtime.data.datasets import Datasets, open_source
 from lossloom.runtime.data.fingerprints import fingerprint
 from lossloom.runtime.data.python.source import python_data
 
@@ -35,8 +36,11 @@ def use_other_data(datasets: Datasets, sources: Sequence[Box], data: Any) -> Non
         assert isinstance(box.spec, Spec)
         if isinstance(given, str | Path):
             spec = _spec_for(box, box.spec, str(given))
-            datasets.replace(box, partial(SOURCES[spec.name], replace(box, spec=spec), spec))
-            if spec.name in PATH_OPTIONS and fingerprint(Path(given).expanduser()) in datasets.fingerprints.values():
+            datasets.replace(box, partial(open_source, replace(box, spec=spec), spec))
+            if (
+                SOURCES[spec.name].path_option
+                and fingerprint(Path(given).expanduser()) in datasets.fingerprints.values()
+            ):
                 print(
                     f"{given} is what the run was trained on, so these figures include training rows", file=sys.stderr
                 )
@@ -52,10 +56,10 @@ def _constant(value: Any) -> Any:
 def _sources_of_one_dataset(sources: Sequence[Box]) -> list[str]:
     """The names of those that read files, or else of those from Python, if they all have the same data."""
     by_data: dict[str, list[str]] = {}
-    readers = [box for box in sources if box.provider in PATH_OPTIONS]
+    readers = [box for box in sources if source_record(box).path_option]
     for box in readers or [box for box in sources if box.provider == "python"]:
         assert isinstance(box.spec, Spec)
-        origin = box.spec.options[PATH_OPTIONS[box.provider]] if readers else box.spec.options
+        origin = box.spec.options[source_record(box).path_option] if readers else box.spec.options
         by_data.setdefault(str(origin), []).append(source_name(box))
     if len(by_data) == 1:
         return by_data.popitem()[1]
@@ -68,17 +72,17 @@ def _sources_of_one_dataset(sources: Sequence[Box]) -> list[str]:
 def _spec_for(box: Box, own: Spec, written: str) -> Spec:
     """The source's own provider, or another if the path is of another kind."""
     if python_name := re.fullmatch(r"(.+\.py):(\w[\w.]*)", written):
-        target = providers.PythonName(Path(python_name[1]).expanduser().absolute(), python_name[2])
+        target = PythonName(Path(python_name[1]).expanduser().absolute(), python_name[2])
         return Spec("python", {"target": target})
     if not (path := Path(written).expanduser()).exists():
         raise fault("missing-file", f"there is no {path}")
-    if own.name == "table" or (own.name == "mnist" and any(path.rglob("*ubyte*"))):
+    has_own_format = own.name == "table" or (is_plugin(own.name) and SOURCES[own.name].path_option)
+    if has_own_format or (own.name == "mnist" and any(path.rglob("*ubyte*"))):
         name = own.name
     else:
         name = "arrays" if path.suffix.lower() in _ARRAY_SUFFIXES else "images"
-    word = providers.SOURCES[name]
-    defaults = {key: option.default for key, option in word.options.items()}
-    options = {**(own.options if name == own.name else defaults), PATH_OPTIONS[name]: path}
+    word = SOURCES[name]
+    options = {**(own.options if name == own.name else word.defaults), word.path_option: path}
     if word.misfit((), box.cod, options) or (name == "images" and path.is_file() and path.suffix.lower() != ".zip"):
         hint = "give an array file, or `file.py:name` for a data set in Python"
         raise fault("bad-input", f"{path} can't stand for `{source_name(box)}`, which is no table", hint=hint)

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from lossloom.compiler.graph.diagram import Box, Spec
 from lossloom.compiler.types import Type
-from lossloom.compiler.words.signatures import SPRITE_COLOURS, SPRITE_SHAPES
+from lossloom.compiler.words.sources import SPRITE_COLOURS, SPRITE_SHAPES
 from lossloom.runtime.data.splits import Context, Splits
 from lossloom.runtime.data.streams import Generated, Rows, block_rows
 from lossloom.runtime.rng import RngKey, generator

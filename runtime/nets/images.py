@@ -2,10 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+
+from lossloom.runtime.nets.layers import Port
 
 
 def resampled(pictures: Tensor, matrix: Sequence[Tensor], shift: Sequence[Tensor]) -> Tensor:
@@ -113,3 +116,15 @@ class Augment(nn.Module):
             ]
             pictures = resampled(pictures, (flip * cos, -sin, flip * sin, cos), shift)
         return trivially_augmented(pictures, (which + 1) / 2, strength) if self.policy == "trivial" else pictures
+
+
+def augment(inputs: Sequence[Port], outputs: Sequence[Port], **options: Any) -> nn.Module:
+    return Augment(**options)
+
+
+def warp(inputs: Sequence[Port], outputs: Sequence[Port], **options: Any) -> nn.Module:
+    return Warp(**options)
+
+
+def resize(inputs: Sequence[Port], outputs: Sequence[Port]) -> nn.Module:
+    return Resize(outputs[0].shape[1:])

@@ -1,6 +1,6 @@
 """The built-in architectures, each for any number of wires in and out."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -155,13 +155,3 @@ def cnn(
 
 def deconv(inputs: Ports, outputs: Ports, channels: Sequence[int] | None, **options: Any) -> nn.Module:
     return cnn(inputs, outputs, channels and channels[::-1], **options)
-
-
-ARCHITECTURES: Mapping[str, Callable[..., nn.Module]] = {
-    "linear": linear,
-    "mlp": mlp,
-    "cnn": cnn,
-    "deconv": deconv,
-    "cells": cells,
-    "codebook": codebook,
-}

@@ -10,6 +10,7 @@ import torch
 from lossloom.compiler.diagnostics import fault
 from lossloom.compiler.graph.diagram import Box
 from lossloom.compiler.graph.program import Stage
+from lossloom.compiler.words import is_plugin
 from lossloom.runtime.data.datasets import sources_of
 from lossloom.runtime.data.splits import table_digests
 from lossloom.runtime.data.streams import Split, Table
@@ -72,7 +73,7 @@ def code_facts(model: Model) -> Facts:
 
 def data_facts(model: Model, stages: Sequence[Stage]) -> Facts:
     """The rows of sources from Python, whose files have no fingerprint."""
-    sources = [box for box in sources_of(stages) if box.provider == "python"]
+    sources = [box for box in sources_of(stages) if box.provider == "python" or is_plugin(box.provider)]
     return {
         f"the {split.value.replace('_', '-')} rows of `{box.name}`": _rows_fact(table, box)
         for box in sources

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from lossloom.compiler.graph.program import Program, specs_of
-from lossloom.compiler.words.providers import PythonName
-from lossloom.runtime.user_code.local_code import LocalCode
-from lossloom.runtime.user_code.local_modules import CodeFile
-from lossloom.runtime.user_code.loading import code_of
+from lossloom.compiler.words.python import PythonName
 from lossloom.runtime.data.fingerprints import fingerprint
 from lossloom.runtime.runs.folder import Manifest, RunFolder
+from lossloom.runtime.user_code.loading import code_of
+from lossloom.runtime.user_code.local_code import LocalCode
+from lossloom.runtime.user_code.local_modules import CodeFile
 
 
 def fingerprints(program: Program) -> dict[str, str]:

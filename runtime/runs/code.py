@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from lossloom.compiler.graph.program import Program
+from lossloom.runtime.user_code.loading import folders_of
 from lossloom.runtime.user_code.local_code import LocalCode
 from lossloom.runtime.user_code.local_modules import CodeFile
-from lossloom.runtime.user_code.loading import folders_of
 
 # By its name, each imported module's `path`, its `copy` if it has source, and its `folders` if it is a package.
 ModuleEntries = dict[str, dict[str, Any]]

@@ -19,14 +19,14 @@ from lossloom.compiler.elaborate.overrides import Settings, settings_of
 from lossloom.compiler.elaborate.program import load_program
 from lossloom.compiler.graph.program import Program
 from lossloom.runtime.data.held_out import SplitRecord
-from lossloom.runtime.types.schema import Schemas, read_schemas
-from lossloom.runtime.user_code.local_code import LocalCode
-from lossloom.runtime.user_code.loading import bind
 from lossloom.runtime.nets.holder import Modules
 from lossloom.runtime.runs.code import ModuleEntries, copy_name, module_entries, stored_code
 from lossloom.runtime.runs.files import replacing
 from lossloom.runtime.runs.weights import load_weights, save_weights
 from lossloom.runtime.train.model import Model
+from lossloom.runtime.types.schema import Schemas, read_schemas
+from lossloom.runtime.user_code.loading import bind
+from lossloom.runtime.user_code.local_code import LocalCode
 
 FORMAT = 2
 _LOCK = ".lock"

@@ -18,10 +18,10 @@ from lossloom.runtime.data.catalog import Catalog
 from lossloom.runtime.data.datasets import Datasets, sources_of
 from lossloom.runtime.data.other_data import use_other_data
 from lossloom.runtime.data.streams import Split
-from lossloom.runtime.step.batches import as_given, read_wires
-from lossloom.runtime.step.diagrams import draws_of, run_diagram
 from lossloom.runtime.runs.folder import RunFolder
 from lossloom.runtime.runs.trust import require_consent
+from lossloom.runtime.step.batches import as_given, read_wires
+from lossloom.runtime.step.diagrams import draws_of, run_diagram
 from lossloom.runtime.text.tokenizers import tokenizer_named
 from lossloom.runtime.train.devices import choose_device
 from lossloom.runtime.train.evaluate import Figures, evaluate

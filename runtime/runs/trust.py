@@ -9,8 +9,8 @@ from platformdirs import user_state_path
 
 from lossloom.compiler.diagnostics import fault
 from lossloom.compiler.graph.program import Program
-from lossloom.runtime.user_code.loading import targets_of
 from lossloom.runtime.runs.folder import RunFolder
+from lossloom.runtime.user_code.loading import targets_of
 
 
 def _record(folder: RunFolder) -> Path:

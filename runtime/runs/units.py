@@ -8,7 +8,7 @@ from lossloom.compiler.graph.forms import Data
 from lossloom.compiler.graph.program import specs_of
 from lossloom.compiler.graph.units import Tie, Ties
 from lossloom.compiler.types import REAL, Type
-from lossloom.compiler.words.boxes import DIVERGENCES
+from lossloom.compiler.words import DIVERGENCES
 from lossloom.runtime.data.datasets import sources_of
 from lossloom.runtime.runs.run import Run
 from lossloom.runtime.types import runtime_type

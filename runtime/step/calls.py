@@ -30,7 +30,8 @@ _CONTENTS = {"class": "its logits", "bit": "its logit", "gaussian": "its means, 
 def needs_fields(box: Box, module: nn.Module) -> bool:
     """Whether it has a record wire, and is the user's. The built-in networks take a record as one flat row."""
     is_built_in = type(module).__module__.startswith("lossloom.") and not isinstance(module, Function)
-    return not is_built_in and any(wire.fields for wire in box.dom + box.cod)
+    takes_flat_records = is_built_in or vars(module).get("takes_flat_records")
+    return not takes_flat_records and any(wire.fields for wire in box.dom + box.cod)
 
 
 class Call(BoxCall):

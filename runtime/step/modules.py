@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from pathlib import Path
 
 import torch
 from torch import Tensor, nn
@@ -12,18 +11,11 @@ from lossloom.compiler.diagnostics import LossloomError, fault, noting, unknown
 from lossloom.compiler.graph.diagram import Box, Kind, Spec
 from lossloom.compiler.graph.program import follows
 from lossloom.compiler.schedule.ir import Weights
-from lossloom.compiler.types import Type
-from lossloom.compiler.words.providers import default_architecture
-from lossloom.runtime.data.images.shapes import outline
+from lossloom.compiler.words import ARCHITECTURES, PROCESSES, Architecture, default_architecture, is_plugin
 from lossloom.runtime.nets.averages import moving_copy
-from lossloom.runtime.nets.grid import GridWord
 from lossloom.runtime.nets.holder import Function, parameter_sets
-from lossloom.runtime.nets.images import Augment, Resize, Warp
-from lossloom.runtime.nets.layers import Port
-from lossloom.runtime.nets.networks import ARCHITECTURES
+from lossloom.runtime.step.words import implementation, ports
 from lossloom.runtime.text.format_1 import pretrained_in_format_1
-from lossloom.runtime.text.networks import lexicon, sequence
-from lossloom.runtime.text.pretrained import pretrained
 from lossloom.runtime.user_code import loading
 
 
@@ -35,12 +27,12 @@ def adopt(name: str, given: object, boxes: Mapping[str, Box]) -> nn.Module:
         return given
     if callable(given) and not isinstance(given, type) and boxes[name].kind is Kind.PROCESS:
         return Function(given)
-    found = f"the class {given.__name__}" if isinstance(given, type) else f"a {type(given).__name__}"
-    raise fault("bad-module", f"`{name}` needs an instance of torch.nn.Module, not {found}", boxes[name].span)
+    given_kind = f"the class {given.__name__}" if isinstance(given, type) else f"a {type(given).__name__}"
+    raise fault("bad-module", f"`{name}` needs an instance of torch.nn.Module, not {given_kind}", boxes[name].span)
 
 
-def make_module(box: Box, made: Mapping[str, nn.Module], is_format_1: bool = False) -> nn.Module:
-    """`made` has the learner that it follows, if it is a moving copy.
+def make_module(box: Box, modules: Mapping[str, nn.Module], is_format_1: bool = False) -> nn.Module:
+    """`modules` has the learner that it follows, if it is a moving copy.
 
     For a run that `is_format_1`, a pretrained model is called as it was when that run trained it.
     """
@@ -49,10 +41,10 @@ def make_module(box: Box, made: Mapping[str, nn.Module], is_format_1: bool = Fal
             hint = f"give it a shape, as in `type {wire} = real[32]`"
             raise fault("abstract", f"`{wire}` is abstract, so `{box.name}` can't be built", box.span, hint)
     if learner := follows(box):
-        if learner.name not in made:
+        if learner.name not in modules:
             raise LossloomError()
         with loading.user_code(f"copying `{learner.name}`", box.span):
-            return moving_copy(made[learner.name])
+            return moving_copy(modules[learner.name])
     if not isinstance(spec := box.spec, Spec):
         if box.kind is Kind.PROCESS:
             hint = 'write `= python("file.py:name")` after it, or pass it to `build` in `learners=`'
@@ -62,64 +54,46 @@ def make_module(box: Box, made: Mapping[str, nn.Module], is_format_1: bool = Fal
     if spec.name == "python":
         return _from_python(box, spec)
     with noting(spec.span or box.span, "it is declared here"):
-        if spec.name in PROCESSES:
-            return PROCESSES[spec.name](box.cod[0], **spec.options)
-        if spec.name in LANGUAGE_AND_PRETRAINED:
-            make = LANGUAGE_AND_PRETRAINED[spec.name]
-            if make is pretrained:
-                make = pretrained_in_format_1 if is_format_1 else partial(make, is_fixed=box.kind is Kind.PROCESS)
-            with loading.user_code(f"building `{box.name}`", spec.span):
-                module = make(*ports_of(box), **spec.options)
-            return module.requires_grad_(box.kind is Kind.LEARNER)
-    return _built_in(box, spec)
+        return _from_word(box, spec, is_format_1)
 
 
-def ports_of(box: Box) -> list[list[Port]]:
-    return [
-        [Port(wire.shape, wire.kind == "image", wire.tokenizer, wire.discrete, wire.labels) for wire in side]
-        for side in (box.dom, box.cod)
-    ]
+def _from_word(box: Box, spec: Spec, is_format_1: bool) -> nn.Module:
+    word = (PROCESSES if box.kind is Kind.PROCESS else ARCHITECTURES)[spec.name]
+    make = implementation(spec.name, word, None)
+    if spec.name == "pretrained":
+        make = pretrained_in_format_1 if is_format_1 else partial(make, is_fixed=box.kind is Kind.PROCESS)
+    build = partial(make, ports(box.dom), ports(box.cod), **spec.options)
+    with loading.user_code(f"building `{box.name}`", None):
+        if isinstance(word, Architecture) and word.counts_parameters:
+            _require_few_parameters(box, build)
+        module = build()
+    if not isinstance(module, nn.Module):
+        raise fault("bad-plugin", f"`{spec.name}` built a {type(module).__name__}, not a torch.nn.Module")
+    if is_plugin(spec.name):
+        vars(module)["takes_flat_records"] = True
+        return module
+    return module.requires_grad_(box.kind is Kind.LEARNER)
 
 
-def _grid_word(gives: Type, word: str, dir: Path | None) -> nn.Module:
-    return GridWord(word, outline(word.removeprefix("to_"), dir) if word.startswith("to_") else None)
-
-
-PROCESSES: Mapping[str, Callable[..., nn.Module]] = {
-    "augment": lambda gives, **options: Augment(**options),
-    "warp": lambda gives, **options: Warp(**options),
-    "resize": lambda gives: Resize(gives.shape[1:]),
-    "grid": _grid_word,
-}
-LANGUAGE_AND_PRETRAINED: Mapping[str, Callable[..., nn.Module]] = {
-    "sequence": sequence,
-    "lexicon": lexicon,
-    "pretrained": pretrained,
-}
-
-
-def _built_in(box: Box, spec: Spec) -> nn.Module:
-    make = partial(ARCHITECTURES[spec.name], *ports_of(box), **spec.options)
+def _require_few_parameters(box: Box, build: Callable[[], nn.Module]) -> None:
     with torch.device("meta"):
-        count = sum(parameter.numel() for parameter in make().parameters())
+        count = sum(parameter.numel() for parameter in build().parameters())
     if count > limits.PARAMETERS:
         message = f"`{box.name}` would have {count:,} parameters, past the limit of {limits.PARAMETERS:,}"
-        raise fault("limit", message, spec.span or box.span, "use narrower layers, or a module of your own")
-    with loading.user_code(f"building `{box.name}`", box.span):
-        return make()
+        raise fault("limit", message, hint="use narrower layers, or a module of your own")
 
 
 def _from_python(box: Box, spec: Spec) -> nn.Module:
-    found, options = loading.load(spec)
-    if isinstance(found, nn.Module) or not callable(found):
+    target, options = loading.load(spec)
+    if isinstance(target, nn.Module) or not callable(target):
         if options:
             raise fault("bad-module", "this object is already made, so it takes no options", spec.span)
-    elif box.kind is Kind.PROCESS and not isinstance(found, type) and loading.accepts(found, len(box.dom), options):
-        found = partial(found, **options)
+    elif box.kind is Kind.PROCESS and not isinstance(target, type) and loading.accepts(target, len(box.dom), options):
+        target = partial(target, **options)
     else:
         with loading.user_code(f"building `{box.name}`", spec.span):
-            found = found(**options)
-    return adopt(box.name, found, {box.name: box})
+            target = target(**options)
+    return adopt(box.name, target, {box.name: box})
 
 
 def weight_sets(modules: Mapping[str, nn.Module]) -> tuple[dict[str, Weights], dict[str, list[Tensor]]]:

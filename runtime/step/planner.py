@@ -26,6 +26,7 @@ from lossloom.runtime.step.known import Effect
 from lossloom.runtime.step.modules import weight_sets
 from lossloom.runtime.step.tracing import Trace, trace
 from lossloom.runtime.step.watch import Watch
+from lossloom.runtime.step.words import try_plugin_boxes
 from lossloom.runtime.text.tokenizers import tokenizer_named
 from lossloom.runtime.tune.choices import Choices
 from lossloom.runtime.tune.kernels import Kernels
@@ -107,6 +108,8 @@ class Planner:
 
     def _compiled_for(self, subject: Task | Diagram, setting: Setting, inputs: StepInputs) -> CompiledSchedule:
         self.refresh()
+        if id(subject) not in self._subjects:
+            try_plugin_boxes(subject)
         # The key holds the subject's `id`, so the subject must stay alive, or another could take it.
         self._subjects[id(subject)] = subject
         place = self._placement(inputs)

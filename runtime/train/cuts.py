@@ -16,7 +16,7 @@ from lossloom.compiler.graph.reach import reach
 from lossloom.compiler.graph.task import Law
 from lossloom.compiler.schedule.ir import Op, Role
 from lossloom.compiler.schedule.setting import Setting
-from lossloom.compiler.words.boxes import passes_gradient
+from lossloom.compiler.words import passes_gradient
 from lossloom.runtime.step.compiled import CompiledSchedule
 from lossloom.runtime.step.inputs import StepInputs
 from lossloom.runtime.step.objective import Objective

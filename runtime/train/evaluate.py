@@ -12,9 +12,10 @@ from torch import Tensor, nn
 from lossloom.compiler.diagnostics import Diagnostic, excusing, listed
 from lossloom.compiler.graph.diagram import Kind
 from lossloom.compiler.graph.program import Stage
+from lossloom.compiler.schedule.emit import mixes_samples
 from lossloom.compiler.schedule.ir import Draw, Op, Role
 from lossloom.compiler.schedule.setting import PASSES, Goal, Setting
-from lossloom.compiler.words.boxes import BUILTINS
+from lossloom.compiler.words import is_plugin
 from lossloom.runtime.data.catalog import Catalog, rows_of
 from lossloom.runtime.rng import seeded
 from lossloom.runtime.step.inputs import StepInputs
@@ -97,12 +98,16 @@ def _ancestors(makers: Mapping[int, Op], slot: int) -> list[Op]:
 
 
 def _compares_samples(op: Op) -> bool:
-    return op.role is Role.APPLY and op.name in BUILTINS and BUILTINS[op.name].across_rows
+    return op.role is Role.APPLY and mixes_samples(op.name)
 
 
 def _may_mix_samples(op: Op, planner: Planner) -> bool:
     """A module of the user's own may, unless its trace shows that it doesn't."""
-    if op.role is not Role.CALL or not op.box or op.box.provider not in ("python", "ema"):
+    if (
+        op.role is not Role.CALL
+        or not op.box
+        or not (op.box.provider in ("python", "ema") or is_plugin(op.box.provider))
+    ):
         return False
     trace = planner.trace(op.name, op.evaluating)
     return trace is None or trace.effect is not Effect.ROWWISE

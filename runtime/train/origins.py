@@ -6,8 +6,8 @@ from functools import partial
 from torch import Tensor
 from torch.autograd.graph import Node
 
+from lossloom.compiler.schedule.emit import mixes_samples
 from lossloom.compiler.schedule.ir import Op, Role
-from lossloom.compiler.words.boxes import BUILTINS
 from lossloom.runtime.step.routing import Route, backpropagate
 from lossloom.runtime.train.rerun import Rerun, leaves_among
 
@@ -43,7 +43,7 @@ def _bad_rows(value: Tensor) -> Tensor:
 
 
 def _may_mix_rows(op: Op) -> bool:
-    return op.role is Role.CALL or (op.name in BUILTINS and BUILTINS[op.name].across_rows)
+    return op.role is Role.CALL or mixes_samples(op.name)
 
 
 class GradientTracer:

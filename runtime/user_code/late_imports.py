@@ -10,7 +10,7 @@ from contextlib import suppress
 from importlib.util import resolve_name
 from pathlib import Path
 
-from lossloom.compiler.words.providers import PythonName
+from lossloom.compiler.words.python import PythonName
 from lossloom.runtime.user_code.local_code import LocalCode
 from lossloom.runtime.user_code.local_modules import CodeFile
 

@@ -19,7 +19,7 @@ import torch
 from lossloom.compiler.diagnostics import LossloomError, Span, fault, unknown
 from lossloom.compiler.graph.diagram import Kind, Spec
 from lossloom.compiler.graph.program import Program, specs_of
-from lossloom.compiler.words.providers import PythonName, require_python_file
+from lossloom.compiler.words.python import PythonName, require_python_file
 from lossloom.runtime.rng import seeded
 from lossloom.runtime.user_code.local_code import LocalCode
 

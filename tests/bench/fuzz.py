@@ -19,13 +19,14 @@ with atheris.instrument_imports(include=["lossloom.compiler"]):
     from lossloom.compiler.elaborate.doubts import network_doubts
     from lossloom.compiler.elaborate.files import LIBRARY
     from lossloom.compiler.explain.document import explain
-    from lossloom.compiler.words.boxes import WIRING, WORDS
+    from lossloom.compiler.words import BOXES
+    from lossloom.compiler.words.boxes import WIRING
 
 TOKEN = re.compile(r'"[^"\n]*"|[\w.]+|->|~~|\*\*|\S')
 FILES = [*LIBRARY.glob("*/*.diag"), *Path(__file__).parents[1].glob("language/faults/*.diag")]
 SEEDS = [" ".join(TOKEN.findall(re.sub("#.*", "", path.read_text("utf-8")))) for path in FILES]
 ODD = [
-    *WORDS,
+    *BOXES,
     *WIRING,
     "0",
     "-1",

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -16,10 +17,14 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"^```(\w+) ?(\S*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
+def install_page_words(pyproject, install):
+    install("waves", tomllib.loads(pyproject)["project"]["entry-points"]["lossloom.words"])
+
+
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if BLOCK.search(page.read_text("utf-8"))], ids=lambda page: page.name
 )
-def test_examples(page, cli, write, mnist_folder):
+def test_examples(page, cli, write, install, mnist_folder):
     Image.fromarray(torch.zeros(28, 28, dtype=torch.uint8).numpy()).save("seven.png")
     write("species,mass\n" + "Adelie,3700\nGentoo,5100\nAdelie,3650.5\n" * 5, "penguins.csv")
     names = {}
@@ -28,6 +33,8 @@ def test_examples(page, cli, write, mnist_folder):
             cli("check", write(text, name or "example.diag"))
         elif name:
             write(text, name)
+        elif language == "toml":
+            install_page_words(text, install)
         elif language == "python":
             exec(text, names)
         for words in (shlex.split(line, comments=True) for line in text.splitlines()) if language == "sh" else ():

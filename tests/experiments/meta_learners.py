@@ -11,7 +11,7 @@ from torch import nn
 from torch.func import functional_call
 from torch.nn import functional as F
 
-from lossloom.compiler.words.providers import GRID_WORDS
+from lossloom.compiler.words.processes import GRID_WORDS
 from lossloom.runtime import Puzzle
 from lossloom.runtime.analogy.generate import Maker, random_program, run_exactly
 from lossloom.runtime.analogy.space import word_of

@@ -6,7 +6,7 @@ import pytest
 
 from lossloom.compiler import LossloomError
 from lossloom.compiler.elaborate.files import LIBRARY
-from lossloom.compiler.words.providers import ACTIVATIONS
+from lossloom.compiler.words.architectures import ACTIVATIONS
 
 
 @pytest.fixture

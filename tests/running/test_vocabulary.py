@@ -3,35 +3,44 @@
 import inspect
 import re
 from pathlib import Path
+from pkgutil import resolve_name
 
 import pytest
 import torch
 
 from lossloom.compiler.schedule import compound, lower
-from lossloom.compiler.words import boxes, providers, training
+from lossloom.compiler.words import ARCHITECTURES, BOXES, PROCESSES, SOURCES, architectures, boxes, training
 from lossloom.runtime import Trainer
-from lossloom.runtime.data import datasets
-from lossloom.runtime.nets import layers, networks
+from lossloom.runtime.nets import layers
 from lossloom.runtime.ops import OPERATORS
-from lossloom.runtime.step import modules
 from lossloom.runtime.step.known import Effect
 from lossloom.runtime.train import optimizers
 
 
 def test_the_tables_have_the_same_keys():
-    assert boxes.BUILTINS.keys() == lower.LOWERINGS.keys()
+    assert (
+        {name for name, word in boxes.WORDS.items() if not word.operator + word.implementation}
+        <= lower.LOWERINGS.keys()
+        <= boxes.WORDS.keys()
+    )
     assert boxes.FORMULA_FUNCTIONS.keys() == compound.FUNCTIONS.keys() - {"sum", "product", "power"}
-    assert providers.SOURCES.keys() == datasets.SOURCES.keys()
-    assert providers.ARCHITECTURES.keys() - {"python"} == {*networks.ARCHITECTURES, *modules.LANGUAGE_AND_PRETRAINED}
-    assert providers.PROCESSES.keys() - {"python", "pretrained", "ema"} == modules.PROCESSES.keys()
-    assert set(providers.ACTIVATIONS) == layers.ACTIVATIONS.keys()
+    assert set(architectures.ACTIVATIONS) == layers.ACTIVATIONS.keys()
     assert training.OPTIMIZERS.keys() == optimizers.OPTIMIZERS.keys()
     assert training.SCHEDULES.keys() == optimizers.SCHEDULES.keys()
 
 
 def test_every_operator_that_the_scheduler_names_exists():
     source = "".join(path.read_text() for path in Path(lower.__file__).parent.glob("*.py"))
-    assert set(re.findall(r'apply\("(\w+)"', source)) | boxes.DIVERGENCES.keys() - {"bce"} <= OPERATORS.keys()
+    assert set(re.findall(r'apply\("(\w+)"', source)) <= OPERATORS.keys()
+    assert {word.operator for word in BOXES.values() if word.operator} <= OPERATORS.keys()
+
+
+@pytest.mark.parametrize("words", [BOXES, ARCHITECTURES, PROCESSES, SOURCES])
+def test_each_word_has_help_and_its_implementation_exists(words):
+    assert all(word.help for word in words.values())
+    assert all(callable(resolve_name(word.implementation)) for word in words.values() if word.implementation)
+    if words is not BOXES:
+        assert {name for name, word in words.items() if not word.implementation} <= {"python", "ema"}
 
 
 @pytest.mark.parametrize("name", training.OPTIMIZERS)

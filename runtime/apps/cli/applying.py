@@ -10,7 +10,7 @@ import torch
 from lossloom.compiler.diagnostics import counted, fault
 from lossloom.compiler.graph.diagram import Diagram, Kind
 from lossloom.compiler.graph.substitute import expand
-from lossloom.compiler.words.boxes import BUILTINS
+from lossloom.compiler.words import BOXES
 from lossloom.runtime.apps.cli.inputs import Block, is_table, read_inputs
 from lossloom.runtime.apps.cli.outputs import write_outputs
 from lossloom.runtime.apps.cli.writing import program_inputs, require_replaceable
@@ -54,7 +54,7 @@ def apply_box(
     batch = min([most_rows, *(runtime_type(wire).apply_batch_size for wire in flat.types)])
     block_rows = min(most_rows, _BLOCK_ROWS) // batch * batch
     blocks = _side_by_side(inputs, read_inputs(inputs, takes, block_rows), rows, block_rows)
-    if any(BUILTINS[node.box.name].across_rows for node in flat.nodes if node.box.kind is Kind.BUILTIN):
+    if any(BOXES[node.box.name].mixes_samples for node in flat.nodes if node.box.kind is Kind.BUILTIN):
         whole = _joined(list(blocks))  # It looks across rows, and so needs them all at once.
         blocks, batch = iter([whole]), whole.rows + 1
     with seeded((seed,)):

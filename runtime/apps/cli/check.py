@@ -9,7 +9,7 @@ from lossloom.compiler.elaborate.doubts import network_doubts
 from lossloom.compiler.elaborate.overrides import settings_of
 from lossloom.compiler.elaborate.program import load_program
 from lossloom.compiler.graph.diagram import Kind, Spec
-from lossloom.compiler.words.providers import require_python_file
+from lossloom.compiler.words.python import require_python_file
 from lossloom.runtime.apps.cli.options import SET, TASK
 
 

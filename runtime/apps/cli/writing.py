@@ -14,7 +14,7 @@ import click
 from lossloom.compiler.diagnostics import LossloomError, fault
 from lossloom.compiler.graph.program import Program, specs_of
 from lossloom.compiler.literals import Text
-from lossloom.compiler.words.providers import PythonName
+from lossloom.compiler.words.python import PythonName
 
 _SOURCE_CODE = (".py", ".diag")
 # No reader of a data folder opens these, so one that lies among the data is not part of it.

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from lossloom.runtime import rng
 from lossloom.runtime.apps.export import support
 from lossloom.runtime.nets import averages, cells, convolutions, holder, images, layers, networks, records
-from lossloom.runtime.ops import divergences, logarithms, missing, reductions, scalars, wires
+from lossloom.runtime.ops import divergences, logarithms, missing, reductions, scalars, wires, words
 from lossloom.runtime.runs import weights
 from lossloom.runtime.step import box_call, routing
 from lossloom.runtime.types import KINDS, tensors
@@ -25,6 +25,7 @@ _MODULES = (
     divergences,
     reductions,
     scalars,
+    words,
     layers,
     convolutions,
     cells,

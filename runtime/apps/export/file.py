@@ -18,7 +18,7 @@ from lossloom.compiler.schedule.ir import Op, Role, Schedule
 from lossloom.compiler.schedule.plan import plan
 from lossloom.compiler.schedule.setting import Goal, Setting
 from lossloom.compiler.types import Type, Types
-from lossloom.compiler.words.providers import default_architecture
+from lossloom.compiler.words import ARCHITECTURES, default_architecture, is_plugin
 from lossloom.runtime.apps.export.carry import Library
 from lossloom.runtime.nets.holder import Function
 from lossloom.runtime.nets.layers import Port
@@ -27,6 +27,7 @@ from lossloom.runtime.step.batches import layouts_of
 from lossloom.runtime.step.codegen import CodeGenerator, FunctionSource
 from lossloom.runtime.step.modules import make_module, weight_sets
 from lossloom.runtime.step.source import INDENT, call_text, dict_text, literal, wrapped
+from lossloom.runtime.step.words import ports, try_plugin_boxes
 from lossloom.runtime.types import runtime_type
 from lossloom.runtime.types.tensors import WireSpec
 from lossloom.runtime.user_code import loading
@@ -110,6 +111,7 @@ def export_task(program: Program, task: Task, out: Path | None) -> str:
     boxes |= {learner.name: learner for box in boxes.values() if (learner := follows(box))}
     plan(task)  # A task that can't run is refused before any of the user's code is.
     _require_no_text(task)
+    try_plugin_boxes(task)
     users_modules = {name: make_module(box, {}) for name, box in boxes.items() if box.provider == "python"}
     weights, tensors = weight_sets(users_modules)
     groups = batch_groups(task)
@@ -250,9 +252,20 @@ def _maker(box: Box, users_modules: Mapping[str, nn.Module], folder: Path) -> st
     if box.kind is Kind.PROCESS or box.provider == "pretrained":
         return "None"
     spec = box.spec if isinstance(box.spec, Spec) else default_architecture(box.dom, box.cod)
-    ports = [f"[{', '.join(map(_port, side))}]" for side in (box.dom, box.cod)]
+    if is_plugin(spec.name):
+        return _plugin_maker(box, spec)
+    sides = [f"[{', '.join(map(_port, side))}]" for side in (box.dom, box.cod)]
     options = {name: value for name, value in spec.options.items() if (name, value) not in _DEFAULT_OPTIONS}
-    return f"lambda: {call_text(spec.name, ports, options)}"
+    return f"lambda: {call_text(spec.name, sides, options)}"
+
+
+def _plugin_maker(box: Box, spec: Spec) -> str:
+    """Another package's architecture is imported from that package, with all of its options."""
+    if any(isinstance(value, Path) for value in spec.options.values()):
+        message = f"`{spec.name}` reads a path, which an exported file can't carry"
+        raise fault("misfit", message, spec.span, "use `build` from Python, which gives the same objective as a module")
+    function = call_text("resolve_name", [literal(ARCHITECTURES[spec.name].implementation)])
+    return f"lambda: {call_text(function, [repr(ports(box.dom)), repr(ports(box.cod))], spec.options)}"
 
 
 def _port(wire: Type) -> str:

@@ -1,0 +1,141 @@
+"""Looks words up among the built-in ones and the entry points of installed packages.
+
+An entry point is named after its word, and is imported only when a file uses that name.
+"""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from importlib.metadata import entry_points
+from typing import Any, TypeVar
+
+from lossloom.compiler.diagnostics import LossloomError, fault, listed
+from lossloom.compiler.types import Types
+from lossloom.compiler.words import architectures, boxes, divergences, processes, sources
+from lossloom.compiler.words.records import Architecture, BoxWord, Divergence, Process, Source, Word
+
+GROUP = "lossloom.words"
+_BUILT_IN = "lossloom"
+_BUILT_IN_TABLES: tuple[Mapping[str, Word], ...] = (
+    boxes.WORDS,
+    divergences.WORDS,
+    architectures.WORDS,
+    processes.WORDS,
+    sources.WORDS,
+)
+_OPEN_SIGNATURES = ("same", "score", "compare")
+
+Record = TypeVar("Record", bound=Word)
+
+
+@dataclass
+class _Entry:
+    """One package's claim to a name."""
+
+    name: str
+    package: str
+    load: Callable[[], Any]
+
+    @cached_property
+    def record(self) -> Word | LossloomError:
+        """Its record, or else the error to give where the word is used."""
+        try:
+            word = self.load()
+        except Exception as error:
+            return self.error(f"can't be loaded: {type(error).__name__}: {error}")
+        if not isinstance(word, BoxWord | Architecture | Process | Source):
+            return self.error("is no BoxWord, Divergence, Architecture, Process or Source")
+        return word if self.package == _BUILT_IN else self._checked(word)
+
+    def _checked(self, word: Word) -> Word | LossloomError:
+        """A built-in word may have code of its own in the compiler. Any other must stand by its record."""
+        if not re.fullmatch(r"[\w.]+:\w+", str(word.implementation)):
+            return self.error('needs an `implementation`, written "module:name"')
+        if isinstance(word, BoxWord) and (word.random or word.signature not in _OPEN_SIGNATURES):
+            return self.error(f"must be a box that isn't random, with a signature among {listed(_OPEN_SIGNATURES)}")
+
+        def misfit(dom: Types, cod: Types, options: Mapping[str, Any]) -> str | None:
+            try:
+                return word.misfit(dom, cod, options)
+            except Exception as error:
+                raise self.error(f"failed to check its types: {type(error).__name__}: {error}") from error
+
+        return replace(word, misfit=misfit)
+
+    def error(self, problem: str) -> LossloomError:
+        message = f"`{self.name}`, from the package {self.package}, {problem}"
+        return fault("bad-plugin", message, hint=f"upgrade or uninstall {self.package}")
+
+
+@cache
+def entries() -> Mapping[str, list[_Entry]]:
+    """The claims to each name. Built-in words need no installed metadata, so a plain checkout works."""
+    claims = [_Entry(name, _BUILT_IN, _giving(word)) for table in _BUILT_IN_TABLES for name, word in table.items()]
+    installed = sorted(entry_points(group=GROUP), key=lambda point: (point.name, point.value))
+    claims += [_Entry(point.name, point.dist.name if point.dist else point.module, point.load) for point in installed]
+    by_name: dict[str, list[_Entry]] = {}
+    for entry in claims:
+        by_name.setdefault(entry.name, []).append(entry)
+    return by_name
+
+
+def _giving(word: Word) -> Callable[[], Word]:
+    return lambda: word
+
+
+def is_plugin(name: str) -> bool:
+    """Whether only other packages have a word of this name."""
+    return name in entries() and entries()[name][0].package != _BUILT_IN
+
+
+class Vocabulary(Mapping[str, Record]):
+    """The words with one class of record. Looking up a broken or contested name raises its error."""
+
+    def __init__(self, record_class: type[Record]) -> None:
+        self._class = record_class
+
+    def _claims(self, name: object) -> list[_Entry]:
+        """A broken entry could be of any class, so it counts for all, unless lossloom has the name itself."""
+        claims = entries().get(name, []) if isinstance(name, str) else []
+        classes = (self._class, LossloomError) if claims and is_plugin(claims[0].name) else self._class
+        return [entry for entry in claims if isinstance(entry.record, classes)]
+
+    def __contains__(self, name: object) -> bool:
+        return bool(self._claims(name))
+
+    def __getitem__(self, name: str) -> Record:
+        claims = self._claims(name)
+        if not claims:
+            raise KeyError(name)
+        # A box and a divergence are called in the same places, so they contest a name.
+        rivals = BOXES._claims(name) if self._class is Divergence else claims
+        if len(rivals) > 1:
+            packages = [entry.package for entry in rivals]
+            message = f"`{name}` is a word of both {packages[0]} and {packages[1]}"
+            raise fault("bad-plugin", message, hint=f"uninstall {packages[1]}, or rename its entry point")
+        record = claims[0].record
+        if isinstance(record, LossloomError):
+            raise LossloomError(*record.diagnostics)
+        assert isinstance(record, self._class)
+        return record
+
+    def usable(self, wanted: Callable[[Record], bool] = lambda word: True) -> Iterator[str]:
+        """The names of the words that load. It imports every entry point, so it is for help and suggestions."""
+        for name in entries():
+            records = (entry.record for entry in self._claims(name))
+            if any(isinstance(record, self._class) and wanted(record) for record in records):
+                yield name
+
+    def __iter__(self) -> Iterator[str]:
+        return self.usable()
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+
+BOXES = Vocabulary(BoxWord)
+DIVERGENCES = Vocabulary(Divergence)
+ARCHITECTURES = Vocabulary(Architecture)
+PROCESSES = Vocabulary(Process)
+SOURCES = Vocabulary(Source)
