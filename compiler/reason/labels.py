@@ -94,13 +94,13 @@ def told_of_logits(signature: Signature, box: Box, arguments: Sequence[Term]) ->
 
 def _has_logits(signature: Signature, term: Term) -> bool:
     box = signature.box_of(term)
-    if box is None or not signature.type_of(term).discrete:
+    if box is None:
         return False
     if box.kind is not Kind.BUILTIN:
-        return box.role is not Kind.SOURCE
+        return signature.type_of(term).discrete and box.role is not Kind.SOURCE
     if box.name in ("convert", "mix"):
         return any(_has_logits(signature, argument) for argument in term[1:])
-    return box.name == "temper"
+    return record_of(box).keeps_logits
 
 
 def hardness(signature: Signature, name: str, term: Term) -> Equal:

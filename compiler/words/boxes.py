@@ -142,6 +142,7 @@ WORDS: Mapping[str, BoxWord] = {
         signature="modulate",
         inputs=2,
         misfit=_check_temper,
+        keeps_logits=True,
         uses_logits=True,
     ),
     "sum": BoxWord(help="the sum of a sample's elements", signature="score", operator="row_sum", piecewise_linear=True),

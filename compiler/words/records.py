@@ -75,7 +75,8 @@ class BoxWord(Word):
     commutative: bool = False
     piecewise_linear: bool = False
     hardens: bool = False  # It is a step function, which is why it passes no gradient.
-    uses_logits: bool = False
+    uses_logits: bool = False  # It takes a logarithm from logits, where its input has them.
+    keeps_logits: bool = False  # Its result has them.
     inspects: bool = False  # It depends on how its inputs were made, and not only on their values.
 
 
