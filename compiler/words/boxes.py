@@ -109,6 +109,7 @@ WORDS: Mapping[str, BoxWord] = {
     "sin": _elementwise(help="the sine of each element", implementation="torch:sin"),
     "cos": _elementwise(help="the cosine of each element", implementation="torch:cos"),
     "tanh": _elementwise(help="the hyperbolic tangent of each element", implementation="torch:tanh"),
+    "sigmoid": _elementwise(help="1 / (1 + exp(-x)) of each element", operator="sigmoid", keeps_logits=True),
     "relu": _elementwise(help="each element, or 0 if that is more", implementation="torch:relu", piecewise_linear=True),
     "min": _arithmetic(
         help="the lesser of two, elementwise", operator="minimum", units="kept", commutative=True, piecewise_linear=True

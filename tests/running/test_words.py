@@ -198,3 +198,23 @@ def test_a_warp(options, wanted):
     torch.testing.assert_close(
         build(text=PICTURES.format(f"process v : P -> P = warp({options})"))({"s": [x]}).wires["y"], wanted(x)
     )
+
+
+@pytest.mark.parametrize(
+    ("law", "by_hand"),
+    [
+        ("sigmoid(f(x)) ~ y", lambda logits, y: (logits.sigmoid() - y).square().mean()),
+        (
+            "sigmoid(100 * f(x)) ~ y with divergence = bce",
+            lambda logits, y: F.binary_cross_entropy_with_logits(100 * logits, y),
+        ),
+    ],
+)
+def test_sigmoid(objective, law, by_hand):
+    ours = objective(f"""type V = real[3] source s : (V, V) learner f : V -> V = mlp(activation = sigmoid)
+        task T {{ draw x, y from s law A: {law} }}""")
+    (x, y), weights = torch.rand(2, 5, 3), list(ours.parameters())
+    total, expected = ours({"s": [(x, y)]}).total, by_hand(ours.learners["f"](x), y)
+    total.backward()
+    torch.testing.assert_close(total, expected)
+    torch.testing.assert_close([weight.grad for weight in weights], torch.autograd.grad(expected, weights))
