@@ -115,7 +115,7 @@ WORDS: Mapping[str, Architecture] = {
         help="reads or draws one shape in a grid of cells",
         options={"side": options.count(20), "hidden": options.several(_WIDTH, ())},
         misfit=without_text(_cells_misfit),
-        implementation="lossloom.runtime.nets.networks:cells",
+        implementation="lossloom.runtime.analogy.cells:cells",
         counts_parameters=True,
     ),
     "codebook": Architecture(

@@ -167,7 +167,7 @@ WORDS: Mapping[str, Source] = {
             "shears": options.count(0, least=0, most=20),
         },
         misfit=_glyphs_misfit,
-        implementation="lossloom.runtime.data.glyphs:glyphs",
+        implementation="lossloom.runtime.analogy.glyphs:glyphs",
         draws_labels=True,
     ),
     "uniform": _source(

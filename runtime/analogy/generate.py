@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 
 from lossloom.compiler.words.processes import GRID_WORDS
+from lossloom.runtime.analogy.grid import placed, sheared
 from lossloom.runtime.analogy.puzzles import Puzzle
+from lossloom.runtime.analogy.shapes import outline, shapes_in
 from lossloom.runtime.analogy.space import OUT, RESET, word_of
-from lossloom.runtime.data.images.shapes import outline, shapes_in
-from lossloom.runtime.nets.grid import placed, sheared
 
 _MOVES = {"shift-right": (0, 1), "shift-left": (0, -1), "shift-up": (-1, 0), "shift-down": (1, 0)}
 _LEANS = {"affine-right": 1, "affine-left": -1}

@@ -1,13 +1,38 @@
-"""The `grid` process: an exact edit of the shape in a grid of cells."""
+"""The `grid` process: the words of the analogy paper, done exactly. They only make training data."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
-from lossloom.runtime.data.images.shapes import outline
-from lossloom.runtime.nets.grid import GridWord
+from lossloom.runtime.analogy.grid import by_cell, sheared
+from lossloom.runtime.analogy.shapes import outline
 from lossloom.runtime.nets.layers import Port
+
+
+class GridWord(nn.Module):
+    """One exact edit. A conversion needs the `outline` that it gives. A shift stops at the edge of the grid."""
+
+    def __init__(self, word: str, outline: Tensor | None = None) -> None:
+        super().__init__()
+        self.kind, _, self.way = word.partition("_")
+        self.outline: Tensor | None
+        self.register_buffer("outline", outline, persistent=False)
+
+    def forward(self, pictures: Tensor) -> Tensor:
+        result = torch.zeros_like(pictures)
+        old, new = by_cell(pictures), by_cell(result)
+        if self.outline is not None:
+            new.copy_((old.amax((2, 4), keepdim=True) > 0) * self.outline[:, None])
+        elif self.kind == "affine":
+            new.copy_(sheared(old.transpose(2, 3), 1 if self.way == "right" else -1).transpose(2, 3))
+        else:
+            axis = 3 if self.way in ("left", "right") else 1
+            first, last = (0, 2) if self.way in ("right", "down") else (2, 0)
+            new.select(axis, 1).copy_(old.select(axis, first))
+            new.select(axis, last).copy_(torch.maximum(old.select(axis, 1), old.select(axis, last)))
+        return result
 
 
 def grid(inputs: Sequence[Port], outputs: Sequence[Port], word: str, dir: Path | None) -> nn.Module:

@@ -1,8 +1,11 @@
 """A program as a diagram: in `.diag`, and drawn with the decoded picture at each step."""
 
+import base64
+import io
 import json
 from collections.abc import Iterator, Sequence
 
+from PIL import Image
 from torch import Tensor
 
 from lossloom.compiler.draw.figure import figure_of
@@ -15,7 +18,6 @@ from lossloom.compiler.graph.diagram import Builder
 from lossloom.compiler.words import builtin
 from lossloom.runtime.analogy.puzzles import Look
 from lossloom.runtime.analogy.space import OUT, RESET, Space
-from lossloom.runtime.apps.report.charts import data_uri
 
 _SIDE, _GAP, _MARGIN = 56, 5, 14
 
@@ -88,10 +90,16 @@ def as_svg(space: Space, program: Sequence[str], query: Tensor, look: Look) -> s
         row = next((at for at, right in enumerate(rights) if right <= x), len(rights))
         rights[row : row + 1] = [x + _SIDE + 2]
         left, y = x + _MARGIN + _SIDE / 2, top + row * (_SIDE + _GAP)
-        page.shapes.append(Picture((left, y), _SIDE, data_uri(Look(look.on_white).image(picture))))
+        page.shapes.append(Picture((left, y), _SIDE, _png_uri(Look(look.on_white).image(picture))))
         page.shapes.append(
             polygon([(left, y), (left + _SIDE, y), (left + _SIDE, y + _SIDE), (left, y + _SIDE)], None, PALE)
         )
     page.height = top + len(rights) * (_SIDE + _GAP) + _MARGIN
     page.shapes.insert(0, rounded(0, 0, page.width, page.height, 8, PAPER, None))
     return svg(page)
+
+
+def _png_uri(image: Image.Image) -> str:
+    buffer = io.BytesIO()
+    image.save(buffer, "png")
+    return "data:image/png;base64," + base64.b64encode(buffer.getvalue()).decode()

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from lossloom.runtime.nets.cells import CellPainter, CellReader
 from lossloom.runtime.nets.convolutions import decoder, default_channels, encoder, halvings
 from lossloom.runtime.nets.layers import Port, Style, bounded, hidden_layers, linear_head, one_or_all, side_by_side
 
@@ -91,19 +90,6 @@ class Codebook(nn.Module):
 
 def codebook(inputs: Ports, outputs: Ports, size: int) -> nn.Module:
     return Codebook(size, inputs[0].shape[0])
-
-
-def cells(inputs: Ports, outputs: Ports, side: int, hidden: Sequence[int]) -> nn.Module:
-    readers = [CellReader(port, side) if port.is_picture else nn.Flatten() for port in inputs]
-    read = (
-        r.patch_size + r.count if isinstance(r, CellReader) else p.size for r, p in zip(readers, inputs, strict=True)
-    )
-    widths = [sum(read), *hidden]
-    heads = [CellPainter(widths[-1], p, side) if p.is_picture else linear_head(widths[-1], p) for p in outputs]
-    for layer in nn.ModuleList(heads).modules():
-        if isinstance(layer, nn.Linear):
-            nn.init.orthogonal_(layer.weight)  # So that a linear code starts with nothing lost.
-    return Funnel(readers, hidden_layers(widths, Style()), heads)
 
 
 def _style(outputs: Ports, norm: str = "auto", **others: Any) -> Style:

@@ -14,9 +14,9 @@ from PIL import Image, ImageOps
 from lossloom.runtime import Puzzle, Solver, load_run
 from lossloom.runtime.analogy.baseline import breadth_first
 from lossloom.runtime.analogy.generate import Maker, random_program, run_exactly
+from lossloom.runtime.analogy.grid import placed
 from lossloom.runtime.analogy.space import word_of
 from lossloom.runtime.apps.cli.training.loop import train_file
-from lossloom.runtime.nets.grid import placed
 from lossloom.runtime.runs.folder import RunFolder
 
 MAKER = Maker(None)

@@ -9,9 +9,9 @@ import torch
 from lossloom.runtime import Puzzle, Solver
 from lossloom.runtime.analogy.baseline import breadth_first
 from lossloom.runtime.analogy.generate import Maker
+from lossloom.runtime.analogy.grid import placed, sheared
+from lossloom.runtime.analogy.shapes import shapes_in
 from lossloom.runtime.apps.report.charts import principal_plane
-from lossloom.runtime.data.images.shapes import shapes_in
-from lossloom.runtime.nets.grid import placed, sheared
 from tests.experiments.common import (
     DATA,
     MNIST,

@@ -49,8 +49,8 @@ def train(space: str, shapes: Path | None, settings: dict[str, str], **options: 
     """Learn a space and its primitives. This trains the shipped example analogy_SPACE."""
     start_torch()
     from lossloom.compiler.elaborate.files import LIBRARY
+    from lossloom.runtime.analogy.shapes import shapes_in
     from lossloom.runtime.apps.cli.training.loop import train_file
-    from lossloom.runtime.data.images.shapes import shapes_in
 
     if shapes:
         counts = {"kinds": str(len(shapes_in(shapes)))} if space == "guided" else {}

@@ -8,8 +8,9 @@ from types import ModuleType
 from typing import NamedTuple
 
 from lossloom.runtime import rng
+from lossloom.runtime.analogy import cells
 from lossloom.runtime.apps.export import support
-from lossloom.runtime.nets import averages, cells, convolutions, holder, images, layers, networks, records
+from lossloom.runtime.nets import averages, convolutions, holder, images, layers, networks, records
 from lossloom.runtime.ops import divergences, logarithms, missing, reductions, scalars, wires, words
 from lossloom.runtime.runs import weights
 from lossloom.runtime.step import box_call, routing

@@ -1,12 +1,14 @@
 """Reads and draws a picture of one object on a centred grid, as what it looks like and where it is."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from lossloom.runtime.nets.layers import Port
+from lossloom.runtime.nets.layers import Port, Style, hidden_layers, linear_head
+from lossloom.runtime.nets.networks import Funnel
 
 
 class Grid(nn.Module):
@@ -47,3 +49,19 @@ class CellPainter(Grid):
         where = (self.sharpness * self.where(code)).softmax(1).view(-1, 1, self.rows, 1, self.columns, 1)
         cells = where * patch.view(-1, self.channels, 1, self.side, 1, self.side)
         return F.pad(cells.flatten(4).flatten(2, 3), self.margins)
+
+
+def cells(inputs: Sequence[Port], outputs: Sequence[Port], side: int, hidden: Sequence[int]) -> nn.Module:
+    """The `cells` architecture."""
+    readers = [CellReader(port, side) if port.is_picture else nn.Flatten() for port in inputs]
+    width = 0
+    for reader, port in zip(readers, inputs, strict=True):
+        width += reader.patch_size + reader.count if isinstance(reader, CellReader) else port.size
+    widths = [width, *hidden]
+    heads = [
+        CellPainter(widths[-1], port, side) if port.is_picture else linear_head(widths[-1], port) for port in outputs
+    ]
+    for layer in nn.ModuleList(heads).modules():
+        if isinstance(layer, nn.Linear):
+            nn.init.orthogonal_(layer.weight)  # So that a linear code starts with nothing lost.
+    return Funnel(readers, hidden_layers(widths, Style()), heads)

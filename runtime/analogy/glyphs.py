@@ -5,10 +5,10 @@ import torch
 
 from lossloom.compiler.diagnostics import fault, noting, unknown
 from lossloom.compiler.graph.diagram import Box, Spec
-from lossloom.runtime.data.images.shapes import characters, question_mark, shapes_in
+from lossloom.runtime.analogy.grid import SIDE, placed, sheared
+from lossloom.runtime.analogy.shapes import characters, question_mark, shapes_in
 from lossloom.runtime.data.splits import Context, Splits
 from lossloom.runtime.data.streams import Generated, Rows, Source, Split
-from lossloom.runtime.nets.grid import SIDE, placed, sheared
 from lossloom.runtime.rng import RngKey, generator
 
 _POOL, _BLOCK = 8192, 512

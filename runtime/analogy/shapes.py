@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from lossloom.compiler.diagnostics import fault
+from lossloom.runtime.analogy.grid import SIDE
 from lossloom.runtime.data.images.pixels import fitted, is_picture_file, open_picture
-from lossloom.runtime.nets.grid import SIDE
 
 _STROKE = 1.6
 _CHARACTERS = 16
