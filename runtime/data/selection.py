@@ -98,16 +98,16 @@ class _Candidates:
         if not self._selection.conditions:
             draws = {draw: source.batch((*key, *draw), step, rows) for draw, source in self._sources.items()}
             return self.tried(draws, (*key, step), rows)[0]
-        parts, found, chunk = [], 0, _CHUNK // 4
+        parts, matched, chunk = [], 0, _CHUNK // 4
         for attempt in count():
-            if found >= rows:
+            if matched >= rows:
                 break
-            if attempt * chunk > _TRIES_FOR_EACH_ROW * (1 + found):
+            if attempt * chunk > _TRIES_FOR_EACH_ROW * (1 + matched):
                 raise self.none_match(f", or fewer than one in {_TRIES_FOR_EACH_ROW:,},")
             draws = {draw: source.batch((*key, step, *draw), attempt, chunk) for draw, source in self._sources.items()}
             wires, meets = self.tried(draws, (*key, step, attempt), chunk)
             parts.append([wire[meets] for wire in wires])
-            found += len(parts[-1][0])
+            matched += len(parts[-1][0])
         return tuple(torch.cat(pieces)[:rows] for pieces in zip(*parts, strict=True))
 
     def none_match(self, or_few: str = "") -> LossloomError:

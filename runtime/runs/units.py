@@ -66,44 +66,55 @@ def _as_difference(units: Units) -> Units:
     return replace(units, columns=columns)
 
 
+def _is_unnamed(wire: Type) -> bool:
+    """Whether it is a bare `real` or `real[n]`, whose type says nothing of its units."""
+    return wire == REAL or wire.name.startswith("real[")
+
+
 class _Columns:
     """Numbers the columns of a run's data. Those that two sources read alike are one."""
 
     def __init__(self, run: Run) -> None:
         self._columns: list[tuple[Column, Spec | None]] = []
+        self._number_of: dict[str, int] = {}
         self._by_type: dict[Type, list[Data]] = {}
+        # By source and wire.
         self.numbers: dict[str, list[tuple[int, ...]]] = {}
-        specs, known = specs_of(run.program), dict[str, int]()
+        specs = specs_of(run.program)
         for box in sources_of(run.program.stages):
-            if box.name not in run.model.schemas:
-                continue
-            self.numbers[box.name] = []
-            for wire, columns in zip(box.cod, run.model.schemas[box.name], strict=False):
-                keys = [repr(replace(column, name=label_key(column.name), notation=None)) for column in columns]
-                for key, column in zip(keys, columns, strict=True):
-                    if known.setdefault(key, len(known)) == len(self._columns):
-                        self._columns.append((column, specs[box.name] if box.provider == "table" else None))
-                self.numbers[box.name].append(numbers := tuple(known[key] for key in keys))
-                if numbers:
-                    self._by_type.setdefault(wire, []).append(Data(numbers))
-                for part, number in zip(wire.parts if wire.fields else (), numbers, strict=False):
-                    self._by_type.setdefault(part, []).append(Data((number,)))
+            if box.name in run.model.schemas:
+                table = specs[box.name] if box.provider == "table" else None
+                wires = zip(box.cod, run.model.schemas[box.name], strict=False)
+                self.numbers[box.name] = [self._add_wire(wire, columns, table) for wire, columns in wires]
+
+    def _add_wire(self, wire: Type, columns: list[Column], table: Spec | None) -> tuple[int, ...]:
+        numbers = tuple(self._number(column, table) for column in columns)
+        if numbers:
+            self._by_type.setdefault(wire, []).append(Data(numbers))
+        if wire.fields:
+            for part, number in zip(wire.parts, numbers, strict=False):
+                self._by_type.setdefault(part, []).append(Data((number,)))
+        return numbers
+
+    def _number(self, column: Column, table: Spec | None) -> int:
+        key = repr(replace(column, name=label_key(column.name), notation=None))
+        if key not in self._number_of:
+            self._number_of[key] = len(self._columns)
+            self._columns.append((column, table))
+        return self._number_of[key]
 
     def choose(self, wire: Type, tie: Tie) -> tuple[Data | None, Units]:
         """The columns that the laws tie it to, or else those of its named type."""
+        kind = runtime_type(wire)
         of_type = list(dict.fromkeys(self._by_type.get(wire, ())))
         candidates = [data for data in tie.candidates if data in of_type or self._fits(wire, data)]
-        kind = runtime_type(wire)
-        is_unnamed = kind.is_standardised and (wire == REAL or wire.name.startswith("real["))
-        has_lost_units = tie.is_derived and kind.has_units
-        if not candidates and not is_unnamed and not has_lost_units:
+        if not candidates and tie.is_derived and kind.has_units:
+            return None, Units(wire, doubt="is in standardised units, since no law equates it with one column")
+        if not candidates and not _is_unnamed(wire):
             candidates = of_type
         if not candidates:
-            doubt = "is in standardised units, since no law equates it with one column" if has_lost_units else ""
-            inner = wire.parts[0] if wire.kind.is_distribution else None
-            if inner and inner != REAL and inner in self._by_type and runtime_type(inner).has_units:
-                doubt = "is in standardised units, as every gaussian is"
-            return None, Units(wire, doubt=doubt)
+            is_of_data = wire.kind.is_distribution and self._is_named_data(wire.parts[0])
+            return None, Units(wire, doubt="is in standardised units, as every gaussian is" if is_of_data else "")
         columns, tables = zip(*(self._columns[number] for number in candidates[0].columns), strict=True)
         units = Units(wire, list(columns), tables[0])
         if tie.is_difference:
@@ -117,6 +128,9 @@ class _Columns:
         if kind.is_standardised:
             return None, Units(wire, doubt=f"is in standardised units, since it could stand for any of {names}")
         return candidates[0], replace(units, doubt=f"could stand for any of {names}, and is taken for the first")
+
+    def _is_named_data(self, wire: Type) -> bool:
+        return wire in self._by_type and runtime_type(wire).has_units and not _is_unnamed(wire)
 
     def _fits(self, wire: Type, data: Data) -> bool:
         """Whether a real wire of another name can hold these columns."""

@@ -74,7 +74,7 @@ def test_the_source_of_a_spec_checks_batches_by_itself(program):
     code = f"spec = {spec}\nconvert = to_wire\nplace = Placement('cpu', torch.half)"
     imports, definitions = Library([tensors, image, classes, bit, record]).needed_by(code)
     scope = {}
-    exec("\n".join([*imports, *definitions, code]), scope)
+    exec("\n".join([imports, *definitions, code]), scope)
     batch = {"p": torch.tensor([[[[0, 255]]]], dtype=torch.uint8), "c": torch.tensor([2]), "b": torch.tensor([True])}
     assert scope["convert"](batch, scope["spec"], scope["place"]).tolist() == [[0, 1, 0, 0, 1, 1]]
     with pytest.raises(ValueError, match="has the label 3"):

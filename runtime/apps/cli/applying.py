@@ -1,7 +1,7 @@
 """Runs a trained box for `lossloom apply`, a block of rows at a time."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import chain, islice, zip_longest
+from itertools import chain, islice, repeat, zip_longest
 from pathlib import Path
 
 import click
@@ -63,10 +63,10 @@ def apply_box(
 
 def _for_each_wire(box: str, diagram: Diagram, inputs: Sequence[str], takes: Sequence[Units]) -> Sequence[str]:
     """One table can feed several wires in a row."""
-    tables = [at for at, (text, units) in enumerate(zip(inputs, takes, strict=False)) if is_table(text, units)]
+    tables = [place for place, (text, units) in enumerate(zip(inputs, takes, strict=False)) if is_table(text, units)]
     if tables:
-        at = tables[0]
-        inputs = [*inputs[:at], *[inputs[at]] * max(1, len(takes) - len(inputs) + 1), *inputs[at + 1 :]]
+        first, lacking = tables[0], max(0, len(takes) - len(inputs))
+        inputs = [*inputs[:first], *repeat(inputs[first], lacking), *inputs[first:]]
     if len(inputs) != len(takes):
         message = f"`{box}` takes {counted(len(takes), 'input')}, but got {len(inputs)}"
         raise fault("arity", message, hint=f"its signature is `{diagram.nodes[0].box.signature}`")

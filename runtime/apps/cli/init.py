@@ -103,7 +103,9 @@ def _survey_table(
         return survey_table(data, Reading(**reader), target, classes, writes_rows=pattern != "classification")
     except LossloomError as error:
         # The readers' hints name options of `table(...)`, and there is no file to write one in yet.
-        diagnostics = (replace(own, hint=re.sub(r'`(\w+) = "(.*?)"`', as_flag, own.hint)) for own in error.diagnostics)
+        diagnostics = (
+            replace(problem, hint=re.sub(r'`(\w+) = "(.*?)"`', as_flag, problem.hint)) for problem in error.diagnostics
+        )
         raise LossloomError(*diagnostics) from None
 
 

@@ -6,8 +6,7 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from itertools import chain
 from pathlib import Path, PurePosixPath
-from tempfile import TemporaryDirectory, TemporaryFile
-from typing import Any
+from tempfile import TemporaryDirectory
 
 import click
 import numpy as np
@@ -19,6 +18,7 @@ from lossloom.compiler.diagnostics import fault
 from lossloom.compiler.types import show
 from lossloom.runtime.apps.cli import cells
 from lossloom.runtime.apps.cli.inputs import Block
+from lossloom.runtime.apps.cli.json_output import json_text
 from lossloom.runtime.apps.cli.writing import replacing_output
 from lossloom.runtime.apps.report.images import grid_of, is_picture, rows_of_grid
 from lossloom.runtime.runs.folder import to_json
@@ -186,44 +186,7 @@ def _write_npz(blocks: Blocks, units: Sequence[Units], path: Path) -> None:
             archive.write(array, array.name)
 
 
-def _json(blocks: Blocks, units: Sequence[Units]) -> Iterator[str]:
-    """The document goes wire by wire, so each block's part of each list waits in a temporary file."""
-    parts: dict[tuple[int, str, str], list[tuple[int, int]]] = {}
-    with TemporaryFile() as waiting:
-        for block in blocks:
-            for number, (wire, output) in enumerate(zip(block.wires, units, strict=True)):
-                for (kind, name), items in _json_lists(wire, output):
-                    content = to_json(items)[1:-1].encode()
-                    parts.setdefault((number, kind, name), []).append((waiting.tell(), waiting.write(content)))
-
-        def member(key: tuple[int, str, str], name: str) -> Iterator[str]:
-            yield f"{to_json(name)}: ["
-            for place, (start, length) in enumerate(parts[key]):
-                waiting.seek(start)
-                yield (", " if place else "") + waiting.read(length).decode()
-            yield "]"
-
-        yield '{"outputs": ['
-        for number, output in enumerate(units):
-            yield f'{", " if number else ""}{{"type": {to_json(output.type.name)}'
-            for key in (key for key in parts if key[0] == number and key[1] != "columns"):
-                yield from chain([", "], member(key, key[1]))
-            columns = [key for key in parts if key[:2] == (number, "columns")]
-            for place, key in enumerate(columns):
-                yield from chain([", " if place else ', "columns": {'], member(key, key[2]))
-            yield "}}" if columns else "}"
-        yield "]}\n"
-
-
-def _json_lists(wire: torch.Tensor, units: Units) -> Iterator[tuple[tuple[str, str], list[Any]]]:
-    yield ("values", ""), wire.tolist()
-    if labels := cells.labels(wire, units):
-        yield ("labels", ""), labels
-    if cells.has_cells(units):
-        yield from ((("columns", name), items) for name, items in dict(cells.wire_columns(wire, units)).items())
-
-
-_ANY_WIRES: Mapping[str, Writer] = {".npz": _write_npz, ".json": _text_writer(_json), ".txt": _text_writer(_lines)}
+_ANY_WIRES: Mapping[str, Writer] = {".npz": _write_npz, ".json": _text_writer(json_text), ".txt": _text_writer(_lines)}
 _TABLES: Mapping[str, Writer] = {
     ".csv": partial(_write_delimited, delimiter=","),
     ".tsv": partial(_write_delimited, delimiter="\t"),

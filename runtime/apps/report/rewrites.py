@@ -7,6 +7,7 @@ import numpy as np
 from torch import Tensor
 
 from lossloom.runtime.runs.units import Units
+from lossloom.runtime.types.schema import Column
 
 _SHOWN = 8
 # If this share of rows come back unchanged whatever the target, `put` has collapsed to copying.
@@ -20,25 +21,14 @@ def rewrites(originals: Tensor, edits: Sequence[Tensor], targets: Sequence[str],
     columns = units.written_columns
     before, *after = (list(zip(*decoded(wire, units.type, columns), strict=True)) for wire in (originals, *edits))
 
-    def differs(old: Any, new: Any, at: int) -> bool:
-        is_number = isinstance(old, int | float) and isinstance(new, int | float) and not columns[at].labels
-        if is_number:
-            return bool(np.ptp(columns[at].standardised(np.array([old, new], float))) > 0.1)
-        if columns[at].is_date and old and new:
-            return bool(abs(np.datetime64(old) - np.datetime64(new)) / np.timedelta64(1, "D") > 0.1 * columns[at].scale)
-        return old != new and old is not None
+    def marked(row: Sequence[Any], original: Sequence[Any]) -> list[tuple[str, bool]]:
+        cells = zip(original, row, columns, strict=True)
+        return [(_shown(new), _differs(old, new, column)) for old, new, column in cells]
 
-    def cells(row: Sequence[Any], original: Sequence[Any]) -> list[tuple[str, bool]]:
-        shown = ("" if cell is None else f"{cell:.4g}" if isinstance(cell, float) else str(cell) for cell in row)
-        return [(text, differs(original[at], row[at], at)) for at, text in enumerate(shown)]
-
-    groups = [
-        [
-            ("original", cells(original, original)),
-            *((name, cells(rows[at], original)) for name, rows in zip(targets, after, strict=True)),
-        ]
-        for at, original in enumerate(before)
-    ]
+    groups = []
+    for place, original in enumerate(before):
+        edited = [(target, marked(rows[place], original)) for target, rows in zip(targets, after, strict=True)]
+        groups.append([("original", marked(original, original)), *edited])
     copied = sum(not any(changed for _, row in group for _, changed in row) for group in groups) / len(groups)
     return {
         "header": [column.name for column in columns],
@@ -46,3 +36,19 @@ def rewrites(originals: Tensor, edits: Sequence[Tensor], targets: Sequence[str],
         "copied": copied,
         "collapsed": copied >= COLLAPSED,
     }
+
+
+def _shown(cell: Any) -> str:
+    if cell is None:
+        return ""
+    return f"{cell:.4g}" if isinstance(cell, float) else str(cell)
+
+
+def _differs(old: Any, new: Any, column: Column) -> bool:
+    """Numbers and dates differ if they are more than a tenth of their column's spread apart."""
+    if isinstance(old, int | float) and isinstance(new, int | float) and not column.labels:
+        return bool(np.ptp(column.standardised(np.array([old, new], float))) > 0.1)
+    if column.is_date and old and new:
+        days = abs(np.datetime64(old) - np.datetime64(new)) / np.timedelta64(1, "D")
+        return bool(days > 0.1 * column.scale)
+    return old != new and old is not None

@@ -132,7 +132,8 @@ def _declare(survey: Survey, sheet: Sheet, inputs: Sequence[Finding], target: Fi
             for name, finding in fields.items()
         ]
         survey.declarations.append("\n".join(["type Row = record[", *lines, "]"]))
-        if all(sheet.header.candidates(name) == sheet.header.candidates(own.name) for name, own in fields.items()):
+        matching = sheet.header.candidates
+        if all(matching(name) == matching(finding.name) for name, finding in fields.items()):
             entry = "Row"
     return f"{entry}, {quoted(target.name)}" if target else entry
 

@@ -247,15 +247,15 @@ def _parsed(
     first = 0
     with csv.open_csv(source, options, syntax, as_text) as reader:
         for batch in chain(reader, [pa.RecordBatch.from_pylist([], reader.schema)]):
-            end, own = first + batch.num_rows, {}
+            end, skipped = first + batch.num_rows, {}
             for number, record in misfits:
                 if number > end:
                     break
-                own[number - first] = record
+                skipped[number - first] = record
                 end += 1
-            del misfits[: len(own)]
+            del misfits[: len(skipped)]
             first = end
-            yield pa.Table.from_batches([batch]), own
+            yield pa.Table.from_batches([batch]), skipped
 
 
 def _first_records(head: str, delimiter: str, is_quoted: bool) -> list[_Record]:

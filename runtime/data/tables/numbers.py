@@ -47,7 +47,7 @@ def _readings(sheet: Sheet, name: str) -> Readings:
     if not (codes := _missing_codes(sheet.reading.missing)):
         return readings
     is_code = np.isin(readings.under(sheet.reading.decimal), codes)
-    values = {mark: np.where(is_code, np.nan, own) for mark, own in readings.values.items()}
+    values = {mark: np.where(is_code, np.nan, numbers) for mark, numbers in readings.values.items()}
     return replace(readings, values=values, is_filled=readings.is_filled & ~is_code)
 
 
@@ -72,7 +72,7 @@ def _typed(sheet: Sheet, name: str) -> Readings:
     if not is_text.any():
         return known
     written = _written(sheet.reading, pc.if_else(is_text, sheet.texts(name), ""))
-    values = {mark: np.where(is_text, own, known.values[mark]) for mark, own in written.values.items()}
+    values = {mark: np.where(is_text, parsed, known.values[mark]) for mark, parsed in written.values.items()}
     return replace(written, values=values, is_filled=known.is_filled | written.is_filled, is_plain=False)
 
 
