@@ -60,7 +60,7 @@ def _table_misfit(dom: Types, cod: Types, given: Mapping[str, Any]) -> str | Non
     if len(entries) != len(cod):
         return f"needs one entry of `columns` for each wire of {show(cod)}"
     for wire, entry in zip(cod, entries, strict=True):
-        needed = wire.size if wire.kind == REAL_KIND else 1
+        needed = wire.size if wire.kind in (REAL_KIND, BIT_KIND) else 1
         named = len(entry) if isinstance(entry, tuple) else 1
         if wire.kind != RECORD_KIND and named != needed and not (named == 1 and wire.shape in date_shapes):
             return f"needs {counted(needed, 'column')} for `{wire}`"

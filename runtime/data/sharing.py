@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from lossloom.compiler.graph.diagram import Box
 from lossloom.compiler.types import Type
+from lossloom.runtime.types import runtime_type
 from lossloom.runtime.types.schema import Column, Schemas, label_key
 
 
@@ -37,7 +38,7 @@ def _like(first: Column, own: Column, part: Type) -> Column:
     """Each table keeps its own way of writing cells."""
     known = set(map(label_key, first.labels))
     new_labels = [label for label in own.labels if label_key(label) not in known]
-    if first.is_constant or len(first.labels) + len(new_labels) > max(2, part.size):
+    if first.is_constant or len(first.labels) + len(new_labels) > runtime_type(part).label_count:
         return own
     first.labels += new_labels
     return replace(first, name=own.name, labels=list(first.labels), notation=own.notation)

@@ -1,17 +1,12 @@
 """`bit[n, ...]`, from a user's data to `eval` and `apply`."""
 
 import csv
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 
 from lossloom.runtime import load_run
-from lossloom.runtime.data.columns import decoded
-from lossloom.runtime.data.splits import Context
-from lossloom.runtime.data.table import table
 
 # Each tag says whether one of the three numbers is positive.
 POINTS = (np.random.default_rng(0).choice([-1, 1], (200, 3)) * np.linspace(1, 2, 200)[:, None]).astype(np.float32)
@@ -67,13 +62,18 @@ def test_a_number_that_is_no_probability_is_refused_beside_a_missing_one(train):
     assert "which holds 0 to 1" in train('arrays("tags.npz")', status=1).stderr
 
 
-def test_each_is_a_column_of_a_table_with_labels_of_its_own(write, program):
-    write("a,b,c\n" + "yes,0,cat\nno,1,dog\n,1,dog\n", "t.csv")
-    boxes = program('source s : real[3] = table("t.csv", columns = [["a", "b", "c"]])  source t : bit[3]').boxes
-    box, schemas = replace(boxes["s"], cod=boxes["t"].cod), {}
-    (tags,) = table(box, box.spec, Context(torch.device("cpu"), schemas, True)).held_out.take(torch.arange(3))
-    np.testing.assert_array_equal(tags, [[1, 0, 0], [0, 1, 1], [np.nan, 1, 1]])
-    assert decoded(tags, box.cod[0], schemas["s"][0]) == [["yes", "no", None], ["0", "1", "1"], ["cat", "dog", "dog"]]
+def test_each_is_a_column_of_a_table_with_labels_of_its_own(cli, write, train):
+    labels = [("no", "yes"), ("0", "1"), ("cat", "dog")]
+    tags = [[pair[int(number > 0)] for pair, number in zip(labels, point, strict=True)] for point in POINTS]
+    rows = [",".join(map(str, [*point, *cells])) for point, cells in zip(POINTS, tags, strict=True)]
+    rows[0] = rows[0].rpartition(",")[0] + ","  # A missing cell.
+    write("\n".join(["x,y,z,a,b,c", *rows]), "t.csv")
+    train('table("t.csv", columns = [["x", "y", "z"], ["a", "b", "c"]])')
+    assert load_run("run").evaluate("t.csv")["A"]["accuracy"] == 1
+    cli("apply", "run", "f", "t.csv", "-o", "tags.csv")
+    assert list(csv.reader(Path("tags.csv").read_text().splitlines())) == [["a", "b", "c"], *tags]
+    assert cli("apply", "run", "same", "tags.csv").stdout.splitlines() == list(map("\t".join, tags))
+    cli("report", "run")
 
 
 def test_one_column_is_not_several_bits(write, train):
