@@ -12,6 +12,7 @@ from lossloom.runtime.data.tables.numbers import DECIMAL_MARK
 from lossloom.runtime.data.tables.sheets import Sheet, as_texts, tell
 
 _WORD = r"(?i)\b((sub)?tota(l|ls|le|al)|(zwischen)?summe|(teil|gesamt)?ergebnis|sum|suma|somme)\b|小[计計]|汇总|集計"
+_STEMS = [stem.encode() for stem in ("tota", "sum", "somme", "ergebnis", "小", "汇总", "集計")]
 # The columns that are looked at, the bytes that a first group may take, and how far back a subtotal may reach.
 _MOST_COLUMNS, _MOST_BYTES, _MOST_GROUPS = 50, 2**22, 1000
 # A spreadsheet adds up the stored numbers, and then writes them rounded.
@@ -67,14 +68,18 @@ class _RunningSums:
 def _has_the_word(sheet: Sheet) -> np.ndarray:
     has_word = np.zeros(len(sheet), bool)
     for texts in map(as_texts, sheet.table.columns[:_MOST_COLUMNS]):
-        if any(map(_has_letters, texts.chunks)):
+        if any(map(_may_have_the_word, texts.chunks)):
             has_word |= pc.match_substring_regex(texts, _WORD).to_numpy()
     return has_word
 
 
-def _has_letters(texts: pa.Array) -> bool:
-    """A quick test, which spares columns of numbers the search."""
-    return bool(np.frombuffer(texts.buffers()[2] or b"", np.uint8).max(initial=0) > ord("9"))
+def _may_have_the_word(texts: pa.Array) -> bool:
+    """A quick test on all the cells' bytes at once, which spares most columns a search of each cell."""
+    content = texts.buffers()[2] or b""
+    if np.frombuffer(content, np.uint8).max(initial=0) <= ord("9"):
+        return False
+    lowered = bytes(content).lower()
+    return any(stem in lowered for stem in _STEMS)
 
 
 def _numbers(sheet: Sheet) -> np.ndarray:
