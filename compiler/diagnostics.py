@@ -128,24 +128,26 @@ def noting(span: Span | None, text: str) -> Iterator[None]:
     try:
         yield
     except LossloomError as error:
-        raise LossloomError(*(_led_to(found, span, text) for found in error.diagnostics)) from error.__cause__
+        raise LossloomError(*(_led_to(diagnostic, span, text) for diagnostic in error.diagnostics)) from error.__cause__
 
 
-def _led_to(found: Diagnostic, span: Span | None, text: str) -> Diagnostic:
-    if found.span is None:
-        return replace(found, span=span)
-    if span and span.file != found.span.file:  # The reader can more likely mend their own file than an imported one.
-        return replace(found, span=span, notes=((found.span, "the fault shows here"), *found.notes)[:6])
-    return replace(found, notes=(*found.notes, (span, text))[:6])
+def _led_to(diagnostic: Diagnostic, span: Span | None, text: str) -> Diagnostic:
+    if diagnostic.span is None:
+        return replace(diagnostic, span=span)
+    if (
+        span and span.file != diagnostic.span.file
+    ):  # The reader can more likely mend their own file than an imported one.
+        return replace(diagnostic, span=span, notes=((diagnostic.span, "the fault shows here"), *diagnostic.notes)[:6])
+    return replace(diagnostic, notes=(*diagnostic.notes, (span, text))[:6])
 
 
 @contextmanager
-def excusing(code: str, tell: Callable[[Diagnostic], None] = lambda found: None) -> Iterator[None]:
+def excusing(code: str, tell: Callable[[Diagnostic], None] = lambda diagnostic: None) -> Iterator[None]:
     """Ends the block quietly at a fault of this kind."""
     try:
         yield
     except LossloomError as error:
-        if [found.code for found in error.diagnostics] != [code]:
+        if [diagnostic.code for diagnostic in error.diagnostics] != [code]:
             raise
         tell(error.diagnostics[0])
 
@@ -166,13 +168,13 @@ class Faults:
 
     def add(self, error: LossloomError) -> None:
         self.count += 1
-        for found in error.diagnostics:
-            self._found.setdefault((found.span, found.message), found)
+        for diagnostic in error.diagnostics:
+            self._found.setdefault((diagnostic.span, diagnostic.message), diagnostic)
 
     def raise_any(self) -> None:
         if self.count:
             raise LossloomError(*sorted(self._found.values(), key=_position))
 
 
-def _position(found: Diagnostic) -> tuple[str, int]:
-    return (str(found.span.file.path), found.span.start) if found.span else ("", 0)
+def _position(diagnostic: Diagnostic) -> tuple[str, int]:
+    return (str(diagnostic.span.file.path), diagnostic.span.start) if diagnostic.span else ("", 0)

@@ -71,7 +71,9 @@ def _add(graph: graphviz.Digraph, prefix: str, figure: Figure, palette: Palette)
         is_plain = glyph.shape in (Shape.COPY, Shape.DISCARD) or (
             glyph.shape is Shape.TRIANGLE and len(glyph.outputs) == 1
         )
-        return f"{prefix}{number}" + f":{side}{port}:{'w' if side == 'i' else 'e'}" * (not is_plain)
+        if is_plain:
+            return f"{prefix}{number}"
+        return f"{prefix}{number}:{side}{port}:{'w' if side == 'i' else 'e'}"
 
     for (start, out), (finish, into) in figure.links:
         glyph = figure.glyphs[start]

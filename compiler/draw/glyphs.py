@@ -88,7 +88,8 @@ def look(glyph: Glyph, palette: Palette) -> Scene:
         x = width - _DIE / 2 - 5
         shapes.append(replace(rounded(x - 4.5, middle - 4.5, x + 4.5, middle + 4.5, 1.5, None, text.colour), width=0.7))
         shapes += [Circle((x + offset, middle + offset), 0.9, text.colour) for offset in (-2.2, 0, 2.2)]
-    shapes += [text] * bool(glyph.label)
+    if glyph.label:
+        shapes.append(text)
     return scene
 
 

@@ -59,9 +59,10 @@ def _ports(glyph: Glyph) -> str:
             for port in range(count)
         )
         extent = f'width="9" height="{pitch(glyph) * count}" fixedsize="true"'
-        columns += [
-            f'<td><table border="0" cellspacing="0" cellpadding="0" {extent}>{"".join(cells)}</table></td>'
-        ] * bool(count)
+        if count:
+            columns.append(
+                f'<td><table border="0" cellspacing="0" cellpadding="0" {extent}>{"".join(cells)}</table></td>'
+            )
     return f'<<table border="0" cellspacing="0" cellpadding="0"><tr>{"".join(columns)}</tr></table>>'
 
 

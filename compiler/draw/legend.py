@@ -43,9 +43,12 @@ def _symbols(sheet: Drawing, palette: Palette) -> Iterator[tuple[Scene, str]]:
     samples = [
         (replace(_BLANK, tone=tone), words) for tone, words in _TONES.items() if any(g.tone is tone for g in boxes)
     ]
-    samples += [(replace(_BLANK, random=True), "random")] * any(glyph.random for glyph in glyphs)
-    samples += [(replace(_BLANK, marked=True), "rewritten")] * any(glyph.marked for glyph in glyphs)
-    samples += [(replace(_BLANK, hole=True), "hole")] * any(glyph.hole for glyph in glyphs)
+    if any(glyph.random for glyph in glyphs):
+        samples.append((replace(_BLANK, random=True), "random"))
+    if any(glyph.marked for glyph in glyphs):
+        samples.append((replace(_BLANK, marked=True), "rewritten"))
+    if any(glyph.hole for glyph in glyphs):
+        samples.append((replace(_BLANK, hole=True), "hole"))
     samples += [
         (replace(_BLANK, shape=shape), words)
         for shape, words in _SHAPES.items()
@@ -61,10 +64,8 @@ def _symbols(sheet: Drawing, palette: Palette) -> Iterator[tuple[Scene, str]]:
 
 def _wires(sheet: Drawing, palette: Palette) -> Iterator[tuple[Scene, str]]:
     for wire in sheet.types:
-        shape = (
-            f"{wire.kind}{list(wire.shape)}"
-            if wire.concrete and wire.name.isidentifier() and wire.name != wire.kind
-            else ""
-        )
+        label = short(wire.name)
+        if wire.concrete and wire.name.isidentifier() and wire.name != wire.kind:
+            label += f" = {wire.kind}{list(wire.shape)}"
         line = Path((0, 1), (((18, 1),),), palette.of(wire), width=1.6)
-        yield Scene(18, 2, [line]), short(wire.name) + f" = {shape}" * bool(shape)
+        yield Scene(18, 2, [line]), label

@@ -18,8 +18,8 @@ class Palette:
 
     def __init__(self, types: Iterable[Type]) -> None:
         self._colours = {"real": GREY}
-        for found in types:
-            self.of(found)
+        for wire in types:
+            self.of(wire)
 
     def of(self, wire: Type) -> str:
         if wire.name not in self._colours:

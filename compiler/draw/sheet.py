@@ -69,29 +69,30 @@ def box_sheet(box: Box, opened: bool) -> Drawing:
             candidates.outputs[start:end] for start, end in ((0, width), (width, width + count), (width + count, None))
         )
         kept_figure, *sides = _sides(candidates, {}, [kept, left, right])
-        conditions = (Row("where", sides[0], Sign(), sides[1]),) * bool(count)
+        conditions = (Row("where", sides[0], Sign(), sides[1]),) if count else ()
         return Drawing(title, (Row(title, alone, Sign(), kept_figure), *conditions))
     return Drawing(title, (Row(title, alone),))
 
 
 def equations(task: Task) -> dict[str, Equation]:
-    facts = (found for found in (*task.assumptions, *task.claims) if isinstance(found, Equation))
-    return {**task.laws, **{found.name: found for found in facts}}
+    facts = (fact for fact in (*task.assumptions, *task.claims) if isinstance(fact, Equation))
+    return {**task.laws, **{fact.name: fact for fact in facts}}
 
 
 def task_sheet(task: Task, shown: Iterable[Equation], stage: Stage | None, opened: bool) -> Drawing:
     bodies = {
         path: replace(body, diagram=expand(body.diagram)) if opened else body for path, body in task.bodies.items()
     }
-    found, rows = effects(task, stage), []
+    gradients, rows = effects(task, stage), []
     for equation in shown:
         body = bodies[equation.path]
         left, right = (body.wires(side, equation.label) for side in ("left", "right"))
         if isinstance(equation, Law):
-            sign = _harpoon(task, equation, found[equation.name], tuple(body.diagram.types[wire] for wire in left))
+            sign = _harpoon(task, equation, gradients[equation.name], tuple(body.diagram.types[wire] for wire in left))
         else:
             sign = Sign(above=("claimed" if equation in task.claims else "assumed",))
-        sign = replace(sign, below=("in distribution",) * (equation.sign == "~~") + sign.below)
+        if equation.sign == "~~":
+            sign = replace(sign, below=("in distribution", *sign.below))
         figures = _sides(body.diagram, body.names, [left, right])
         rows.append(Row(short(equation.name), figures[0], sign, None if equation.sign == "minimize" else figures[1]))
     return Drawing(short(task.name), tuple(rows))
@@ -134,8 +135,12 @@ def _harpoon(task: Task, law: Law, effect: LawGradient, types: Types) -> Sign:
         renamed = replace(divergence, nodes=tuple(replace(node, box=as_read(whole, placed)) for node, placed in calls))
         is_record = not law.divergence and law.sign == "~" and any(wire.fields for wire in types)
         below.append("field by field" if is_record else short(spell(renamed, {}, _Brief()).outputs[0].text))
-    below += ["summed"] * (law.reduce == "sum") + [f"weight {law.weight:g}"] * (law.weight not in (0, 1))
-    below += ["rows weighted"] * bool(task.row_weight(law))
+    if law.reduce == "sum":
+        below.append("summed")
+    if law.weight not in (0, 1):
+        below.append(f"weight {law.weight:g}")
+    if task.row_weight(law):
+        below.append("rows weighted")
     if not effect.trains:
         return Sign(above=("watched" if law.name not in task.minimised_names else "frozen",), below=tuple(below))
     return Sign(effect.moves if any(effect.moves) else (True, True), tuple(map(short, effect.trains)), tuple(below))

@@ -50,11 +50,11 @@ def read_analogy(written: tree.Analogy, scope: Scope) -> Analogy:
 def _box(expr: Expr, scope: Scope) -> Box:
     if isinstance(expr, Name) and scope.get(expr.text) is None:
         raise scope.missing("learner or def", expr, (Declared,))
-    found = scope.get(expr.text) if isinstance(expr, Name) else None
-    if not isinstance(found, Declared) or found.box.random:
+    entity = scope.get(expr.text) if isinstance(expr, Name) else None
+    if not isinstance(entity, Declared) or entity.box.random:
         message = "this place needs the name of a learner or a def, which isn't random and has fixed types"
         raise fault("bad-value", message, expr.span, "write `def f(z : Code) = ...`, and name `f` here")
-    return found.box
+    return entity.box
 
 
 def _require(fits: bool, expr: Expr, box: Box, wanted: str) -> None:

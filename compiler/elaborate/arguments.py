@@ -40,7 +40,9 @@ def _variable(pattern: Type) -> Type:
 
 def _unbound(patterns: Types, bindings: Bindings) -> Counter[str]:
     variables = map(_variable, patterns)
-    return Counter(found.name for found in variables if found.kind.is_parameter and found.name not in bindings)
+    return Counter(
+        variable.name for variable in variables if variable.kind.is_parameter and variable.name not in bindings
+    )
 
 
 def _signature(
@@ -52,33 +54,33 @@ def _signature(
     if not _unbound(hole.dom, bindings):
         dom = instantiate(hole.dom, bindings)
         attempts = [dom] if inputs.stretches else [*attempts, dom] if len(dom) == inputs.wires else attempts
-    found: tuple[PartialTypes, PartialTypes] = (None,), (None,)
+    inferred: tuple[PartialTypes, PartialTypes] = (None,), (None,)
     for attempt in attempts:
         sketch = Sketch(attempt, expr.span)
         outputs = ExpressionElaborator(sketch, scope).feed(expr, sketch.inputs)
         sketch.solve(with_defaults=guess)
-        found = sketch.types_of(sketch.inputs), sketch.types_of(outputs)
-        if all(found[0] + found[1]):
+        inferred = sketch.types_of(sketch.inputs), sketch.types_of(outputs)
+        if all(inferred[0] + inferred[1]):
             break
-    return found
+    return inferred
 
 
-def _match(patterns: Types, found: PartialTypes, bindings: Bindings, guess: bool) -> None:
+def _match(patterns: Types, inferred: PartialTypes, bindings: Bindings, guess: bool) -> None:
     unbound = _unbound(patterns, bindings)
     if not unbound or (len(unbound) > 1 and not guess):
         return
     bound = sum(len(instantiate((old,), bindings)) for old in patterns if _variable(old).name not in unbound)
-    width, remainder = divmod(len(found) - bound, unbound.total())
+    width, remainder = divmod(len(inferred) - bound, unbound.total())
     if remainder or width < (1 if len(patterns) > 1 else 0) or (len(unbound) > 1 and width > 1):
         return
     start = 0
     for pattern in patterns:
         name = _variable(pattern).name
         end = start + (width if name in unbound else len(instantiate((pattern,), bindings)))
-        types = [each for each in found[start:end] if each]
+        types = [wire for wire in inferred[start:end] if wire]
         if name in unbound and len(types) == width:
             inside = pattern.kind.is_distribution
-            bindings.setdefault(name, tuple(each.parts[0] if inside and each.parts else each for each in types))
+            bindings.setdefault(name, tuple(wire.parts[0] if inside and wire.parts else wire for wire in types))
         start = end
 
 
@@ -94,7 +96,7 @@ def _filler(hole: Box, expr: Expr, scope: Scope) -> Diagram:
     sketch.solve(with_defaults=False)
     for wires, types in ((sketch.inputs, hole.dom), (outputs, hole.cod)):
         pairs = list(zip(sketch.types_of(wires), types, strict=False))
-        if len(wires) != len(types) or any(found not in (None, wanted) for found, wanted in pairs):
+        if len(wires) != len(types) or any(actual not in (None, wanted) for actual, wanted in pairs):
             raise _misfit(hole, expr, sketch, outputs)
     for wire, wanted in zip(sketch.inputs + outputs, hole.dom + hole.cod, strict=True):
         sketch.expect(wire, wanted, f"`{hole.name}` must give", expr.span, hole.span)
@@ -102,11 +104,11 @@ def _filler(hole: Box, expr: Expr, scope: Scope) -> Diagram:
 
 
 def _misfit(hole: Box, expr: Expr, sketch: Sketch, outputs: Wires) -> LossloomError:
-    found = f"{show(sketch.types_of(sketch.inputs))} -> {show(sketch.types_of(outputs))}"
+    inferred = f"{show(sketch.types_of(sketch.inputs))} -> {show(sketch.types_of(outputs))}"
     hint = "the other arguments fix the pattern's types: check them too"
     if len(outputs) > len(hole.cod):
         hint = f"it gives {counted(len(outputs), 'wire')}: drop one as in `data ; id @ discard`"
     notes = [(hole.span, f"`{hole.name}` is declared here")]
     return fault(
-        "type-mismatch", f"`{hole.name}` must be `{hole.signature}`, but this is `{found}`", expr.span, hint, notes
+        "type-mismatch", f"`{hole.name}` must be `{hole.signature}`, but this is `{inferred}`", expr.span, hint, notes
     )

@@ -47,7 +47,8 @@ def _share_out(elaborator: ExpressionElaborator, names: Sequence[Name], wires: W
         value = value.parts[-1] if isinstance(value, tree.Then) else value.head
     last = elaborator.scope.get(value.text) if isinstance(value, Name) else None
     written = last.groups if isinstance(last, Declared) else ()
-    for widths in ((1,) * len(wires), (len(wires),) * bool(wires), written):
+    one_each, all_in_one = (1,) * len(wires), (len(wires),) if wires else ()
+    for widths in (one_each, all_in_one, written):
         if len(widths) == len(names):
             remaining = iter(wires)
             return [tuple(next(remaining) for _ in range(width)) for width in widths]

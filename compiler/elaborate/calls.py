@@ -32,7 +32,8 @@ def check_arity(sketch: Sketch, name: str, arity: Arity, inputs: Wires, span: Sp
     if len(inputs) == arity.wires or (arity.stretches and len(inputs) > arity.wires):
         return
     got = f"{len(inputs)}, {show(sketch.types_of(inputs))}" if inputs else "none"
-    message = f"`{name}` takes {'at least ' * arity.stretches}{counted(arity.wires, 'wire')}, but gets {got}"
+    at_least = "at least " if arity.stretches else ""
+    message = f"`{name}` takes {at_least}{counted(arity.wires, 'wire')}, but gets {got}"
     hint = f"its signature is `{box.signature}`" if box else "`id` passes a wire on, and `discard` drops one"
     if not inputs:
         hint = "give it its inputs in brackets, or feed a point-free law with `law Name on source: ...`"
@@ -58,8 +59,8 @@ def call_template(sketch: Sketch, name: str, template: Template, inputs: Wires, 
             return template.instance(dom, cod, guess)
 
     def rule(guess: bool) -> bool:
-        found = instance(sketch.types_of(inputs), sketch.types_of(outputs), guess)
-        for wire, wanted in zip(inputs + outputs, found.dom + found.cod, strict=True):
+        inferred = instance(sketch.types_of(inputs), sketch.types_of(outputs), guess)
+        for wire, wanted in zip(inputs + outputs, inferred.dom + inferred.cod, strict=True):
             sketch.expect(wire, wanted, f"`{name}` expects", span)
         return sketch.known(inputs + outputs) is not None
 
@@ -78,7 +79,8 @@ def call_builtin(
     gives = REAL if signature in ("score", "compare") else gives
     (output,) = sketch.add(lambda dom, cod: builtin(name, dom, cod, params, span), inputs, (gives,), span)
     if signature in ("same", "modulate", "derive"):
-        sketch.unify(inputs[signature == "derive"], output, "", span)
+        like_output = inputs[1] if signature == "derive" else inputs[0]
+        sketch.unify(like_output, output, "", span)
         for other in inputs[1:] if signature == "modulate" else ():
             sketch.require(partial(_real_or_alike, sketch, name, inputs[0], other, span))
     elif signature == "field":
@@ -101,33 +103,35 @@ def constant(sketch: Sketch, value: Any, span: Span, gives: Type | None = None) 
 def _real_or_alike(sketch: Sketch, name: str, wire: int, other: int, span: Span, guess: bool) -> bool:
     if other in sketch.numbers and not sketch.type_of(other):
         sketch.expect(other, REAL, "", span)
-    found = sketch.type_of(other)
-    if found != REAL and (found or guess) and not (name == "temper" and found and found.scalar):
+    other_type = sketch.type_of(other)
+    if other_type != REAL and (other_type or guess) and not (name == "temper" and other_type and other_type.scalar):
         sketch.unify(wire, other, f"the inputs of `{name}`", span)
-    return bool(found) or guess
+    return bool(other_type) or guess
 
 
 def _field(sketch: Sketch, name: str, wire: int, output: int, span: Span) -> bool:
-    if (found := sketch.type_of(wire)) is None:
+    if (record := sketch.type_of(wire)) is None:
         return False
-    if name not in found.fields:
-        raise unknown(f"`{found}` field", name, found.fields, span, "" if found.fields else "only a record has fields")
-    sketch.expect(output, found.parts[found.fields.index(name)], f"the field `{name}` is", span)
+    if name not in record.fields:
+        raise unknown(
+            f"`{record}` field", name, record.fields, span, "" if record.fields else "only a record has fields"
+        )
+    sketch.expect(output, record.parts[record.fields.index(name)], f"the field `{name}` is", span)
     return True
 
 
 def _sample(sketch: Sketch, inputs: Wires, output: int, span: Span, guess: bool) -> bool:
-    found, wanted = sketch.type_of(inputs[0]), sketch.type_of(output)
-    if found is None:
+    given, wanted = sketch.type_of(inputs[0]), sketch.type_of(output)
+    if given is None:
         if guess and wanted:
             sketch.expect(inputs[0], gaussian(wanted), "", span)
         return False
-    if not found.kind.is_distribution:
-        message = f"`sample` expects a `gaussian[...]`, but this wire carries `{found}`"
+    if not given.kind.is_distribution:
+        message = f"`sample` expects a `gaussian[...]`, but this wire carries `{given}`"
         raise fault(
-            "type-mismatch", message, span, f"let its learner give `gaussian[{found}]`", [sketch.origin(inputs[0])]
+            "type-mismatch", message, span, f"let its learner give `gaussian[{given}]`", [sketch.origin(inputs[0])]
         )
-    sketch.expect(output, found.parts[0], "`sample` gives", span)
+    sketch.expect(output, given.parts[0], "`sample` gives", span)
     return True
 
 

@@ -26,92 +26,113 @@ from lossloom.compiler.words.records import Word
 def declare_all(units: Sequence[Unit], overrides: Overrides, faults: Faults) -> Mapping[SourceFile, Scope]:
     """Each file's scope: its own names and those of the files that it imports."""
     written: dict[str, tree.Declaration] = {}
-    for found in (statement for unit in units for statement in unit.statements):
-        if isinstance(found, tree.Declaration) and (first := written.setdefault(found.name.text, found)) is not found:
+    for declaration in (statement for unit in units for statement in unit.statements):
+        if (
+            isinstance(declaration, tree.Declaration)
+            and (first := written.setdefault(declaration.name.text, declaration)) is not declaration
+        ):
             note = (first.name.span, "it is first declared here")
             faults.add(
-                fault("duplicate", f"`{found.name.text}` is declared twice", found.name.span, "rename one", [note])
+                fault(
+                    "duplicate",
+                    f"`{declaration.name.text}` is declared twice",
+                    declaration.name.span,
+                    "rename one",
+                    [note],
+                )
             )
-    own: dict[SourceFile, dict[str, Entity]] = {unit.file: {} for unit in units}
+    entities: dict[SourceFile, dict[str, Entity]] = {unit.file: {} for unit in units}
     scopes = {
-        unit.file: Scope(*(own[other.file] for other in units[::-1] if other.file in unit.sees)) for unit in units
+        unit.file: Scope(*(entities[other.file] for other in units[::-1] if other.file in unit.sees)) for unit in units
     }
     graph: nx.DiGraph[str] = nx.DiGraph()
     graph.add_nodes_from(written)
-    for name, found in written.items():
-        own[found.name.span.file][name] = Broken()
-    for name, found in written.items():
-        for other in _references(found):
+    for name, declaration in written.items():
+        entities[declaration.name.span.file][name] = Broken()
+    for name, declaration in written.items():
+        for other in _references(declaration):
             target = other.text.partition(".")[0]
-            if target in scopes[found.name.span.file].names and not graph.has_edge(name, target):
+            if target in scopes[declaration.name.span.file].names and not graph.has_edge(name, target):
                 graph.add_edge(name, target, span=other.span)
     for name in dependencies_first(graph, str, "uses", faults, "only a `mix` with a `depth` may name itself"):
         file = written[name].name.span.file
         with faults.gathering():
-            own[file][name] = _declare(written[name], scopes[file], overrides)
+            entities[file][name] = _declare(written[name], scopes[file], overrides)
     return scopes
 
 
-def _declare(found: tree.Declaration, scope: Scope, overrides: Overrides) -> Entity:
-    match found:
+def _declare(declaration: tree.Declaration, scope: Scope, overrides: Overrides) -> Entity:
+    match declaration:
         case tree.Const():
-            assert found.value
-            return Constant(overrides.const(found.name.text, evaluate(found.value, scope)))
+            assert declaration.value
+            return Constant(overrides.const(declaration.name.text, evaluate(declaration.value, scope)))
         case tree.TypeDef():
-            return _declare_type(found, scope)
+            return _declare_type(declaration, scope)
         case tree.Source():
-            return declare_source(found, scope)
+            return declare_source(declaration, scope)
         case tree.BoxDef():
-            return declare_box(found, Kind(found.keyword), scope)
-    return define(found, scope)
+            return declare_box(declaration, Kind(declaration.keyword), scope)
+    return define(declaration, scope)
 
 
-def _declare_type(found: tree.TypeDef, scope: Scope) -> TypeName:
-    name = found.name.text
+def _declare_type(declaration: tree.TypeDef, scope: Scope) -> TypeName:
+    name = declaration.name.text
     if name in KINDS:
-        raise fault("duplicate", f"`{name}` is a built-in type", found.name.span, "choose another name")
-    types = read_type(found.value, scope) if found.value else (Type(name, ABSTRACT_KIND),)
+        raise fault("duplicate", f"`{name}` is a built-in type", declaration.name.span, "choose another name")
+    types = read_type(declaration.value, scope) if declaration.value else (Type(name, ABSTRACT_KIND),)
     return TypeName((replace(types[0], name=name),) if len(types) == 1 else types)
 
 
-def declare_box(found: tree.BoxDef, kind: Kind, scope: Scope) -> Declared:
+def declare_box(declaration: tree.BoxDef, kind: Kind, scope: Scope) -> Declared:
     """A learner or a process, at the top level or as a hole."""
-    dom, cod = read_type(found.dom, scope), read_type(found.cod, scope)
+    dom, cod = read_type(declaration.dom, scope), read_type(declaration.cod, scope)
     if not cod:
-        raise fault("arity", f"`{found.name.text}` must give at least one wire", found.cod.span)
-    words, what = (ARCHITECTURES, "architecture") if found.keyword == "learner" else (PROCESSES, "process provider")
-    if kind is Kind.PROCESS and isinstance(call := found.value, tree.Call) and call.head == Name(call.span, "ema"):
-        box = moving_copy(Box(kind, found.name.text, dom, cod, span=found.name.span), call, scope)
-        return Declared(box, widths(found.cod, scope))
-    made_by = spec(found.value, words, what, scope, dom, cod) if found.value else None
-    if made_by and words is PROCESSES and PROCESSES[made_by.name].noise and not found.random:
-        hint = f"write `random process {found.name.text}`"
-        raise fault("misfit", f"`{made_by.name}` is random, so that two calls are two views", found.name.span, hint)
-    params = (("role", found.keyword),) if kind is Kind.HOLE else ()
-    box = Box(kind, found.name.text, dom, cod, found.random, params, spec=made_by, span=found.name.span)
-    return Declared(box, widths(found.cod, scope))
+        raise fault("arity", f"`{declaration.name.text}` must give at least one wire", declaration.cod.span)
+    words, what = (
+        (ARCHITECTURES, "architecture") if declaration.keyword == "learner" else (PROCESSES, "process provider")
+    )
+    if (
+        kind is Kind.PROCESS
+        and isinstance(call := declaration.value, tree.Call)
+        and call.head == Name(call.span, "ema")
+    ):
+        box = moving_copy(Box(kind, declaration.name.text, dom, cod, span=declaration.name.span), call, scope)
+        return Declared(box, widths(declaration.cod, scope))
+    made_by = spec(declaration.value, words, what, scope, dom, cod) if declaration.value else None
+    if made_by and words is PROCESSES and PROCESSES[made_by.name].noise and not declaration.random:
+        hint = f"write `random process {declaration.name.text}`"
+        raise fault(
+            "misfit", f"`{made_by.name}` is random, so that two calls are two views", declaration.name.span, hint
+        )
+    params = (("role", declaration.keyword),) if kind is Kind.HOLE else ()
+    box = Box(
+        kind, declaration.name.text, dom, cod, declaration.random, params, spec=made_by, span=declaration.name.span
+    )
+    return Declared(box, widths(declaration.cod, scope))
 
 
-def _references(found: tree.Declaration) -> Iterator[Name]:
-    match found:
+def _references(declaration: tree.Declaration) -> Iterator[Name]:
+    match declaration:
         case tree.Const() | tree.TypeDef():
-            yield from _names(found.value)
+            yield from _names(declaration.value)
         case tree.BoxDef():
-            yield from _names(found.dom, found.cod)
-            if found.value:
-                yield from _names_in_spec(found.value, ARCHITECTURES if found.keyword == "learner" else PROCESSES)
+            yield from _names(declaration.dom, declaration.cod)
+            if declaration.value:
+                yield from _names_in_spec(
+                    declaration.value, ARCHITECTURES if declaration.keyword == "learner" else PROCESSES
+                )
         case tree.Def():
-            parameters = found.parameters or ()
-            yield from _names(found.dom, found.cod, *(parameter.type for parameter in parameters))
-            yield from _free_names(found.body, {parameter.name.text for parameter in parameters})
+            parameters = declaration.parameters or ()
+            yield from _names(declaration.dom, declaration.cod, *(parameter.type for parameter in parameters))
+            yield from _free_names(declaration.body, {parameter.name.text for parameter in parameters})
         case tree.Source(value=value):
-            yield from _names(found.cod, *(option.value for option in found.options))
+            yield from _names(declaration.cod, *(option.value for option in declaration.options))
             if isinstance(value, tree.Block):
                 yield from _free_names(value, set())
-            elif isinstance(value, tree.Call) and (word := called_word(found)) and word.text == "mix":
-                yield from (name for name in _names(*value.arguments) if name != found.name)
+            elif isinstance(value, tree.Call) and (word := called_word(declaration)) and word.text == "mix":
+                yield from (name for name in _names(*value.arguments) if name != declaration.name)
                 yield from _names(*(option.value for option in value.options))
-            elif value and (word := called_word(found)) and word.text in SOURCES:
+            elif value and (word := called_word(declaration)) and word.text in SOURCES:
                 yield from _names_in_spec(value, SOURCES)
             else:
                 yield from _names(value)

@@ -37,8 +37,10 @@ def arity(expr: Expr, scope: Scope) -> Arity:
         case tree.Call():
             return _side_by_side(expr.arguments, scope) if expr.arguments else arity(expr.head, scope)
         case tree.Arithmetic():
-            fed = [found for part in expr.parts if (found := arity(part, scope)).wires]
-            return Arity(max((found.wires for found in fed), default=0), bool(fed) and all(a.stretches for a in fed))
+            fed = [operand for part in expr.parts if (operand := arity(part, scope)).wires]
+            return Arity(
+                max((operand.wires for operand in fed), default=0), bool(fed) and all(a.stretches for a in fed)
+            )
     return Arity(0)
 
 
@@ -48,15 +50,15 @@ def _is_id(expr: Expr, scope: Scope) -> bool:
 
 def _side_by_side(parts: Sequence[Expr], scope: Scope) -> Arity:
     arities = [arity(part, scope) for part in parts]
-    return Arity(sum(found.wires for found in arities), sum(found.stretches for found in arities) == 1)
+    return Arity(sum(part.wires for part in arities), sum(part.stretches for part in arities) == 1)
 
 
 def _arity_of_name(name: Name, scope: Scope) -> Arity:
     match scope.get(name.text):
         case Declared(box):
             return Arity(len(box.dom))
-        case Template(found):
-            return found
+        case Template(template_arity):
+            return template_arity
         case None if name.text in WIRING:
             return Arity(WIRING[name.text].inputs, WIRING[name.text].stretches)
         case None if name.text == "max":
@@ -85,7 +87,7 @@ def _labelled(name: Name, scope: Scope) -> tuple[Type, str]:
     """The class and label of a name such as `Colour.red`, which is all that an undeclared name can be."""
     owner, _, label = name.text.partition(".")
     entity = scope.get(owner)
-    if label and isinstance(entity, TypeName) and [found.kind for found in entity.types] == [CLASS_KIND]:
+    if label and isinstance(entity, TypeName) and [wire.kind for wire in entity.types] == [CLASS_KIND]:
         return entity.types[0], label
     is_source = name.text == "mix" or name.text in SOURCES
     if is_source or name.text in ARCHITECTURES or name.text in PROCESSES:
@@ -164,16 +166,16 @@ class ExpressionElaborator:
             raise fault("arity", message, expr.span, f"its fields are {listed(record.fields)}")
         wires = [self.feed(given[name]) for name in record.fields]
         places = [given[name].span for name in record.fields]
-        for name, found, place in zip(record.fields, wires, places, strict=True):
-            calls.check_arity(self.sketch, name, Arity(1), found, place)
+        for name, field_wires, place in zip(record.fields, wires, places, strict=True):
+            calls.check_arity(self.sketch, name, Arity(1), field_wires, place)
         return self._record(record, sum(wires, ()), places, expr.span)
 
     def _beside(self, parts: Sequence[Expr], inputs: Wires, span: Span) -> list[Wires]:
         if not inputs:
             return [self.feed(part) for part in parts]
         arities = [arity(part, self.scope) for part in parts]
-        spare = len(inputs) - sum(found.wires for found in arities)
-        if spare < 0 or (spare and sum(found.stretches for found in arities) != 1):
+        spare = len(inputs) - sum(share.wires for share in arities)
+        if spare < 0 or (spare and sum(share.stretches for share in arities) != 1):
             message = (
                 f"this takes {counted(len(inputs) - spare, 'wire')}, "
                 f"but gets {len(inputs)}, {show(self.sketch.types_of(inputs))}"
@@ -181,8 +183,8 @@ class ExpressionElaborator:
             hint = "give each wire a part of its own: `id` passes one on, and `discard` drops one"
             raise fault("arity", message, span, hint, [(self.sketch.origins[inputs[0]], "the wires come from here")])
         outputs, start = [], 0
-        for part, found in zip(parts, arities, strict=True):
-            end = start + found.wires + spare * found.stretches
+        for part, share in zip(parts, arities, strict=True):
+            end = start + share.wires + (spare if share.stretches else 0)
             outputs.append(self.feed(part, inputs[start:end]))
             start = end
         return outputs

@@ -41,7 +41,7 @@ def find(name: str | Path) -> Path:
         return path.resolve()
     if str(name) in examples:
         return examples[str(name)]
-    nearby = [str(found) for found in sorted(path.parent.glob("*.diag"))]
+    nearby = [str(sibling) for sibling in sorted(path.parent.glob("*.diag"))]
     raise unknown("file or shipped example", str(name), [*examples, *nearby])
 
 
@@ -59,7 +59,7 @@ def read_all(start: Path | SourceFile | Snapshot) -> tuple[Snapshot, list[Unit]]
         graph.add_node(number)
         with faults.gathering():
             parsed[number] = parse(file)
-        for target in (found.target for found in parsed.get(number, ()) if isinstance(found, tree.Import)):
+        for target in (statement.target for statement in parsed.get(number, ()) if isinstance(statement, tree.Import)):
             with faults.gathering():
                 if not stored:
                     imports[number, str(target.value)] = _import(target, files)
@@ -80,8 +80,8 @@ def _import(target: tree.Literal, files: list[SourceFile]) -> int:
     if name.startswith("examples/") and not path.is_file():
         path = LIBRARY / path.relative_to(folder)
     if not path.is_file():
-        nearby = [str(Path(name).parent / found.stem) for found in sorted(path.parent.glob("*.diag"))]
-        nearby += [f"std/{found.stem}" for found in sorted(LIBRARY.glob("std/*.diag"))]
+        nearby = [str(Path(name).parent / sibling.stem) for sibling in sorted(path.parent.glob("*.diag"))]
+        nearby += [f"std/{pattern_file.stem}" for pattern_file in sorted(LIBRARY.glob("std/*.diag"))]
         hint = unknown("file", name, nearby).diagnostics[0].hint
         raise fault(
             "missing-file", f"there is no file `{name.removesuffix('.diag')}.diag` to import", target.span, hint

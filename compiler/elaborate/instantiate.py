@@ -21,7 +21,7 @@ class Instantiation:
         return instantiate(types, self._bindings)
 
     def box(self, box: Box) -> Box:
-        if not any(found.generic for found in box.dom + box.cod):
+        if not any(wire.generic for wire in box.dom + box.cod):
             return box
         if box.body and id(box.body) not in self._bodies:
             self._bodies[id(box.body)] = box.body, self.diagram(box.body)
@@ -34,13 +34,13 @@ class Instantiation:
         return Body(self.diagram(body.diagram), ports, body.parts, body.folded and self.diagram(body.folded))
 
     def diagram(self, diagram: Diagram) -> Diagram:
-        if not any(found.generic for found in diagram.types):
+        if not any(wire.generic for wire in diagram.types):
             return diagram
         builder = Builder(self.types(diagram.dom))
         bundles = self._bundled(builder.inputs, diagram.dom)
         for node in diagram.nodes:
             inputs = [bundles[wire] for wire in node.inputs]
-            if node.box.kind is Kind.BUILTIN and any(found.generic for found in node.box.dom + node.box.cod):
+            if node.box.kind is Kind.BUILTIN and any(wire.generic for wire in node.box.dom + node.box.cod):
                 outputs = self._builtin(builder, node, inputs)
             else:
                 outputs = builder.add(self.box(node.box), sum(inputs, ()), node.span)

@@ -70,12 +70,14 @@ def _divergence(expr: Expr, law: Law, types: Types, scope: Scope) -> Diagram:
     for pair in pairs:
         outputs = elaborator.feed(expr, pair)
         sketch.solve(with_defaults=True)
-        found = sketch.types_of(outputs)
-        if len(found) != 1 or not (found[0] and found[0].scalar):
-            message = f"a divergence must give one `real`, but this gives `{show(found)}`"
+        output_types = sketch.types_of(outputs)
+        if len(output_types) != 1 or not (output_types[0] and output_types[0].scalar):
+            message = f"a divergence must give one `real`, but this gives `{show(output_types)}`"
             raise fault("type-mismatch", message, expr.span, "use a diagram of type `(T, T) -> real`")
         terms.append(
-            outputs[0] if found[0] == REAL else calls.call_builtin(sketch, "convert", outputs, expr.span, (), REAL)
+            outputs[0]
+            if output_types[0] == REAL
+            else calls.call_builtin(sketch, "convert", outputs, expr.span, (), REAL)
         )
         if len(terms) == 2:
             terms = [calls.call_builtin(sketch, "add", tuple(terms), expr.span)]

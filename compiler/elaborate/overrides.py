@@ -53,7 +53,7 @@ class Overrides:
 
     def options(self, owner: str, known: Iterable[str]) -> list[tree.Option]:
         """The options that are set as `owner.option=value`."""
-        found = []
+        options = []
         for option in known:
             self._offered[name := f"{owner}.{option}"] = None
             if name in self._settings:
@@ -61,8 +61,8 @@ class Overrides:
                 is_bare_path = option == "load" and not typed.startswith('"')
                 span = Span(SourceFile(typed.folder / f"--set {name}", typed), 0, len(typed))
                 value = tree.Literal(span, typed) if is_bare_path else self._expression(name)
-                found.append(tree.Option(tree.Name(value.span, option), value))
-        return found
+                options.append(tree.Option(tree.Name(value.span, option), value))
+        return options
 
     def report_unused(self, faults: Faults) -> None:
         for name in self._settings:

@@ -42,7 +42,7 @@ def load_program(file: str | Path | SourceFile | Snapshot, settings: Settings | 
     try:
         scopes = declare_all(units, overrides, faults)
         tasks = _Tasks(units, scopes, overrides, faults)
-        stages, made = _stages(main, tasks, scopes[main.file], overrides, faults)
+        stages, learners = _stages(main, tasks, scopes[main.file], overrides, faults)
         analogy = _analogy(main, scopes[main.file], faults)
         boxes = {
             name: _box(name, entity)
@@ -55,8 +55,8 @@ def load_program(file: str | Path | SourceFile | Snapshot, settings: Settings | 
     if not faults.count:
         overrides.report_unused(faults)
     faults.raise_any()
-    visible = {name: tasks.check(found, {}) for name, found in tasks.visible[main.file].items()}
-    program = Program(snapshot.files, snapshot.imports, boxes | made, visible, stages, analogy)
+    visible = {name: tasks.check(task_id, {}) for name, task_id in tasks.visible[main.file].items()}
+    program = Program(snapshot.files, snapshot.imports, boxes | learners, visible, stages, analogy)
     if not isinstance(file, Snapshot):
         for stage in stages:
             require_few_pairs_in(stage)
@@ -66,7 +66,7 @@ def load_program(file: str | Path | SourceFile | Snapshot, settings: Settings | 
 
 
 def _analogy(main: Unit, scope: Scope, faults: Faults) -> Analogy | None:
-    written = [found for found in main.statements if isinstance(found, tree.Analogy)]
+    written = [statement for statement in main.statements if isinstance(statement, tree.Analogy)]
     with faults.gathering():
         if written[1:]:
             raise fault("duplicate", "this file already has an analogy", written[1].name.span, "remove one")
@@ -78,16 +78,16 @@ def _box(name: str, entity: Declared | Template) -> Box:
     """A `def` at the types that its body suggests, with an abstract one wherever it suggests none."""
     if isinstance(entity, Declared):
         return entity.box
-    found = entity.instance((None,) * entity.arity.wires, None, False)
+    instance = entity.instance((None,) * entity.arity.wires, None, False)
     with suppress(LossloomError):  # The guessed types may not fit, though a caller's do.
-        found = entity.instance(found.dom, None, True)
+        instance = entity.instance(instance.dom, None, True)
         for placeholder in (ANY, gaussian(ANY)):
             with suppress(LossloomError):
-                dom = tuple(wire or placeholder for wire in found.dom)
+                dom = tuple(wire or placeholder for wire in instance.dom)
                 cod = entity.instance(dom, None, True).cod
                 if box := entity.instance(dom, tuple(wire or ANY for wire in cod), True).box:
                     return box
-    return Box(Kind.DEF, name, tuple(wire or ANY for wire in found.dom), tuple(wire or ANY for wire in found.cod))
+    return Box(Kind.DEF, name, tuple(wire or ANY for wire in instance.dom), tuple(wire or ANY for wire in instance.cod))
 
 
 class _Tasks:
@@ -102,7 +102,7 @@ class _Tasks:
         self._sound: set[TaskId] = set()
         self.visible: dict[SourceFile, dict[str, TaskId]] = {}
         for unit in units:
-            for task in (found for found in unit.statements if isinstance(found, tree.Task)):
+            for task in (statement for statement in unit.statements if isinstance(statement, tree.Task)):
                 if (first := self._written.setdefault((unit.file, task.name.text), task)) is not task:
                     notes = [(first.name.span, "it is first declared here")]
                     faults.add(
@@ -110,15 +110,15 @@ class _Tasks:
                             "duplicate", f"there are two tasks `{task.name.text}`", task.name.span, "rename one", notes
                         )
                     )
-            seen = [found for found in self._written if found[0] in unit.sees]
+            seen = [task_id for task_id in self._written if task_id[0] in unit.sees]
             last = {name: (file, name) for file, name in seen}
-            self.visible[unit.file] = {found[1]: found for found in seen if last[found[1]] == found}
-        trains = (found for found in units[-1].statements if isinstance(found, tree.Train))
+            self.visible[unit.file] = {task_id[1]: task_id for task_id in seen if last[task_id[1]] == task_id}
+        trains = (statement for statement in units[-1].statements if isinstance(statement, tree.Train))
         self._staged = {self.visible[units[-1].file].get(train.task.text) for train in trains}
-        for found in dependencies_first(self._uses(), lambda found: found[1], "uses", faults):
+        for task_id in dependencies_first(self._uses(), lambda task_id: task_id[1], "uses", faults):
             with faults.gathering():
-                self.check(found, {})
-                self._sound.add(found)
+                self.check(task_id, {})
+                self._sound.add(task_id)
 
     def _uses(self) -> "nx.DiGraph[TaskId]":
         graph: nx.DiGraph[TaskId] = nx.DiGraph()
@@ -133,10 +133,10 @@ class _Tasks:
                     graph.add_edge((file, name), self.visible[file][head.text], span=head.span)
         return graph
 
-    def check(self, found: TaskId, consts: Mapping[str, Value]) -> Task:
-        key = found, repr(sorted(consts.items()))
+    def check(self, task_id: TaskId, consts: Mapping[str, Value]) -> Task:
+        key = task_id, repr(sorted(consts.items()))
         if key not in self._checked:
-            checker = TaskChecker(self._written[found], self._scopes[found[0]], self.pattern)
+            checker = TaskChecker(self._written[task_id], self._scopes[task_id[0]], self.pattern)
             self._checked[key] = checker.check(consts, self._overrides)
         return self._checked[key]
 
@@ -144,9 +144,9 @@ class _Tasks:
         visible = self.visible[name.span.file]
         if name.text not in visible:
             raise _unknown_task(name, list(visible))
-        if (found := visible[name.text]) not in self._sound:
+        if (task_id := visible[name.text]) not in self._sound:
             raise LossloomError()
-        return Pattern(self._written[found], partial(self.check, found), found in self._staged)
+        return Pattern(self._written[task_id], partial(self.check, task_id), task_id in self._staged)
 
 
 def _unknown_task(name: Name, visible: list[str]) -> LossloomError:
@@ -162,8 +162,8 @@ def _stages(
     main: Unit, tasks: _Tasks, scope: Scope, overrides: Overrides, faults: Faults
 ) -> tuple[tuple[Stage, ...], dict[str, Box]]:
     """The main file's stages, and the learners that their tasks made from unfilled holes."""
-    trains = [found for found in main.statements if isinstance(found, tree.Train)]
-    made: dict[str, Box] = {}
+    trains = [statement for statement in main.statements if isinstance(statement, tree.Train)]
+    learners: dict[str, Box] = {}
     checked: dict[str, tuple[tree.Train, Task]] = {}
     for train in trains:
         with faults.gathering():
@@ -172,13 +172,13 @@ def _stages(
             task = tasks.pattern(train.task).at({})
             checked[train.name.text.lower()] = train, task
             for name, box in task.boxes(Kind.LEARNER).items():
-                if "." in name and (first := made.setdefault(name, box)) != box:
+                if "." in name and (first := learners.setdefault(name, box)) != box:
                     message = f"`{name}` is `{first.signature}` in one stage and `{box.signature}` in another"
                     raise fault("duplicate", message, box.span, "name one `use` with `as`", [(first.span, "the other")])
     inner = scope.inner()
-    inner.names.update({name: Declared(box) for name, box in made.items()})
+    inner.names.update({name: Declared(box) for name, box in learners.items()})
     stages, names = [], [train.name.text for train in trains]
     for train, task in checked.values():
         with faults.gathering():
             stages.append(read_stage(train, task, inner, overrides, names[: names.index(train.name.text)]))
-    return tuple(stages), made
+    return tuple(stages), learners

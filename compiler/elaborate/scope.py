@@ -85,11 +85,11 @@ class Scope:
         return Scope({}, *self.names.maps)
 
     def get(self, name: str) -> Entity | None:
-        found = self.names.get(name)
-        prefixes = (name[:end] for end, character in enumerate(name) if character == "." and found is None)
-        if isinstance(found, Broken) or any(isinstance(self.names.get(prefix), Broken) for prefix in prefixes):
+        entity = self.names.get(name)
+        prefixes = (name[:end] for end, character in enumerate(name) if character == "." and entity is None)
+        if isinstance(entity, Broken) or any(isinstance(self.names.get(prefix), Broken) for prefix in prefixes):
             raise LossloomError()
-        return found
+        return entity
 
     def spoil(self, names: Iterable[Name]) -> None:
         self.names.update({name.text: Broken() for name in names})

@@ -56,7 +56,7 @@ class Sketch:
         return tuple(map(self.type_of, wires))
 
     def known(self, wires: Sequence[int]) -> Types | None:
-        types = tuple(found for found in self.types_of(wires) if found)
+        types = tuple(wire_type for wire_type in self.types_of(wires) if wire_type)
         return types if len(types) == len(wires) else None
 
     def origin(self, wire: int) -> Note:
@@ -64,13 +64,13 @@ class Sketch:
 
     def expect(self, wire: int, wanted: Type | None, who: str, span: Span, declared: Span | None = None) -> None:
         """`who` is the start of a sentence that ends with the wanted type."""
-        found = self.type_of(wire)
-        if wanted is None or found == wanted:
+        actual = self.type_of(wire)
+        if wanted is None or actual == wanted:
             return
-        if found is not None:
+        if actual is not None:
             notes = [self.origin(wire), (declared, f"the `{wanted}` is asked for here")]
-            message = f"{who} `{wanted}`, but this wire carries `{found}`"
-            raise fault("type-mismatch", message, span, _conversion_hint(found, wanted), notes)
+            message = f"{who} `{wanted}`, but this wire carries `{actual}`"
+            raise fault("type-mismatch", message, span, _conversion_hint(actual, wanted), notes)
         self._types[self._root(wire)] = wanted
         self._progress += 1
 
@@ -156,7 +156,7 @@ class Sketch:
         return diagram
 
 
-def _conversion_hint(found: Type, wanted: Type) -> str:
-    if found.concrete and found.shape == wanted.shape:
+def _conversion_hint(actual: Type, wanted: Type) -> str:
+    if actual.concrete and actual.shape == wanted.shape:
         return f"types go by name: if you mean it, convert with `{wanted}(...)`"
     return "check the order of the wires, or the signature"

@@ -32,9 +32,9 @@ def declare_source(source: tree.Source, scope: Scope) -> Declared:
     name, value, word = source.name, source.value, called_word(source)
     cod = read_type(source.cod, scope) if source.cod else None
     groups = widths(source.cod, scope) if source.cod else ()
-    own = [option for option in source.options if option.name.text in SOURCE.options]
-    sizes = read_options(SOURCE, by_name(own, SOURCE.options, "source"), scope)
-    others = tuple(option for option in source.options if option not in own)
+    size_options = [option for option in source.options if option.name.text in SOURCE.options]
+    sizes = read_options(SOURCE, by_name(size_options, SOURCE.options, "source"), scope)
+    others = tuple(option for option in source.options if option not in size_options)
     is_sized = any(sizes.values())
     if isinstance(value, tree.Call) and word and word.text == "mix":
         box = _mixed(replace(source, options=others), value, cod, scope)
@@ -119,7 +119,7 @@ def _mixed(source: tree.Source, call: tree.Call, cod: Types | None, scope: Scope
     options = read_options(MIX, given, scope)
     if not call.arguments:
         raise fault("arity", "`mix` needs the sources to mix", call.span)
-    if cod is None and any(found == name for part in call.arguments for found, _ in tree.walk(part)):
+    if cod is None and any(inner == name for part in call.arguments for inner, _ in tree.walk(part)):
         hint = f"write `source {name.text} : Type = mix(...)`"
         raise fault("cannot-infer", f"`{name.text}` names itself, so it needs a type", name.span, hint)
     itself = Box(Kind.HOLE, name.text, (), cod or (), random=True, span=name.span)

@@ -51,13 +51,15 @@ def read_stage(train: tree.Train, task: Task, scope: Scope, overrides: Overrides
         chosen("schedule", SCHEDULES),
     )
     optimizers *= count if len(optimizers) == 1 else 1
-    for key, found, wanted in (
+    for key, actual, wanted in (
         ("optimizer", optimizers, count),
         ("repeats", values["repeats"], count),
         ("schedule", schedules, 1),
     ):
-        if found is not None and len(found) != wanted:
-            message = f"`{key}` needs {counted(wanted, 'value')} here" + ", one for each phase" * (key != "schedule")
+        if actual is not None and len(actual) != wanted:
+            message = f"`{key}` needs {counted(wanted, 'value')} here"
+            if key != "schedule":
+                message += ", one for each phase"
             raise fault("bad-value", message, given[key].span)
     if values["accumulate"] > values["batch"]:
         raise fault(

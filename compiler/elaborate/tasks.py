@@ -91,8 +91,8 @@ class TaskChecker:
             holes,
             open_consts,
         )
-        for found in untrainable(task, self._used_at):
-            self._faults.add(found)
+        for diagnostic in untrainable(task, self._used_at):
+            self._faults.add(diagnostic)
         self._faults.raise_any()
         return task
 
@@ -162,20 +162,22 @@ class TaskChecker:
         if self._size > limits.BOXES or len(self._bodies) + len(used.bodies) > limits.USES:
             message = f"this makes a task of more than {limits.BOXES:,} boxes or {limits.USES:,} uses"
             raise fault("limit", message, use.pattern.span)
-        made = {name: Declared(box) for name, box in used.boxes(Kind.LEARNER).items() if "." in name}
+        new_learners = {name: Declared(box) for name, box in used.boxes(Kind.LEARNER).items() if "." in name}
         if (
-            made
+            new_learners
             and isinstance(twin := self._scope.names.get(alias.text), Declared)
             and twin.box.kind in (Kind.LEARNER, Kind.PROCESS)
         ):
-            message = f"this makes the learner `{next(iter(made))}`, but `{alias.text}` is a {twin.box.kind} itself"
+            message = (
+                f"this makes the learner `{next(iter(new_learners))}`, but `{alias.text}` is a {twin.box.kind} itself"
+            )
             raise fault("duplicate", message, alias.span, "give this use another name with `as`")
         self._bodies |= used.bodies
         self._laws |= used.laws
         self._assumptions += used.assumptions
         self._terms[alias.text] = used.objective
         self._used_at |= dict.fromkeys(used.laws, use.pattern.span)
-        self._scope.names.update(made)
+        self._scope.names.update(new_learners)
         return {}
 
     def _law(self, law: tree.Law) -> dict[WireRef, Wires]:
@@ -270,7 +272,7 @@ class TaskChecker:
                 raise fault("duplicate", "this task already has an objective", written[1].span, "remove one")
             if written:
                 terms = {name: Formula("law", value=name) for name in self._laws} | self._terms
-                mentioned = (found for found, _ in tree.walk(written[0].value) if isinstance(found, Name))
+                mentioned = (inner for inner, _ in tree.walk(written[0].value) if isinstance(inner, Name))
                 if not any(name.text.partition(".")[0] in self._failed for name in mentioned):
                     return read_formula(written[0].value, terms, self._scope)
         return Formula("sum", tuple(self._terms.values()))

@@ -71,9 +71,9 @@ def specialise(pattern: Pattern, expr: Expr, alias: str | None, scope: Scope) ->
     functor = Instantiation(stated or infer(task.variables, arguments, scope, expr.span))
     diagrams = dict(fillers([(functor.box(hole), value) for hole, value in arguments], scope))
     # A learner that an earlier `use` made moves under the new name, unless a stage trains it under its old one.
-    made = [box for box in task.boxes(Kind.LEARNER).values() if "." in box.name and not pattern.is_staged]
+    new_learners = [box for box in task.boxes(Kind.LEARNER).values() if "." in box.name and not pattern.is_staged]
     holes = []
-    for box in map(functor.box, unfilled + made):
+    for box in map(functor.box, unfilled + new_learners):
         if box.key not in diagrams:
             if alias is None and box.kind is Kind.HOLE:
                 holes.append(box := replace(box, name=qualified(name.text, box.name)))
@@ -92,10 +92,10 @@ def _unfilled(pattern: Name, role: str, hole: str, span: Span, declared: Span | 
 
 
 def _refuse_wires(expr: Expr, scope: Scope) -> None:
-    for found, _ in tree.walk(expr):
-        if isinstance(found, Name) and isinstance(scope.names.get(found.text), NamedWires):
+    for inner, _ in tree.walk(expr):
+        if isinstance(inner, Name) and isinstance(scope.names.get(inner.text), NamedWires):
             hint = "a used task makes its own draws: pass a source or a diagram, such as `data ; enc`"
-            raise fault("misplaced", f"`{found.text}` is a wire, so it can't fill a hole", found.span, hint)
+            raise fault("misplaced", f"`{inner.text}` is a wire, so it can't fill a hole", inner.span, hint)
 
 
 def _substituted(
@@ -103,11 +103,15 @@ def _substituted(
 ) -> Task:
     fillings = ((hole, diagrams[hole.key]) for hole in task.holes if hole.role is Kind.LEARNER)
     boxed = {
-        hole.key: Diagram.of(named(qualified(prefix, hole.name), found)) for hole, found in fillings if found.nodes[1:]
+        hole.key: Diagram.of(named(qualified(prefix, hole.name), filling))
+        for hole, filling in fillings
+        if filling.nodes[1:]
     }
 
     def filled(keys: frozenset[BoxKey]) -> frozenset[BoxKey]:
-        return trainable(found for key in keys for found in (diagrams[key].mentions if key in diagrams else [key]))
+        return trainable(
+            inner_key for key in keys for inner_key in (diagrams[key].mentions if key in diagrams else [key])
+        )
 
     def move_body(body: Body) -> Body:
         parts = {name: filled(keys) for name, keys in body.parts.items()}
@@ -122,11 +126,13 @@ def _substituted(
             named=law.named and tuple(map(filled, law.named)),
         )
 
-    def move_assumption(found: Equation | Property) -> Equation | Property:
-        if isinstance(found, Equation):
-            return replace(found, path=qualified(prefix, found.path))
+    def move_assumption(assumption: Equation | Property) -> Equation | Property:
+        if isinstance(assumption, Equation):
+            return replace(assumption, path=qualified(prefix, assumption.path))
         return replace(
-            found, name=qualified(prefix, found.name), subject=fill(functor.diagram(found.subject), diagrams)
+            assumption,
+            name=qualified(prefix, assumption.name),
+            subject=fill(functor.diagram(assumption.subject), diagrams),
         )
 
     return Task(

@@ -25,14 +25,14 @@ def table(rows: Sequence[Sequence[str]]) -> str:
 
 
 def explain(task: Task, stage: Stage | None) -> str:
-    found = effects(task, stage)
+    gradients = effects(task, stage)
     heading = f"{'Pattern' if task.is_pattern else 'Task'} {task.name}" + (
         f", as stage {stage.name} trains it" if stage else ""
     )
     sections = [
         heading,
         formulas_text(task, stage),
-        *_training(task, stage, found),
+        *_training(task, stage, gradients),
         *_texts(task, stage),
         *_batches(task, stage),
         *_calls(task, stage),
@@ -48,12 +48,15 @@ def _signed(terms: Sequence[Term]) -> list[str]:
 
 
 def _remarks(task: Task, law: Law) -> list[str]:
-    return ["summed over elements"] * (law.reduce == "sum") + ["only measured"] * (law.name not in task.minimised_names)
+    remarks = ["summed over elements"] if law.reduce == "sum" else []
+    if law.name not in task.minimised_names:
+        remarks.append("only measured")
+    return remarks
 
 
 def _laws(task: Task, stage: Stage | None, notation: Notation) -> dict[Law, LawFormula]:
-    found = effects(task, stage)
-    return {law: law_formula(task, law, found[name].left_is_target, notation) for name, law in task.laws.items()}
+    gradients = effects(task, stage)
+    return {law: law_formula(task, law, gradients[name].left_is_target, notation) for name, law in task.laws.items()}
 
 
 def formulas_text(task: Task, stage: Stage | None) -> str:
@@ -68,7 +71,8 @@ def formulas_text(task: Task, stage: Stage | None) -> str:
     laws = _laws(task, stage, notation)
     for law, formula in laws.items():
         lines += ["", f"  {law.name} = {formula.value.text}" + "".join(f", {remark}" for remark in _remarks(task, law))]
-        lines += [f"      over  {';  '.join(formula.draws)}"] * bool(formula.draws)
+        if formula.draws:
+            lines.append(f"      over  {';  '.join(formula.draws)}")
         lines += [f"      with  {step}" for step in formula.steps]
     defined = [
         line
@@ -78,7 +82,9 @@ def formulas_text(task: Task, stage: Stage | None) -> str:
     meanings = dict.fromkeys(
         f"  {_meaning(box)}" for formula in laws.values() for box in formula.uses if _is_divergence(box)
     )
-    return "\n".join([*lines, *["", "where", *defined, *meanings] * bool(defined or meanings)])
+    if defined or meanings:
+        lines += ["", "where", *defined, *meanings]
+    return "\n".join(lines)
 
 
 def _is_divergence(box: Box) -> bool:
@@ -101,7 +107,7 @@ def formulas_latex(task: Task, stage: Stage | None) -> str:
     lines = [rf"\mathcal{{L}} &= {rows[0]}", *(rf"&\quad {row}" for row in rows[1:])]
 
     def below(word: str, items: Sequence[str]) -> list[str]:
-        return [rf"&\qquad \text{{{word} }} " + r",\quad ".join(items)] * bool(items)
+        return [rf"&\qquad \text{{{word} }} " + r",\quad ".join(items)] if items else []
 
     for law, formula in _laws(task, stage, notation).items():
         remarks = "".join(rf" \quad \text{{({remark})}}" for remark in _remarks(task, law))
@@ -116,12 +122,12 @@ def _paragraph(text: str) -> str:
     return textwrap.fill(text, _WIDTH, initial_indent="  ", subsequent_indent="  ", break_long_words=False)
 
 
-def _training(task: Task, stage: Stage | None, found: Mapping[str, LawGradient]) -> Iterator[str]:
+def _training(task: Task, stage: Stage | None, gradients: Mapping[str, LawGradient]) -> Iterator[str]:
     learners = list(learners_of(task).values())
     if len(learners) > _WIDEST_GRID:
         rows = [
             ("law", "trains", "flows through"),
-            *((name, ", ".join(e.trains), ", ".join(e.passes_through)) for name, e in found.items()),
+            *((name, ", ".join(e.trains), ", ".join(e.passes_through)) for name, e in gradients.items()),
         ]
         yield f"Who trains what\n{table(rows)}"
     elif learners:
@@ -133,11 +139,11 @@ def _training(task: Task, stage: Stage | None, found: Mapping[str, LawGradient])
                     for box in learners
                 ),
             )
-            for name, effect in found.items()
+            for name, effect in gradients.items()
         )
-        key = "\n  through: the law's value depends on it, but the law doesn't update it" * any(
-            e.passes_through for e in found.values()
-        )
+        key = ""
+        if any(gradient.passes_through for gradient in gradients.values()):
+            key = "\n  through: the law's value depends on it, but the law doesn't update it"
         yield f"Who trains what\n{table([('law', *learners), *marks])}{key}"
     notes = []
     if stage and stage.freeze:
@@ -145,7 +151,7 @@ def _training(task: Task, stage: Stage | None, found: Mapping[str, LawGradient])
     if stage and stage.phases:
         notes.append(f"A step updates {', then '.join(map(listed, stage.phases))}.")
     for name, law in task.laws.items():
-        for box, shared in side_effects(task, law, found[name].trains).items():
+        for box, shared in side_effects(task, law, gradients[name].trains).items():
             notes.append(
                 f"Note: `{name}` doesn't name `{box}`, but changes it through the shared weights of {listed(shared)}."
             )
@@ -167,8 +173,8 @@ def _batches(task: Task, stage: Stage | None) -> Iterator[str]:
         for (source, number), laws in draws(task).items()
     ]
     if rows:
-        own = any(isinstance(box.spec, Selection) and box.spec.batch for box in task.mentions.values())
-        size = f", {stage.batch} rows each{' unless a source sets its own' * own}" if stage else ""
+        has_own_batch = any(isinstance(box.spec, Selection) and box.spec.batch for box in task.mentions.values())
+        size = f", {stage.batch} rows each{' unless a source sets its own' * has_own_batch}" if stage else ""
         yield f"Batches that a step draws{size}\n{table([('draw', 'read by'), *rows])}"
 
 

@@ -37,14 +37,14 @@ def law_formula(task: Task, law: Law, left_is_target: bool, notation: Notation) 
     if right:
         wires = builder.splice(divergence_of(law, sides.cod[: len(left)]), wires)
     whole = builder.finish(wires + weight)
-    found = spell(whole, {moved[wire]: name for wire, name in body.names.items() if wire in moved}, notation)
-    term = found.outputs[0] if found.outputs else notation.number(0)
+    spelling = spell(whole, {moved[wire]: name for wire, name in body.names.items() if wire in moved}, notation)
+    term = spelling.outputs[0] if spelling.outputs else notation.number(0)
     if not right and whole.cod[: len(wires)] != (REAL,):
-        term = notation.call(law.reduce, found.outputs[: len(wires)])
+        term = notation.call(law.reduce, spelling.outputs[: len(wires)])
     if weight:
-        term = notation.binary("*", found.outputs[-1], term)
+        term = notation.binary("*", spelling.outputs[-1], term)
     return LawFormula(
-        notation.expectation(term), found.draws, found.steps, [as_read(whole, node) for node in whole.nodes]
+        notation.expectation(term), spelling.draws, spelling.steps, [as_read(whole, node) for node in whole.nodes]
     )
 
 
@@ -77,7 +77,7 @@ def objective_terms(task: Task, notation: Notation) -> list[Term]:
 
     def addends(formula: Formula) -> Iterator[Formula]:
         if formula.head == "sum":
-            yield from (found for part in formula.arguments for found in addends(part))
+            yield from (addend for part in formula.arguments for addend in addends(part))
         elif formula.head != "law" or task.laws[str(formula.value)].weight:
             yield formula
 
@@ -96,7 +96,7 @@ def definitions(task: Task, notation: Notation) -> list[tuple[str, list[str]]]:
         for node in task.bodies[law.path].diagram.ancestors(sum(task.sides(law), task.row_weight(law)))
     ]
     boxes += [node.box for law in task.laws.values() if law.divergence for node in law.divergence.nodes]
-    seen, found = set[int](), dict[tuple[str, ...], None]()
+    seen, entries = set[int](), dict[tuple[str, ...], None]()
     for box in boxes:  # The list grows with the boxes inside each.
         body = box.spec.candidates if isinstance(box.spec, Selection) else box.body
         if body is None or id(body) in seen:
@@ -108,6 +108,10 @@ def definitions(task: Task, notation: Notation) -> list[tuple[str, list[str]]]:
         conditions = [f"{a.text} = {b.text}" for a, b in zip(tested, tested[len(tested) // 2 :], strict=False)]
         head = notation.call(box.name, spelled.inputs) if box.dom else notation.word(box.name)
         result = results[0] if len(results) == 1 else notation.call("", results)
-        lines = [*spelled.draws, *spelled.steps, *(each + notation.word(" required").text for each in conditions)]
-        found[f"{head.text} = {result.text}", *lines] = None
-    return [(head, lines) for head, *lines in found]
+        lines = [
+            *spelled.draws,
+            *spelled.steps,
+            *(condition + notation.word(" required").text for condition in conditions),
+        ]
+        entries[f"{head.text} = {result.text}", *lines] = None
+    return [(head, lines) for head, *lines in entries]

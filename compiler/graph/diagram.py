@@ -176,8 +176,8 @@ class Diagram(Drawable):
         builder = Builder(self.dom)
         moved = dict(enumerate(builder.inputs))
         for node in sorted(self.ancestors(wires), key=lambda node: node.outputs):
-            made = builder.add(node.box, [moved[wire] for wire in node.inputs], node.span)
-            moved.update(zip(node.outputs, made, strict=True))
+            outputs = builder.add(node.box, [moved[wire] for wire in node.inputs], node.span)
+            moved.update(zip(node.outputs, outputs, strict=True))
         return builder.finish(moved[wire] for wire in wires), moved
 
     @cached_property

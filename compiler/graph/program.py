@@ -106,7 +106,7 @@ def in_rounds(stages: Sequence[Stage]) -> list[Stage]:
     by_name, order = {stage.name: stage for stage in stages}, list[Stage]()
     for stage in stages:
         before = [by_name[name] for name in stage.after if name in by_name]
-        if before and [found.name for found in order[-len(before) :]] == [found.name for found in before]:
+        if before and [earlier.name for earlier in order[-len(before) :]] == [earlier.name for earlier in before]:
             del order[-len(before) :]
         order += [*before, stage] * stage.rounds
     return order
@@ -114,14 +114,14 @@ def in_rounds(stages: Sequence[Stage]) -> list[Stage]:
 
 def modules_of(boxes: Mapping[tuple[Kind, str], Box]) -> dict[str, Box]:
     """The learners and processes among `boxes`, with those that a `where` calls or an `ema` follows."""
-    found, stack, seen = {}, list(boxes.values())[::-1], set()
+    modules, stack, seen = {}, list(boxes.values())[::-1], set()
     while stack:
         box = stack.pop()
         if box.kind in (Kind.LEARNER, Kind.PROCESS):
             if followed := follows(box):
-                found[followed.name] = followed
-            found[box.name] = box
+                modules[followed.name] = followed
+            modules[box.name] = box
         elif isinstance(box.spec, Selection) and box.name not in seen:
             seen.add(box.name)
             stack += box.spec.candidates.mentions.values()
-    return found
+    return modules

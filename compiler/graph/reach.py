@@ -35,18 +35,18 @@ def reach(task: Task, passes_gradient: Callable[[Box], bool]) -> Mapping[str, Re
         return [masks[wire] for wire in flat.outputs]
 
     def members(masks: list[int]) -> frozenset[BoxKey]:
-        found = []
+        boxes = []
         for mask in masks:
             while mask:
-                found.append(keys[mask.bit_length() - 1])
-                mask ^= bits[found[-1]]
-        return frozenset(found)
+                boxes.append(keys[mask.bit_length() - 1])
+                mask ^= bits[boxes[-1]]
+        return frozenset(boxes)
 
     outputs = {path: upstream(body.diagram) for path, body in task.bodies.items()}
-    found = {}
+    by_law = {}
     for law in task.laws.values():
         positions = task.bodies[law.path].positions
         sides = ([outputs[law.path][at] for at in positions.get((side, law.label), ())] for side in ("left", "right"))
         left, right = map(members, sides)
-        found[law.name] = Reach(left, right, members(upstream(law.divergence)) if law.divergence else frozenset())
-    return found
+        by_law[law.name] = Reach(left, right, members(upstream(law.divergence)) if law.divergence else frozenset())
+    return by_law

@@ -35,10 +35,10 @@ class Body:
 
     @cached_property
     def positions(self) -> Mapping[WireRef, tuple[int, ...]]:
-        found: dict[WireRef, tuple[int, ...]] = {}
+        positions: dict[WireRef, tuple[int, ...]] = {}
         for position, port in enumerate(self.ports):
-            found[port] = (*found.get(port, ()), position)
-        return found
+            positions[port] = (*positions.get(port, ()), position)
+        return positions
 
     @cached_property
     def names(self) -> Mapping[int, str]:
@@ -110,10 +110,10 @@ class Formula:
     def laws(self) -> Iterator[str]:
         stack = [self]
         while stack:
-            found = stack.pop()
-            stack += reversed(found.arguments)
-            if found.head == "law":
-                yield str(found.value)
+            formula = stack.pop()
+            stack += reversed(formula.arguments)
+            if formula.head == "law":
+                yield str(formula.value)
 
     def within(self, prefix: str) -> Formula:
         if self.head == "law":

@@ -37,11 +37,11 @@ def without_adversaries(
             raise Unsupported(f"`{law.name}` mentions two excluded learners, {names}, which definition 3.8 forbids")
         (dropped.setdefault(mentioned[0], []) if mentioned else kept).append(law)
     gans, unread = [], []
-    for judge, own in dropped.items():
-        judging = [law for law in own if law.trains is None or judge in law.trains]
-        fooling = [law for law in own if law not in judging]
+    for judge, judges_laws in dropped.items():
+        judging = [law for law in judges_laws if law.trains is None or judge in law.trains]
+        fooling = [law for law in judges_laws if law not in judging]
         judged = {key for law in judging for key in trainable(_mentions(task, law))}
-        is_played = all(law in demands.needed for law in own)
+        is_played = all(law in demands.needed for law in judges_laws)
         busy = {key for law in kept for key in _mentions(task, law)}
         if is_played and (gan := _gan(task, judge, judging, fooling, busy, translator)):
             gans.append(gan)

@@ -33,7 +33,7 @@ class Attempt:
     def __init__(self, theory: Theory, goals: Sequence[Statement], deadline: float) -> None:
         self.theory, self._deadline, self._signature = theory, deadline, theory.signature
         theory.close()
-        cases: list[Terms] = [case for found in (*goals, *theory.alikes) for case in _cases(found)]
+        cases: list[Terms] = [case for statement in (*goals, *theory.alikes) for case in _cases(statement)]
         self.prover = Equational(theory, cases)
         self._alike: dict[Statement, Proof | None] = {}
         self._breadth = 0
@@ -42,7 +42,7 @@ class Attempt:
     def _distinct_pairs(self) -> list[tuple[Term, Term]]:
         """Terms that can't be equal: two constants, or two arbitrary values of a type that has a shape."""
         signature, value_of = self._signature, self._signature.value_of
-        parts = list(dict.fromkeys(parts_of(term for found in self.prover.premises for term in terms_of(found))))
+        parts = list(dict.fromkeys(parts_of(term for premise in self.prover.premises for term in terms_of(premise))))
         constants = [part for part in parts if value_of(part) is not None and not isinstance(value_of(part), Open)]
         pairs = [
             pair for pair in combinations(constants[:_MOST_CONSTANTS], 2) if len(set(signature.types_of(pair))) == 1
@@ -63,7 +63,9 @@ class Attempt:
         for pair in self._distinct:
             if self.prover.joins(*pair):
                 (notebook := Notebook(self.prover)).equate(*pair)
-                return list(dict.fromkeys(found.name for found in notebook.premises_used() if found.name not in AXIOMS))
+                return list(
+                    dict.fromkeys(premise.name for premise in notebook.premises_used() if premise.name not in AXIOMS)
+                )
         return []
 
     def holds(self, goal: Statement) -> bool:
@@ -97,7 +99,7 @@ class Attempt:
     def checked(self, goal: Statement) -> Checked:
         """The proof of a goal that `holds`. It raises `InvalidProof` if the checker disagrees."""
         signature, theory = self._signature, self.theory
-        facts = tuple(as_fact(found, found.name, signature) for found in theory.alikes)
+        facts = tuple(as_fact(alike, alike.name, signature) for alike in theory.alikes)
         premises = Premises(self.prover.rules, facts, covering_sources(theory))
         stated: Rule | Fact
         if isinstance(goal, Equal):

@@ -74,9 +74,9 @@ def _follows(task: Task, premises: Sequence[Law], goal_task: Task, goal: Law, se
             rules[step.rule].name for lemma in checked.proof.lemmas for step in lemma.steps if step.rule < len(rules)
         ]
         used += [
-            facts[found.source].name
-            for found in checked.proof.derived
-            if found.source is not None and found.source < len(facts)
+            facts[lemma.source].name
+            for lemma in checked.proof.derived
+            if lemma.source is not None and lemma.source < len(facts)
         ]
     # What rests on a contradiction is no finding: keep to the laws that the proof needs, and test those.
     needed = [law for law in premises if any(law.name in name.split(" and ") for name in used)]
@@ -95,9 +95,9 @@ def _contradiction(task: Task, laws: Sequence[Law], seconds: float) -> list[str]
 
 def _conflicts(task: Task, laws: Sequence[Law], seconds: float) -> list[list[str]]:
     """Laws that can't all hold, and that pull on one learner. With separate `trains` they would be a game."""
-    found = effects(task)
-    learners = dict.fromkeys(name for effect in found.values() for name in effect.trains)
-    groups = dict.fromkeys(tuple(law for law in laws if name in found[law.name].trains) for name in learners)
+    gradients = effects(task)
+    learners = dict.fromkeys(name for effect in gradients.values() for name in effect.trains)
+    groups = dict.fromkeys(tuple(law for law in laws if name in gradients[law.name].trains) for name in learners)
     conflicts = list(dict.fromkeys(filter(None, (frozenset(_contradiction(task, group, seconds)) for group in groups))))
     return [sorted(names) for names in conflicts if not any(other < names for other in conflicts)]
 

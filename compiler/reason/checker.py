@@ -106,9 +106,9 @@ def check(proof: Proof, premises: Premises, goal: Rule | Fact) -> None:
     facts = [(_side(graph, fact.left), _side(graph, fact.right)) for fact in premises.facts]
     for derived in proof.derived:
         _require(derived.source is None or 0 <= derived.source < len(facts), "an unknown fact")
-        made = _side(graph, derived.fact.left), _side(graph, derived.fact.right)
-        _follows(graph, derived, made, facts, rules, premises.covering)
-        facts.append(made)
+        claimed = _side(graph, derived.fact.left), _side(graph, derived.fact.right)
+        _follows(graph, derived, claimed, facts, rules, premises.covering)
+        facts.append(claimed)
     left, right = (_masses(graph, _side(graph, side)) for side in (goal.left, goal.right))
     is_derived = bool(proof.derived) and [_masses(graph, side) for side in facts[-1]] == [left, right]
     _require(is_derived or left == right, "the last fact is not the goal")
@@ -152,12 +152,12 @@ def _masses(graph: _Graph, side: Side) -> dict[tuple[int, ...], Fraction]:
 def _follows(
     graph: _Graph,
     derived: Derived,
-    made: tuple[Side, Side],
+    claimed: tuple[Side, Side],
     facts: Sequence[tuple[Side, Side]],
     rules: Sequence[tuple[int, ...]],
     covering: frozenset[str],
 ) -> None:
-    sides: Sequence[Side] = (made[0], made[0]) if derived.source is None else facts[derived.source]
+    sides: Sequence[Side] = (claimed[0], claimed[0]) if derived.source is None else facts[derived.source]
     match derived.reason:
         case proofs.Swapped():
             sides = sides[::-1]
@@ -174,8 +174,8 @@ def _follows(
         case proofs.Cancelled():
             left, right = (_masses(graph, side) for side in sides)
             sides = [
-                [(max(mass - other.get(case, 0), Fraction()), case) for case, mass in own.items()]
-                for own, other in ((left, right), (right, left))
+                [(max(mass - other.get(case, 0), Fraction()), case) for case, mass in one.items()]
+                for one, other in ((left, right), (right, left))
             ]
         case proofs.Rewritten(cases):
             _require([len(side) for side in sides] == [len(side) for side in cases], "a rewrite misses a case")
@@ -187,7 +187,7 @@ def _follows(
                 for pair in zip(sides, cases, strict=True)
             ]
     _require(
-        [_masses(graph, side) for side in sides] == [_masses(graph, side) for side in made], "a fact doesn't follow"
+        [_masses(graph, side) for side in sides] == [_masses(graph, side) for side in claimed], "a fact doesn't follow"
     )
 
 

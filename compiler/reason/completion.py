@@ -150,8 +150,11 @@ class Completion:
     def _rewrites(self, direction: Direction, term: Term) -> bool:
         if type(term) is int:
             return False
-        found: Bindings = {}
-        if match(direction.left, term, found) and self._result(direction, term, tuple(found.values())) is not None:
+        bindings: Bindings = {}
+        if (
+            match(direction.left, term, bindings)
+            and self._result(direction, term, tuple(bindings.values())) is not None
+        ):
             return True
         return any(self._rewrites(direction, argument) for argument in term[1:])
 
@@ -173,13 +176,13 @@ class Completion:
     def normal(self, term: Term) -> Term:
         if type(term) is int:
             return term
-        found = self._normal.get(term)
-        if found is None:
-            found = (term[0], *[self.normal(argument) for argument in term[1:]])
-            if step := self._step(found):
-                found = self.normal(step[0])
-            self._normal[term] = found
-        return found
+        normal_form = self._normal.get(term)
+        if normal_form is None:
+            normal_form = (term[0], *[self.normal(argument) for argument in term[1:]])
+            if step := self._step(normal_form):
+                normal_form = self.normal(step[0])
+            self._normal[term] = normal_form
+        return normal_form
 
     def trace(self, term: Term) -> list[tuple[Term, Move]]:
         """Each rewrite on the way to the normal form, with the whole term after it."""
@@ -222,14 +225,16 @@ class Completion:
         """Queues each term that the two rewrite in different ways."""
         (left, right), is_bare = inner.apart, type(inner.left) is int
         for path, part in outer.places:
-            found: Bindings = {}
+            bindings: Bindings = {}
             if (self._type_of(part[0]) != inner.types[0] if is_bare else part[0] != left[0]) or not unify(
-                part, left, found
+                part, left, bindings
             ):
                 continue
-            peak, one = resolved(outer.left, found), resolved(outer.right, found)
-            new = resolved(right, found)
-            if (not outer.always and greater(one, peak)) or (not inner.always and greater(new, resolved(left, found))):
+            peak, one = resolved(outer.left, bindings), resolved(outer.right, bindings)
+            new = resolved(right, bindings)
+            if (not outer.always and greater(one, peak)) or (
+                not inner.always and greater(new, resolved(left, bindings))
+            ):
                 continue
             other = put_at(peak, path, new)
             if one == other or (sides := (self.normal(one), self.normal(other)))[0] == sides[1]:

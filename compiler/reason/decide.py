@@ -125,7 +125,7 @@ def _decide(task: Task, claim: Claim, seconds: float, may_refute: bool) -> Verdi
     attempt, has_holes = Attempt(theory, goals.all, start + seconds), any(map(is_open, goals.all))
     # A goal that mentions no open hole fails whatever fills them.
     refuter = Refuter(theory, [goal for goal in goals.exact if may_refute and not is_open(goal)])
-    found: Mapping[str, Diagram] = {}
+    by_hole: Mapping[str, Diagram] = {}
     if attempt.can_contradict or has_holes:
         attempt.search((), _QUICK_STEPS, start + seconds / 4)
     for steps, search_until, size, refute_until in _ROUNDS if may_refute else ((_QUICK_STEPS, 1.0, 0, 0.0),):
@@ -139,14 +139,14 @@ def _decide(task: Task, claim: Claim, seconds: float, may_refute: bool) -> Verdi
                 path: replace(body, diagram=fill(body.diagram, witnesses)) for path, body in claim.goal.bodies.items()
             }
             goals, has_holes = _goals(task, replace(claim, goal=replace(claim.goal, bodies=bodies)), theory), False
-            found = {name.rpartition(".")[2]: diagram for (_, name), diagram in witnesses.items()}
+            by_hole = {name.rpartition(".")[2]: diagram for (_, name), diagram in witnesses.items()}
         is_proved = (
             attempt.search(() if has_holes else goals.all, steps, start + search_until * seconds) and not has_holes
         )
         if names := attempt.contradiction():
             break
         if is_proved and not goals.blocked:
-            return Proved(tuple(map(attempt.checked, goals.all)), found, tuple(theory.tables()))
+            return Proved(tuple(map(attempt.checked, goals.all)), by_hole, tuple(theory.tables()))
         if model := refuter.search(size, start + refute_until * seconds, attempt.holds):
             return Refuted(model)
     if names:

@@ -57,11 +57,11 @@ class Distributions:
             deadline,
         )
         self._covering = covering_sources(self._theory)
-        facts = [_Known(found.left, found.right, None, number) for number, found in enumerate(self._theory.alikes)]
+        facts = [_Known(alike.left, alike.right, None, number) for number, alike in enumerate(self._theory.alikes)]
         self._facts = [*facts, *map(self._rewritten, facts)]
         for fact in facts:
             self._facts += self._conditionals(self._rewritten(fact))
-        self._facts += [found for fact in self._facts if (found := self._cancelled(fact))]
+        self._facts += [cancelled for fact in self._facts if (cancelled := self._cancelled(fact))]
         self._facts += list(map(_swapped, self._facts))
         distinct = {(self._masses(fact.left), self._masses(fact.right)): fact for fact in self._facts[::-1]}
         self._facts = [fact for (left, right), fact in distinct.items() if left != right][::-1]
@@ -83,14 +83,14 @@ class Distributions:
 
     def _mapped(self, fact: _Known, holes: Terms, context: Terms) -> _Known:
         """`context` is a function of `holes` and of samples of its own."""
-        own = {
+        fresh_samples = {
             old: self._signature.variable(self._signature.variables[old])
             for old in variables_of(context)
             if old not in holes
         }
         left, right = (
             tuple(
-                (weight, tuple(instance(term, dict(zip(holes, case, strict=True)) | own) for term in context))
+                (weight, tuple(instance(term, dict(zip(holes, case, strict=True)) | fresh_samples) for term in context))
                 for weight, case in side
             )
             for side in (fact.left, fact.right)
@@ -101,7 +101,7 @@ class Distributions:
         """The fact for each label, of one of its own wires or of a class that a premise reads from one."""
         signature = self._signature
         holes = tuple(map(signature.variable, signature.types_of(fact.left[0][1])))
-        for reading in dict.fromkeys(found for hole in holes for found in self._readings(hole)):
+        for reading in dict.fromkeys(reading for hole in holes for reading in self._readings(hole)):
             tagged = self._rewritten(self._mapped(fact, holes, (*holes, reading)))
             for label in self._theory.labels(signature.type_of(reading)):
                 left, right = (self._given(side, label) for side in (tagged.left, tagged.right))
@@ -115,10 +115,11 @@ class Distributions:
         for premise in self._prover.premises:
             for side in (side for side in (premise.left, premise.right) if signature.type_of(side).discrete):
                 for part in parts_of([side]):
-                    if signature.type_of(part) == signature.variables[hole] and variables_of(
-                        [found := replaced(side, {part: hole})]
-                    ) == [hole]:
-                        yield found
+                    if signature.type_of(part) != signature.variables[hole]:
+                        continue
+                    replacement = replaced(side, {part: hole})
+                    if variables_of([replacement]) == [hole]:
+                        yield replacement
 
     def _given(self, side: Mixture, label: Term) -> Mixture:
         lasts, value_of = [case[-1] for _, case in side], self._signature.value_of
@@ -139,11 +140,11 @@ class Distributions:
             _scaled(
                 [
                     (mass - other.get(case, 0), self._prover.thaw(case))
-                    for case, mass in sorted(own.items(), key=repr)
+                    for case, mass in sorted(one.items(), key=repr)
                     if mass > other.get(case, 0)
                 ]
             )
-            for own, other in ((left, right), (right, left))
+            for one, other in ((left, right), (right, left))
         )
         return _Known(next(sides), next(sides), fact, proofs.Cancelled())
 
@@ -179,7 +180,7 @@ class Distributions:
         for turn, (masses, way) in ((turn, step) for pair in walks for turn, step in enumerate(pair) if step):
             reached[turn][masses] = way
             if masses in reached[1 - turn]:
-                there, back = (found[masses] for found in reached)
+                there, back = (by_masses[masses] for by_masses in reached)
                 whole = _then(there, _swapped(back)) if back else there
                 return self._written(whole) if whole else Proof(())
         return None
@@ -192,7 +193,8 @@ class Distributions:
         for side, way in waiting:
             normal = tuple((weight, self._normal(case)) for weight, case in side)
             is_closed = all(map(self._signature.is_sample, variables_of(term for _, case in normal for term in case)))
-            for step in chain([_Known(side, normal, None, "rewritten")] * is_closed, self._moves(side)):
+            rewriting = [_Known(side, normal, None, "rewritten")] if is_closed else []
+            for step in chain(rewriting, self._moves(side)):
                 is_small = sum(1 for _, case in step.right for _ in parts_of(case)) < _LARGEST
                 if is_small and (masses := self._masses(step.right)) not in seen:
                     seen.add(masses)
@@ -248,4 +250,4 @@ def _then(first: _Known | None, second: _Known) -> _Known:
 
 
 def _scaled(cases: list[tuple[Fraction, Terms]]) -> Mixture:
-    return tuple((weight / sum(each for each, _ in cases), case) for weight, case in cases)
+    return tuple((weight / sum(share for share, _ in cases), case) for weight, case in cases)

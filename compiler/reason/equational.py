@@ -34,7 +34,7 @@ class Equational:
         self.is_saturated = False
         self._is_partial = False
         needed = Counter[Type]()
-        for terms in [*goals, *((found.left, found.right) for found in self.premises)]:
+        for terms in [*goals, *((premise.left, premise.right) for premise in self.premises)]:
             needed |= Counter(self._signature.types_of(filter(self._signature.is_sample, variables_of(terms))))
         # The first constant of a type is made last, which makes it the least in the order.
         for goal in goals:
@@ -57,11 +57,11 @@ class Equational:
 
     def constant(self, wire: Type, number: int) -> Term:
         known = self._constants.setdefault(wire, [])
-        made = []
+        constants = []
         for position in reversed(range(len(known), number + 1)):
-            made.append(self._signature.call(Box(Kind.FORALL, f"{wire} {position}", (), (wire,)), ())[0])
-            self._thawed[made[-1]] = self._signature.variable(wire)
-        known += made[::-1]
+            constants.append(self._signature.call(Box(Kind.FORALL, f"{wire} {position}", (), (wire,)), ())[0])
+            self._thawed[constants[-1]] = self._signature.variable(wire)
+        known += constants[::-1]
         return known[number]
 
     def freeze(self, terms: Terms) -> Terms:
@@ -103,7 +103,9 @@ class Equational:
 
     @property
     def rules(self) -> tuple[Rule, ...]:
-        return tuple(Rule(found.name, self._signature.diagram((found.left, found.right))) for found in self.premises)
+        return tuple(
+            Rule(premise.name, self._signature.diagram((premise.left, premise.right))) for premise in self.premises
+        )
 
 
 def _apart(types: dict[int, Type], pools: dict[Type, list[Term]]) -> Iterator[dict[int, Term]]:
@@ -177,7 +179,7 @@ class Notebook:
 
     def premises_used(self) -> list[Equal]:
         used = {step.rule for lemma in self.lemmas for step in lemma.steps}
-        return [found for number, found in enumerate(self._prover.premises) if number in used]
+        return [premise for number, premise in enumerate(self._prover.premises) if number in used]
 
 
 def _direct(move: Move) -> Move:

@@ -24,7 +24,7 @@ def proof_rows(name: str, checked: Checked) -> Iterator[Row]:
             right,
         )
     for number, lemma in enumerate(checked.proof.lemmas if isinstance(checked.goal, Rule) else (), 1):
-        heading = short(title) + f", lemma {number}" * (number < len(checked.proof.lemmas))
+        heading = f"{short(title)}, lemma {number}" if number < len(checked.proof.lemmas) else short(title)
         chain = lemma.chain
         if not lemma.steps:
             yield Row(
@@ -54,7 +54,7 @@ def _with_random_boxes(diagram: Diagram, outputs: Wires) -> tuple[Diagram, dict[
     """The diagram as a user would write it, with no wires for samples, and the new number of each wire."""
     nodes = [node for node in diagram.ancestors(outputs) if not node.box.cod[0].kind.is_sample]
     read = {*outputs, *(wire for node in nodes for wire in node.inputs)}
-    inputs = [wire for wire, found in enumerate(diagram.dom) if not found.kind.is_sample and wire in read]
+    inputs = [wire for wire, wire_type in enumerate(diagram.dom) if not wire_type.kind.is_sample and wire in read]
     builder = Builder(tuple(diagram.dom[wire] for wire in inputs))
     moved = dict(zip(inputs, builder.inputs, strict=True))
     for node in sorted(nodes, key=lambda node: node.outputs):

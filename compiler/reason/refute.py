@@ -42,16 +42,16 @@ class Refuter:
                     return None
                 self.limit_met = f"the search for a countermodel ran out of time at size {size}"
                 try:
-                    found = find_model(self._universe, sizes, goal, left)
+                    answer = find_model(self._universe, sizes, goal, left)
                 except TooLarge:
                     continue
-                if found is False and time.monotonic() >= deadline - 0.01:
+                if answer is False and time.monotonic() >= deadline - 0.01:
                     return None
                 if (
-                    not isinstance(found, bool)
-                    and (model := Countermodel(self._universe, sizes, goal, *found)).is_valid()
+                    not isinstance(answer, bool)
+                    and (model := Countermodel(self._universe, sizes, goal, *answer)).is_valid()
                 ):
                     return model
-            self.limit_met = "no countermodel was found" + f" up to size {size}" * (size > 1)
+            self.limit_met = f"no countermodel was found up to size {size}" if size > 1 else "no countermodel was found"
             self._waiting = [following] if (following := next(self._sizes, None)) is not None else []
         return None

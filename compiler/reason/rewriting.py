@@ -7,61 +7,61 @@ from lossloom.compiler.reason.terms import Term
 Bindings = dict[int, Term]
 
 
-def match(pattern: Term, term: Term, found: Bindings) -> bool:
+def match(pattern: Term, term: Term, bindings: Bindings) -> bool:
     if type(pattern) is int:
-        return bool(found.setdefault(pattern, term) == term)
+        return bool(bindings.setdefault(pattern, term) == term)
     if type(term) is int or pattern[0] != term[0]:
         return False
     for position in range(1, len(pattern)):  # noqa: SIM110
-        if not match(pattern[position], term[position], found):
+        if not match(pattern[position], term[position], bindings):
             return False
     return True
 
 
-def instance(term: Term, found: Bindings) -> Term:
+def instance(term: Term, bindings: Bindings) -> Term:
     if type(term) is int:
-        return found.get(term, term)
+        return bindings.get(term, term)
     if len(term) == 3:
-        return term[0], instance(term[1], found), instance(term[2], found)
-    return (term[0], *[instance(argument, found) for argument in term[1:]])
+        return term[0], instance(term[1], bindings), instance(term[2], bindings)
+    return (term[0], *[instance(argument, bindings) for argument in term[1:]])
 
 
-def resolved(term: Term, found: Bindings) -> Term:
+def resolved(term: Term, bindings: Bindings) -> Term:
     """Like `instance`, for the bindings of `unify`, which may refer to one another."""
     if type(term) is int:
-        return resolved(found[term], found) if term in found else term
+        return resolved(bindings[term], bindings) if term in bindings else term
     if len(term) == 3:
-        return term[0], resolved(term[1], found), resolved(term[2], found)
-    return (term[0], *[resolved(argument, found) for argument in term[1:]])
+        return term[0], resolved(term[1], bindings), resolved(term[2], bindings)
+    return (term[0], *[resolved(argument, bindings) for argument in term[1:]])
 
 
-def _occurs(variable: int, term: Term, found: Bindings) -> bool:
+def _occurs(variable: int, term: Term, bindings: Bindings) -> bool:
     if type(term) is int:
-        return term == variable or (term in found and _occurs(variable, found[term], found))
+        return term == variable or (term in bindings and _occurs(variable, bindings[term], bindings))
     for argument in term[1:]:  # noqa: SIM110
-        if _occurs(variable, argument, found):
+        if _occurs(variable, argument, bindings):
             return True
     return False
 
 
-def unify(one: Term, other: Term, found: Bindings) -> bool:
-    while type(one) is int and one in found:
-        one = found[one]
-    while type(other) is int and other in found:
-        other = found[other]
+def unify(one: Term, other: Term, bindings: Bindings) -> bool:
+    while type(one) is int and one in bindings:
+        one = bindings[one]
+    while type(other) is int and other in bindings:
+        other = bindings[other]
     if type(one) is not int:
         if type(other) is not int:
             if one[0] != other[0]:
                 return False
             for position in range(1, len(one)):  # noqa: SIM110
-                if not unify(one[position], other[position], found):
+                if not unify(one[position], other[position], bindings):
                     return False
             return True
         one, other = other, one
     if one != other:
-        if _occurs(one, other, found):
+        if _occurs(one, other, bindings):
             return False
-        found[one] = other
+        bindings[one] = other
     return True
 
 
@@ -114,12 +114,12 @@ class Index:
         return node[2]
 
     def matches(self, term: Term) -> list[tuple[Any, tuple[Term, ...]]]:
-        found = []
+        matches = []
         waiting: list[tuple[Any, Any, tuple[Term, ...]]] = [(self._root, (term, None), ())]
         while waiting:
             node, rest, bound = waiting.pop()
             if rest is None:
-                found += [(entry, bound) for entry in node[2]]
+                matches += [(entry, bound) for entry in node[2]]
                 continue
             part, rest = rest
             for variable, child in node[1].items():
@@ -131,4 +131,4 @@ class Index:
                 for argument in part[:0:-1]:
                     rest = argument, rest
                 waiting.append((child, rest, bound))
-        return found
+        return matches

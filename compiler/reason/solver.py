@@ -53,11 +53,11 @@ def find_model(
         )
 
     def read(expression: z3.ExprRef, wire: Type) -> Value:
-        found = model.eval(expression, model_completion=True)
+        evaluated = model.eval(expression, model_completion=True)
         if wire in universe.numeric:
-            return Fraction((found if z3.is_rational_value(found) else found.approx(20)).as_fraction())
+            return Fraction((evaluated if z3.is_rational_value(evaluated) else evaluated.approx(20)).as_fraction())
         elements = (model.eval(written(number, wire), model_completion=True) for number in range(sizes[wire]))
-        return next((number for number, element in enumerate(elements) if element.eq(found)), 0)
+        return next((number for number, element in enumerate(elements) if element.eq(evaluated)), 0)
 
     def lookup(symbol: int, arguments: tuple[Value, ...]) -> Value:
         box, output = universe.signature.symbols[symbol]
@@ -103,7 +103,8 @@ class _Encoding:
                 f"(declare-sort {sort} 0)",
                 *(f"(declare-const {name} {sort})" for name in self.elements[wire]),
             ]
-            self.lines += [f"(assert (distinct {' '.join(self.elements[wire])}))"] * (sizes[wire] > 1)
+            if sizes[wire] > 1:
+                self.lines.append(f"(assert (distinct {' '.join(self.elements[wire])}))")
         self._open = [symbol for symbol in universe.symbols if not self._signature.builtin_of((symbol,))]
         for symbol in self._open:
             box, output = self._signature.symbols[symbol]
@@ -170,11 +171,11 @@ class _Encoding:
 
     def premises(self) -> None:
         universe, theory = self._universe, self._universe.theory
-        for found in theory.statements:
-            if isinstance(found, Equal):
-                self.lines += [f"(assert (= {left} {right}))" for left, right in list(self._at(terms_of(found)))]
+        for statement in theory.statements:
+            if isinstance(statement, Equal):
+                self.lines += [f"(assert (= {left} {right}))" for left, right in list(self._at(terms_of(statement)))]
             else:
-                self.lines.append(f"(assert {self._alike(found)})")
+                self.lines.append(f"(assert {self._alike(statement)})")
         for terms in universe.covers:
             drawn = list(self._at(terms))
             types = self._signature.types_of(terms)
@@ -202,9 +203,9 @@ class _Encoding:
         rows = [(weight, list(self._at(case))) for weight, case in side]
         return [(weight / len(outcomes), outcome) for weight, outcomes in rows for outcome in outcomes]
 
-    def _alike(self, found: Alike) -> str:
+    def _alike(self, statement: Alike) -> str:
         """Each outcome of the left side has the same mass on both. Samples are equally likely."""
-        left, right = self._outcomes(found.left), self._outcomes(found.right)
+        left, right = self._outcomes(statement.left), self._outcomes(statement.right)
         self._count(len(left) * (len(left) + len(right)))
 
         def mass(side: list[tuple[Fraction, list[str]]], value: list[str]) -> str:

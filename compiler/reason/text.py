@@ -59,7 +59,7 @@ def _proof(checked: Checked) -> Iterator[str]:
     for number, lemma in enumerate(checked.proof.lemmas, 1):
         chain = Worded(lemma.chain)
         title = checked.goal.name if number == len(checked.proof.lemmas) else f"Lemma {number} of {checked.goal.name}"
-        yield title + f", for {chain.context}" * bool(chain.context)
+        yield f"{title}, for {chain.context}" if chain.context else title
         rows = [
             (f"= {term}", f"by {rule_name(checked, step.rule)}")
             for term, step in zip(chain.terms[1:], lemma.steps, strict=True)
@@ -68,11 +68,12 @@ def _proof(checked: Checked) -> Iterator[str]:
 
 
 def _mixture(cases: Cases) -> str:
-    worded = [(weight, Worded(case)) for weight, case in cases]
-    return " or ".join(
-        f"{weight} of " * bool(cases[1:]) + case.together + f" [{case.context}]" * bool(case.context)
-        for weight, case in worded
-    )
+    texts = []
+    for weight, case in cases:
+        worded = Worded(case)
+        text = f"{weight} of {worded.together}" if len(cases) > 1 else worded.together
+        texts.append(f"{text} [{worded.context}]" if worded.context else text)
+    return " or ".join(texts)
 
 
 def fact_name(checked: Checked, number: int) -> str:
@@ -107,7 +108,7 @@ def _premises_behind(checked: Checked, rules: list[int]) -> list[str]:
 
 
 def _distributions(checked: Checked) -> Iterator[str]:
-    yield checked.goal.name + ": both sides are the same" * (not checked.proof.derived)
+    yield checked.goal.name if checked.proof.derived else f"{checked.goal.name}: both sides are the same"
     for number, derived in enumerate(checked.proof.derived, 1):
         yield f"  ({number}) {reason_text(checked, derived)}"
         yield f"         {_mixture(derived.fact.left)}\n      ~~ {_mixture(derived.fact.right)}"
@@ -192,9 +193,8 @@ def _countermodel(model: Countermodel) -> Iterator[str]:
 
 def _function(name: str, dom: Sequence[Type], results: Mapping[Row, str], naming: _Naming) -> str:
     if len(dom) != 2:
-        return f"{name}: " + ",  ".join(
-            f"{naming.row(row, dom)} -> " * bool(dom) + text for row, text in results.items()
-        )
+        entries = (f"{naming.row(row, dom)} -> {text}" if dom else text for row, text in results.items())
+        return f"{name}: " + ",  ".join(entries)
     firsts, seconds = (sorted({row[axis] for row in results}) for axis in (0, 1))
     rows = [
         (naming.value(first, dom[0]), *(results.get((first, second), "_") for second in seconds)) for first in firsts
@@ -212,23 +212,23 @@ def cheat_text(cheat: Cheat) -> str:
     else:
         who = f"a {name} that changes nothing (it returns input {' and '.join(str(wire + 1) for wire in cheat.passes)})"
     if len(cheat.fails) <= len(cheat.meets) + 1:
-        return f"{who} meets every law" + f" but {listed(cheat.fails)}" * bool(cheat.fails)
+        return f"{who} meets every law but {listed(cheat.fails)}" if cheat.fails else f"{who} meets every law"
     return f"{who} meets {listed(cheat.meets)}"
 
 
-def audit_text(name: str, found: Audit) -> str:
+def audit_text(name: str, audit: Audit) -> str:
     sections = {
         "Laws that the others imply": [
             f"`{law}` " + (f"follows from {listed(used)}" if used else "always holds")
-            for law, used in found.implied.items()
+            for law, used in audit.implied.items()
         ],
         "Laws that contradict each other": [
-            f"{listed(names)} can't hold together, yet train the same learner" for names in found.conflicts
+            f"{listed(names)} can't hold together, yet train the same learner" for names in audit.conflicts
         ],
-        "Cheap cheats": list(map(cheat_text, sorted(found.cheats, key=lambda cheat: len(cheat.fails)))),
+        "Cheap cheats": list(map(cheat_text, sorted(audit.cheats, key=lambda cheat: len(cheat.fails)))),
     }
-    if found.skipped:
-        sections["Laws that give no premise"] = [listed(found.skipped)]
+    if audit.skipped:
+        sections["Laws that give no premise"] = [listed(audit.skipped)]
     return "\n\n".join(
         [f"Audit of {name}", *("\n  ".join([title, *(lines or ["none found"])]) for title, lines in sections.items())]
     )

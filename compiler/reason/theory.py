@@ -89,9 +89,9 @@ class Theory:
             return "", set(range(len(box.cod)))
         for name, terms in self.covers:
             if len(set(terms)) == len(terms) and all(
-                self.signature.box_of(each) == box and each[1:] == terms[0][1:] for each in terms
+                self.signature.box_of(term) == box and term[1:] == terms[0][1:] for term in terms
             ):
-                return name, {self.signature.symbols[each[0]][1] for each in terms}
+                return name, {self.signature.symbols[term[0]][1] for term in terms}
         return None
 
     def _forms(self, equal: Equal) -> list[Equal]:
@@ -100,10 +100,10 @@ class Theory:
         on_labels = self._generalised(on_draws, over_labels=True)
         return list(dict.fromkeys([on_draws, on_labels]))
 
-    def _generalised(self, found: Equal, over_labels: bool) -> Equal:
+    def _generalised(self, equation: Equal, over_labels: bool) -> Equal:
         """A law on a source that covers its type holds for every value. Of a class or a bit, that is every label."""
         signature, table, reasons = self.signature, dict[Term, Term](), dict[str, None]()
-        parts = list(dict.fromkeys(parts_of((found.left, found.right))))
+        parts = list(dict.fromkeys(parts_of((equation.left, equation.right))))
         for sample in variables_of(parts):
             reads = [part for part in parts if not isinstance(part, int) and sample in part[1:]]
             if not over_labels and any(wire.discrete for wire in signature.types_of(reads)):
@@ -116,9 +116,9 @@ class Theory:
                 table |= {read: any_value(signature, signature.type_of(read)) for read in reads}
                 reasons[covered[0]] = None
         return Equal(
-            " and ".join(filter(None, (found.name, *reasons))),
-            replaced(found.left, table),
-            replaced(found.right, table),
+            " and ".join(filter(None, (equation.name, *reasons))),
+            replaced(equation.left, table),
+            replaced(equation.right, table),
         )
 
     def _energy_axioms(self) -> Iterator[Equal]:
@@ -144,7 +144,7 @@ class Theory:
 
     @property
     def alikes(self) -> list[Alike]:
-        return [found for found in self.statements if isinstance(found, Alike)]
+        return [statement for statement in self.statements if isinstance(statement, Alike)]
 
 
 def covers_by_itself(box: Box) -> bool:

@@ -68,7 +68,7 @@ class Translator:
         for node in sorted(flat.ancestors(flat.outputs), key=lambda node: node.outputs):
             box, arguments = node.box, [wires[wire] for wire in node.inputs]
             if box.kind is Kind.FORALL:
-                made: Terms = tuple(any_value(signature, wire, box.name) for wire in box.cod)
+                outputs: Terms = tuple(any_value(signature, wire, box.name) for wire in box.cod)
             elif record_of(box).mixes_samples:
                 raise Unsupported(f"`{box.name}` looks across the rows of a batch")
             elif record_of(box).inspects:
@@ -78,26 +78,26 @@ class Translator:
             elif box.key == (Kind.BUILTIN, "stop_gradient") or (
                 box.key == (Kind.BUILTIN, "convert") and box.dom == box.cod
             ):
-                made = tuple(arguments)
+                outputs = tuple(arguments)
             elif box.key == (Kind.BUILTIN, "constant"):
-                made = (self.constant(dict(box.params)["value"], box.cod[0]),)
+                outputs = (self.constant(dict(box.params)["value"], box.cod[0]),)
             else:
                 samples = [signature.variable(sample_type(box.name))] if box.random else []
-                made = signature.call(derandomised(told_of_logits(signature, box, arguments)), arguments + samples)
+                outputs = signature.call(derandomised(told_of_logits(signature, box, arguments)), arguments + samples)
                 if isinstance(box.spec, Selection):
                     self.selections[box.name] = box, box.spec
-            self._measure(made, arguments)
-            wires.update(zip(node.outputs, made, strict=True))
+            self._measure(outputs, arguments)
+            wires.update(zip(node.outputs, outputs, strict=True))
         return tuple(wires[wire] for wire in flat.outputs)
 
-    def _measure(self, made: Terms, arguments: Sequence[Term]) -> None:
+    def _measure(self, outputs: Terms, arguments: Sequence[Term]) -> None:
         """A diagram that copies can be exponentially smaller than its term."""
         extents = [self._extents.get(id(argument), (1, 1))[:2] for argument in arguments]
         size, depth = 1 + sum(size for size, _ in extents), 1 + max((depth for _, depth in extents), default=0)
         if size > LARGEST_TERM or depth > DEEPEST_TERM:
             raise Unsupported(f"written out, it has more than {LARGEST_TERM} boxes, or {DEEPEST_TERM} in a row")
         self._extents.update(
-            {id(term): (size, depth, term) for term in made if all(term is not given for given in arguments)}
+            {id(term): (size, depth, term) for term in outputs if all(term is not given for given in arguments)}
         )
 
     def constant(self, value: object, wire: Type) -> Term:
@@ -182,15 +182,15 @@ class Translator:
     def zeros(self, term: Term) -> list[_Comparison] | None:
         """What `term` compares, if it is such a combination. A faithful comparison is zero only on equal values."""
         for inputs, energy in self.energies:
-            found: dict[int, Term] = {}
+            bindings: dict[int, Term] = {}
             if (
                 set(variables_of([energy])) == set(inputs)
-                and _matches(energy, term, found)
-                and self.signature.types_of(map(found.get, inputs)) == self.signature.types_of(inputs)
+                and _matches(energy, term, bindings)
+                and self.signature.types_of(map(bindings.get, inputs)) == self.signature.types_of(inputs)
             ):
                 half = len(inputs) // 2
                 pairs = zip(inputs[:half], inputs[half:], strict=True)
-                return [_Comparison((found[one], found[other])) for one, other in pairs]
+                return [_Comparison((bindings[one], bindings[other])) for one, other in pairs]
         name, arguments = self.signature.builtin_of(term), () if isinstance(term, int) else term[1:]
         word = record_of(self.signature.box_of(term))
         if isinstance(word, Divergence):
@@ -218,10 +218,10 @@ class Translator:
 
     def cases(self, terms: Terms) -> Mixture:
         """`terms` with each `mix` decided in every way."""
-        found = tuple(islice(self._cases(Fraction(1), terms), MOST_CASES + 1))
-        if len(found) > MOST_CASES:
+        cases = tuple(islice(self._cases(Fraction(1), terms), MOST_CASES + 1))
+        if len(cases) > MOST_CASES:
             raise Unsupported(f"its mixtures have more than {MOST_CASES} cases")
-        return found
+        return cases
 
     def _cases(self, weight: Fraction, terms: Terms) -> Iterator[tuple[Fraction, Terms]]:
         signature = self.signature
@@ -275,13 +275,13 @@ def _only_mmd(divergence: Diagram) -> bool:
     )
 
 
-def _matches(pattern: Term, term: Term, found: dict[int, Term]) -> bool:
+def _matches(pattern: Term, term: Term, bindings: dict[int, Term]) -> bool:
     if isinstance(pattern, int):
-        return bool(found.setdefault(pattern, term) == term)
+        return bool(bindings.setdefault(pattern, term) == term)
     return (
         not isinstance(term, int)
         and pattern[0] == term[0]
-        and all(map(_matches, pattern[1:], term[1:], [found] * len(term)))
+        and all(map(_matches, pattern[1:], term[1:], [bindings] * len(term)))
     )
 
 

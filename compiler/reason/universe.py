@@ -36,7 +36,7 @@ class Universe:
             raise Unsupported(theory.omitted[0])
         self.theory, self.signature, self.goals = theory, theory.signature, goals
         signature, translator = self.signature, theory.translator
-        roots = [term for found in (*theory.statements, *goals) for term in terms_of(found)]
+        roots = [term for statement in (*theory.statements, *goals) for term in terms_of(statement)]
         roots += [term for _, terms in theory.covers for term in terms] + [energy for _, energy in translator.energies]
         roots += [origin for _, origins, _ in theory.origins for origin in origins.values()]
         self.parts = list(dict.fromkeys(parts_of(roots)))
@@ -101,14 +101,19 @@ class Universe:
         covered = [term for terms in self.covers for term in terms if is_infinite(term)]
         free = [
             variable
-            for found in theory.statements
-            for variable in variables_of(terms_of(found))
+            for statement in theory.statements
+            for variable in variables_of(terms_of(statement))
             if is_infinite(variable)
         ]
         free += [variable for terms in self.covers for variable in variables_of(terms) if is_infinite(variable)]
         sources = {term[0] for term in covered if (box := signature.box_of(term)) and box.role is Kind.SOURCE}
-        sides = [side for found in theory.statements if isinstance(found, Equal) for side in (found.left, found.right)]
-        has_alike = any(isinstance(found, Alike) for found in (*theory.statements, *self.goals))
+        sides = [
+            side
+            for statement in theory.statements
+            if isinstance(statement, Equal)
+            for side in (statement.left, statement.right)
+        ]
+        has_alike = any(isinstance(statement, Alike) for statement in (*theory.statements, *self.goals))
         energies = theory.translator.energies
         if (
             any(signature.type_of(term) in self.numeric for term in covered + free)
@@ -129,8 +134,8 @@ class Universe:
     def sizes(self) -> Iterator[Sizes]:
         """Each choice of sizes, small ones first: with labels alone, and then with soft values too."""
         outputs = (self.signature.symbols[symbol] for symbol in self.symbols)
-        made = (box.cod[at] for box, at in outputs if box.kind is not Kind.BUILTIN and not draws_labels(box))
-        softened = {wire: label_count(wire) + 1 for wire in made if wire.discrete and label_count(wire) > 1}
+        output_types = (box.cod[at] for box, at in outputs if box.kind is not Kind.BUILTIN and not draws_labels(box))
+        softened = {wire: label_count(wire) + 1 for wire in output_types if wire.discrete and label_count(wire) > 1}
         for sizes in self._hard_sizes():
             yield sizes
             if softened:
@@ -156,7 +161,7 @@ class Universe:
                             sizes[drawn[0]], math.prod(sizes[wire] for wire in self.signature.types_of(terms))
                         )
                 is_even = all(
-                    sizes[wire] == math.prod(sizes[each] for each in box.cod)
+                    sizes[wire] == math.prod(sizes[output] for output in box.cod)
                     for box, _ in map(self.signature.symbols.__getitem__, self.symbols)
                     for wire in box.dom[:1]
                     if box.kind is Kind.SOURCE and wire in self.even

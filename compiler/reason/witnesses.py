@@ -60,11 +60,13 @@ def find_witnesses(
             if time.monotonic() > deadline:
                 break
             tried = {**chosen, symbol: (inputs[key], term)}
-            if all(holds(_filled(goal, tried)) for goal in ready) and (found := extend(tried, largest)) is not None:
-                return found
+            if all(holds(_filled(goal, tried)) for goal in ready) and (extension := extend(tried, largest)) is not None:
+                return extension
         return None
 
-    chosen = next((found for largest in range(LARGEST_WITNESS + 1) if (found := extend({}, largest)) is not None), None)
+    chosen = next(
+        (extension for largest in range(LARGEST_WITNESS + 1) if (extension := extend({}, largest)) is not None), None
+    )
     if chosen is None:
         return None
     witnesses = {}
@@ -87,7 +89,10 @@ def find_witnesses(
 def _makers(theory: Theory) -> list[int]:
     signature = theory.signature
     symbols = dict.fromkeys(
-        part[0] for found in theory.statements for part in parts_of(terms_of(found)) if not isinstance(part, int)
+        part[0]
+        for statement in theory.statements
+        for part in parts_of(terms_of(statement))
+        if not isinstance(part, int)
     )
     boxes = dict.fromkeys(signature.symbols[symbol][0] for symbol in symbols)
     usable = (box for box in boxes if all(not wire.kind.is_sample for wire in box.dom) and box.kind is not Kind.FORALL)
@@ -108,8 +113,8 @@ def _terms(signature: Signature, makers: Sequence[int], inputs: Terms) -> list[d
     for size in range(LARGEST_WITNESS):
         level: dict[Type, list[Term]] = {}
         for symbol in makers:
-            made = ((symbol, *given) for given in arguments(signature.symbols[symbol][0].dom, size))
-            level.setdefault(signature.type_of((symbol,)), []).extend(islice(made, _MOST_OF_A_SIZE))
+            calls = ((symbol, *given) for given in arguments(signature.symbols[symbol][0].dom, size))
+            level.setdefault(signature.type_of((symbol,)), []).extend(islice(calls, _MOST_OF_A_SIZE))
         levels.append(level)
     return levels
 

@@ -14,12 +14,12 @@ from lossloom.compiler.words import record_of
 
 def letter(wire: Type, among: Iterable[Type] = ()) -> str:
     """The type's initial, or its whole name if a shorter one `among` the others has that initial."""
-    own, *others = (
-        re.split(r"\W", found.name)[0].lower() or "x"
-        for found in (wire, *among)
-        if not found.kind.is_sample or found is wire
+    stem, *others = (
+        re.split(r"\W", other.name)[0].lower() or "x"
+        for other in (wire, *among)
+        if not other.kind.is_sample or other is wire
     )
-    return own if any(other[0] == own[0] and (len(other), other) < (len(own), own) for other in others) else own[0]
+    return stem if any(other[0] == stem[0] and (len(other), other) < (len(stem), stem) for other in others) else stem[0]
 
 
 def output_name(box: Box, output: int) -> str:
@@ -39,7 +39,8 @@ class Worded:
         for wire in diagram.dom:
             words.append(Term("'" * samples[wire] if wire.kind.is_sample else self._fresh(wire)))
             samples[wire] += 1
-            free += [f"{words[-1].text} : {wire}"] * (not wire.kind.is_sample)
+            if not wire.kind.is_sample:
+                free.append(f"{words[-1].text} : {wire}")
         for node in diagram.nodes:
             box, given = node.box, [words[wire] for wire in node.inputs]
             # A prime tells a random box's calls apart.
@@ -78,15 +79,17 @@ class Worded:
 
 def as_def(name: str, witness: Diagram) -> str:
     """The `.diag` statement that defines a diagram."""
-    taken = {node.box.name for node in witness.nodes} | {name, *(found.name for found in witness.types)}
+    taken = {node.box.name for node in witness.nodes} | {name, *(abstract.name for abstract in witness.types)}
     read = {*witness.outputs, *(wire for node in witness.nodes for wire in node.inputs)}
 
     def fresh(wire: int) -> str:
         stem = letter(witness.types[wire])
         taken.add(
-            found := next(each for number in range(len(taken) + 1) if (each := stem + str(number or "")) not in taken)
+            fresh_name := next(
+                candidate for number in range(len(taken) + 1) if (candidate := stem + str(number or "")) not in taken
+            )
         )
-        return found if wire in read or wire < len(witness.dom) else "_"
+        return fresh_name if wire in read or wire < len(witness.dom) else "_"
 
     words, lets = list(map(fresh, range(len(witness.dom)))), []
     head = f"def {name}({', '.join(f'{word} : {wire}' for word, wire in zip(words, witness.dom, strict=True))})"
@@ -100,6 +103,7 @@ def as_def(name: str, witness: Diagram) -> str:
         elif record_of(box).sign:
             call = f"({given[0]} {record_of(box).sign} {given[1]})"
         words += list(map(fresh, node.outputs)) if box.cod[1:] else [call]
-        lets += [f"let {', '.join(words[wire] for wire in node.outputs)} = {call}  "] * bool(box.cod[1:])
+        if len(box.cod) > 1:
+            lets.append(f"let {', '.join(words[wire] for wire in node.outputs)} = {call}  ")
     result = ", ".join(words[wire] for wire in witness.outputs)
     return f"{head} {{ {''.join(lets)}return {result} }}" if lets or witness.outputs[1:] else f"{head} = {result}"

@@ -32,8 +32,8 @@ def parse(file: SourceFile) -> tuple[tree.Statement, ...]:
                 statements = _parse(file, start, "file")
             break
         except UnexpectedInput as error:
-            found, position = explain(error, file)
-            faults.add(found)
+            diagnostic, position = explain(error, file)
+            faults.add(diagnostic)
             following = _STATEMENT_START.search(file.text, max(position, start + 1))
             if not following:
                 break

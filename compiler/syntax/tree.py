@@ -86,9 +86,9 @@ def walk(expr: Expr) -> Iterator[tuple[Expr, int]]:
     """Every expression inside `expr`, in written order, with its depth."""
     stack = [(expr, 0)]
     while stack:
-        found, depth = stack.pop()
-        yield found, depth
-        stack += [(child, depth + 1) for child in reversed(found.children)]
+        node, depth = stack.pop()
+        yield node, depth
+        stack += [(child, depth + 1) for child in reversed(node.children)]
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ def breadth_first(space: Space, puzzle: Puzzle, most_words: int, most_seconds: f
         program, memory, covered = waiting.popleft()
         now = list(covered)
         for at, (target, seen) in enumerate(zip(targets, Seen.of(space, memory).values.split(sizes), strict=True)):
-            masks = [found[level] for found in target.covers(Seen(seen))]
+            masks = [by_level[level] for by_level in target.covers(Seen(seen))]
             if None in masks:
                 break
             for mask in masks:
@@ -37,6 +37,7 @@ def breadth_first(space: Space, puzzle: Puzzle, most_words: int, most_seconds: f
             if now != covered:
                 waiting.append(([*program, OUT], memory, now))
         if len(program) < most_words - 1:
-            waiting += [([*program, RESET], first, covered)] * (program[-1:] == [OUT])
+            if program[-1:] == [OUT]:
+                waiting.append(([*program, RESET], first, covered))
             waiting += [([*program, word], space.apply(at, memory), covered) for at, word in enumerate(space.words)]
     return None

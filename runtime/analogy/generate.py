@@ -32,13 +32,13 @@ class Made:
     things: list[Thing]
 
 
-def random_program(made: np.random.Generator, length: int, words: Sequence[str]) -> list[str]:
+def random_program(rng: np.random.Generator, length: int, words: Sequence[str]) -> list[str]:
     """As in the paper, it ends in `out`, has `reset` only after `out`, and never converts twice in a row."""
     program: list[str] = []
     while len(program) < length - 1:
         last = program[-1] if program else ""
         allowed = [word for word in words if not (word.startswith("to-") and last.startswith("to-"))]
-        program.append(str(made.choice([*allowed, RESET if last == OUT else OUT])))
+        program.append(str(rng.choice([*allowed, RESET if last == OUT else OUT])))
     return [*program, OUT]
 
 
@@ -86,22 +86,22 @@ class Maker:
         glyphs = torch.stack([self._glyph(name, leans) for name, leans, _, _ in things])
         return placed(glyphs, torch.tensor([3 * row + column for _, _, row, column in things])).amax(0)
 
-    def _pairs(self, made: np.random.Generator, program: Sequence[str]) -> Iterator[tuple[list[Thing], list[Thing]]]:
+    def _pairs(self, rng: np.random.Generator, program: Sequence[str]) -> Iterator[tuple[list[Thing], list[Thing]]]:
         """It ends if many tries in a row fail."""
         failures = 0
         while failures < _TRIES:
-            cells = made.permutation(9)[: made.integers(1, 4)].tolist()
-            names = [self._names[at] for at in made.integers(len(self._names), size=len(cells))]
+            cells = rng.permutation(9)[: rng.integers(1, 4)].tolist()
+            names = [self._names[at] for at in rng.integers(len(self._names), size=len(cells))]
             before: list[Thing] = [(name, (), cell // 3, cell % 3) for name, cell in zip(names, cells, strict=True)]
             failures += 1
             if self._is_clear(after := run_exactly(program, before)):
                 failures = 0
                 yield before, after
 
-    def make(self, made: np.random.Generator, length: int, examples: int) -> Made:
+    def make(self, rng: np.random.Generator, length: int, examples: int) -> Made:
         while True:
-            program = random_program(made, length, self._words)
-            pairs = [pair for _, pair in zip(range(examples + 1), self._pairs(made, program), strict=False)]
+            program = random_program(rng, length, self._words)
+            pairs = [pair for _, pair in zip(range(examples + 1), self._pairs(rng, program), strict=False)]
             if len(pairs) > examples:
                 *shown, (query, answer) = ((self.draw(before), self.draw(after)) for before, after in pairs)
                 return Made(Puzzle(shown, query), answer, program, pairs[-1][1])

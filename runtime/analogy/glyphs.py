@@ -29,8 +29,8 @@ def _glyphs(box: Box, spec: Spec, split: Split, device: torch.device) -> Source:
     if unseen < len(shapes):
         message = f"`{box.cod[1]}` has no room for {len(shapes)} shapes and the label for unseen ones"
         raise fault("bad-data", message, spec.span, f"make it `class[{len(shapes) + 1}]`")
-    own = [number for number, name in enumerate(shapes) if name not in options["without"]]
-    if not own or not options["cells"]:
+    drawn_shapes = [number for number, name in enumerate(shapes) if name not in options["without"]]
+    if not drawn_shapes or not options["cells"]:
         raise fault("bad-data", f"`{box.name}` has no shape or no cell left to draw", spec.span)
     strokes = characters(_POOL if options["strokes"] else 1, 1 + (split is Split.HELD_OUT))
     pool = torch.cat([torch.stack(list(shapes.values())), strokes])
@@ -40,20 +40,20 @@ def _glyphs(box: Box, spec: Spec, split: Split, device: torch.device) -> Source:
     standard = torch.where((labels == unseen)[: len(shapes) + 1, None, None], question_mark(), pool[: len(shapes) + 1])
 
     def make(key: RngKey, rows: int) -> Rows:
-        made = generator(key)
-        kind, cells = made.uniform(size=rows), torch.from_numpy(made.choice(options["cells"], rows))
+        rng = generator(key)
+        kind, cells = rng.uniform(size=rows), torch.from_numpy(rng.choice(options["cells"], rows))
         is_other = kind < options["strokes"] + options["speckle"]
         chosen = torch.from_numpy(
-            np.where(is_other, made.integers(len(shapes), len(pool), rows), made.choice(own, rows))
+            np.where(is_other, rng.integers(len(shapes), len(pool), rows), rng.choice(drawn_shapes, rows))
         )
-        leaning = made.integers(-options["shears"], options["shears"] + 1, rows) * (made.uniform(size=rows) < 0.5)
-        found = pool.index_select(0, chosen)
+        leaning = rng.integers(-options["shears"], options["shears"] + 1, rows) * (rng.uniform(size=rows) < 0.5)
+        drawn = pool.index_select(0, chosen)
         if options["shears"]:
-            found = sheared(found, torch.from_numpy(leaning).view(-1, 1, 1))
+            drawn = sheared(drawn, torch.from_numpy(leaning).view(-1, 1, 1))
         speckled = torch.from_numpy(kind < options["speckle"])
-        dots = torch.from_numpy(made.random((2, int(speckled.sum()), SIDE, SIDE), np.float32))
-        found[speckled] = (dots[0] < 0.25) * (0.3 + 0.7 * dots[1])
-        wires = [placed(found, cells)]
+        dots = torch.from_numpy(rng.random((2, int(speckled.sum()), SIDE, SIDE), np.float32))
+        drawn[speckled] = (dots[0] < 0.25) * (0.3 + 0.7 * dots[1])
+        wires = [placed(drawn, cells)]
         if box.cod[1:]:
             wires += [labels[chosen], cells, placed(standard[chosen.clamp(max=len(shapes))], cells)]
         return tuple(wire.to(device) for wire in wires)

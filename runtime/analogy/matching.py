@@ -63,26 +63,28 @@ class Target:
             chance = torch.stack(list(shares)).prod(0)
             # A label that isn't the likeliest never passes the first level.
             return torch.where(chance == 1, 0, 1 - chance / 2)
-        own = seen.values.square().sum(1, keepdim=True)
-        return ((own + self._norms - 2 * F.linear(seen.values, self._objects)) / self._norms).clamp(min=0)
+        squared_norms = seen.values.square().sum(1, keepdim=True)
+        return ((squared_norms + self._norms - 2 * F.linear(seen.values, self._objects)) / self._norms).clamp(min=0)
 
     def covers(self, seen: Seen) -> list[Covers]:
         nothing: Covers = (None,) * len(self.full)
-        found = [nothing] * len(seen.values)
+        covering = [nothing] * len(seen.values)
         if not self.count:
-            return found
+            return covering
         distance, nearest = self.distances(seen).min(1)
-        inside = torch.zeros(len(found), dtype=torch.bool)
+        inside = torch.zeros(len(covering), dtype=torch.bool)
         if not self._is_described:
-            own = seen.values.square().sum(1)
-            near = (seen.values @ self._whole > 0.7 * own).nonzero()[:, 0]
-            inside[near] = (seen.values[near] - self._whole).relu().square().sum(1) <= _OVERLAP_TOLERANCE * own[near]
+            squared_norms = seen.values.square().sum(1)
+            near = (seen.values @ self._whole > 0.7 * squared_norms).nonzero()[:, 0]
+            inside[near] = (seen.values[near] - self._whole).relu().square().sum(
+                1
+            ) <= _OVERLAP_TOLERANCE * squared_norms[near]
         for at in ((distance <= self.tolerances[-1]) | inside).nonzero()[:, 0].tolist():
             levels = [1 << int(nearest[at]) if distance[at] <= tolerance else None for tolerance in self.tolerances]
             if not self._is_described:
                 levels.append(_bits((seen.values[at] >= self._whole - _SLACK)[self._strong]) if inside[at] else None)
-            found[at] = tuple(levels)
-        return found
+            covering[at] = tuple(levels)
+        return covering
 
     def is_met_by(self, space: Space, codes: Tensor) -> bool:
         """At the level of a clean or a lightly compressed picture, or with overlaps."""
@@ -90,7 +92,7 @@ class Target:
             return not self.count
         covers = self.covers(Seen.of(space, codes))
         for level in (0,) if self._is_described else (1, -1):
-            masks = [found[level] for found in covers]
+            masks = [by_level[level] for by_level in covers]
             if None not in masks and np.bitwise_or.reduce(np.array(masks, object)) == self.full[level]:
                 return True
         return False

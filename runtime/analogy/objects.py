@@ -30,5 +30,5 @@ def objects_in(picture: Tensor, analogy: Analogy) -> Tensor:
     # A stroke's soft edge stays, and the specks that JPEG leaves elsewhere go.
     strokes, _ = ndimage.label(pixels > _FAINT, _TOUCHING)
     kept = pixels * (np.isin(strokes, strokes[ink]) & ndimage.maximum_filter(ink, 3))
-    found = [kept * (regions == region) for region in np.unique(regions[ink])]
-    return torch.from_numpy(np.array(found, np.float32).reshape(-1, *picture.shape))
+    objects = [kept * (regions == region) for region in np.unique(regions[ink])]
+    return torch.from_numpy(np.array(objects, np.float32).reshape(-1, *picture.shape))

@@ -51,13 +51,13 @@ def pictures_in(folder: Path) -> dict[str, Path]:
         raise fault(
             "missing-file", f"there is no folder {folder}", hint="name a folder with 0_in.png, 0_out.png and query.png"
         )
-    found: dict[str, Path] = {}
+    paths: dict[str, Path] = {}
     for path in sorted(path for path in folder.iterdir() if is_picture_file(Path(path.name))):
         stem = path.stem.strip().lower()
         name = f"{match[1]}_{match[2]}" if (match := _EXAMPLE.fullmatch(stem)) else stem
-        if (match or name in ("query", "answer")) and found.setdefault(name, path) != path:
-            raise fault("bad-input", f"{folder} has both {found[name].name} and {path.name}", hint="remove one")
-    return found
+        if (match or name in ("query", "answer")) and paths.setdefault(name, path) != path:
+            raise fault("bad-input", f"{folder} has both {paths[name].name} and {path.name}", hint="remove one")
+    return paths
 
 
 def read_picture(path: Path, shape: tuple[int, ...]) -> tuple[Tensor, int]:

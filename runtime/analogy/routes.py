@@ -22,7 +22,7 @@ class Routes:
         for state in sorted(covers):
             alike.setdefault(covers[state], []).append(state)
         self._states, self._covers = states, covers
-        self.stops = sorted(state for found in alike.values() for state in found[:_MOST_ALIKE])[:_MOST_STOPS]
+        self.stops = sorted(state for group in alike.values() for state in group[:_MOST_ALIKE])[:_MOST_STOPS]
         self._most_moves, self._paths = most_moves, dict[int, tuple[np.ndarray, np.ndarray]]()
         (expanded, width), count = states.edges.shape, len(states.rows)
         starts = np.minimum(np.arange(count + 1), expanded).astype(np.int32) * width

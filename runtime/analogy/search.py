@@ -80,10 +80,10 @@ class _Pruner:
             if not len(alive := alive[np.isin(numbers, fitting)]):
                 return
         for state, row in zip(alive.tolist(), states.rows[alive].tolist(), strict=True):
-            found = [(example, self._known[example][row[column]]) for example, column in places]
+            known_masks = [(example, self._known[example][row[column]]) for example, column in places]
             for level, covers in enumerate(self.covers):
                 covered = 0
-                for example, masks in found:
+                for example, masks in known_masks:
                     if (mask := masks[level]) is None:
                         break
                     covered |= mask << self._offsets[level][example]
@@ -101,7 +101,9 @@ def solve(space: Space, puzzle: Puzzle, most_words: int = MOST_WORDS, doubts: bo
     targets = [Target(space, after) for _, after in puzzle.examples]
     states = States(space, inputs)
     pruner, depth = _Pruner(space, states, targets), 0
-    fewest_outs = max(-(-target.count // max(1, len(found))) for target, found in zip(targets, inputs, strict=False))
+    fewest_outs = max(
+        -(-target.count // max(1, len(objects))) for target, objects in zip(targets, inputs, strict=False)
+    )
     while True:
         pruner.update()
         is_last = states.is_complete or depth >= most_words - fewest_outs
@@ -135,8 +137,8 @@ def _fits(states: States, pruner: _Pruner, most_words: int) -> Iterator[tuple[in
     for level, (covers, full) in enumerate(zip(pruner.covers, pruner.full, strict=True)):
         if covers and np.bitwise_or.reduce(np.array(list(covers.values()), object)) == full:
             routes = Routes(states, covers, most_words)
-            if found := routes.shortest(full, most_words):
-                yield level, routes, *found
+            if route := routes.shortest(full, most_words):
+                yield level, routes, *route
 
 
 def _alternative(
@@ -144,7 +146,7 @@ def _alternative(
 ) -> list[int] | None:
     """A fitting route that adds an object to the query's answer, or does without one."""
     emitted = {stop: states.rows[stop, states.columns[-1]].tolist() for stop in routes.stops}
-    numbers = sorted({number for found in emitted.values() for number in found})
+    numbers = sorted({number for emitted_numbers in emitted.values() for number in emitted_numbers})
     if not numbers:
         return None
     values = Seen.of(space, states.objects.codes[numbers]).values
@@ -153,11 +155,11 @@ def _alternative(
     else:
         alike = torch.cdist(values, values).square() <= 0.15 * values.square().sum(1)
     kinds = dict(zip(numbers, alike.byte().argmax(1).tolist(), strict=True))
-    gives = {stop: {kinds[number] for number in found} for stop, found in emitted.items()}
+    gives = {stop: {kinds[number] for number in emitted_numbers} for stop, emitted_numbers in emitted.items()}
     answer = set[int]().union(*(gives[stop] for stop in route))
     for kind in sorted(answer):
-        if found := routes.shortest(full, most_words, [stop for stop in routes.stops if kind not in gives[stop]]):
-            return found[0]
+        if detour := routes.shortest(full, most_words, [stop for stop in routes.stops if kind not in gives[stop]]):
+            return detour[0]
     costs = zip(routes.words_between(route[-1], routes.stops), routes.stops, strict=True)
     extras = [(cost, stop) for cost, stop in costs if words + cost <= most_words and not gives[stop] <= answer]
     return [*route, min(extras)[1]] if extras else None

@@ -44,18 +44,18 @@ def drawn(curves: Tensor) -> Tensor:
 @lru_cache(4)
 def characters(count: int, seed: int) -> Tensor:
     """Made-up characters of one to four strokes: sweeping ones, gentle ones, and upright or level lines."""
-    made = np.random.default_rng(seed)
-    curves = made.uniform(size=(count, 4, 3, 2))
+    rng = np.random.default_rng(seed)
+    curves = rng.uniform(size=(count, 4, 3, 2))
     is_ruled, is_level = (
-        made.uniform(size=(count, 4)) < made.uniform(size=(count, 1)),
-        made.uniform(size=(count, 4)) < 0.5,
+        rng.uniform(size=(count, 4)) < rng.uniform(size=(count, 1)),
+        rng.uniform(size=(count, 4)) < 0.5,
     )
     for axis, rows in enumerate((is_ruled & is_level, is_ruled & ~is_level)):
-        curves[rows, 2, axis] = curves[rows, 0, axis] + made.normal(0, 0.04, rows.sum())
-    bend = np.where(is_ruled, 0.1, made.uniform(0.3, 2, (count, 4)))[..., None]
+        curves[rows, 2, axis] = curves[rows, 0, axis] + rng.normal(0, 0.04, rows.sum())
+    bend = np.where(is_ruled, 0.1, rng.uniform(0.3, 2, (count, 4)))[..., None]
     curves[:, :, 1] = (curves[:, :, 0] + curves[:, :, 2]) / 2 + bend * (curves[:, :, 1] - 0.5)
     for extra, chance in ((1, 0.1), (2, 0.3), (3, 0.5)):
-        unused = made.uniform(size=count) < chance
+        unused = rng.uniform(size=count) < chance
         curves[unused, extra] = curves[unused, 0]
     return drawn(torch.from_numpy(curves).float())
 

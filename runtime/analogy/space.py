@@ -33,7 +33,7 @@ class Space:
         )
 
     def _call(self, name: str, wire: Tensor) -> Sequence[Tensor]:
-        return [found.cpu() for found in self.run.wires(name, wire)]
+        return [output.cpu() for output in self.run.wires(name, wire)]
 
     def objects(self, picture: Tensor) -> Tensor:
         return objects_in(picture, self.analogy)

@@ -83,8 +83,8 @@ class Objects:
         waiting = np.unique(numbers)
         waiting = waiting[self._next[waiting, 0] < 0]
         for chunk in (waiting[start : start + _CHUNK] for start in range(0, len(waiting), _CHUNK)):
-            found = self.number(self._space.apply_all(self.codes[chunk]).flatten(0, 1))
-            self._next[chunk] = found.reshape(len(chunk), -1)
+            successors = self.number(self._space.apply_all(self.codes[chunk]).flatten(0, 1))
+            self._next[chunk] = successors.reshape(len(chunk), -1)
         return self._next.take(numbers, 0)
 
 
@@ -106,11 +106,11 @@ class States:
         moved = self.objects.moved(self.rows[len(self.edges) :]).transpose(0, 2, 1).reshape(-1, self.rows.shape[1])
         moved, numbers, known = np.ascontiguousarray(moved), self._numbers, len(self.rows)
         keys = moved.view(f"V{moved.shape[1] * moved.itemsize}")[:, 0].tolist()
-        found = np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.int32)
-        states, firsts = np.unique(found, return_index=True)
+        state_numbers = np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.int32)
+        states, firsts = np.unique(state_numbers, return_index=True)
         self.rows = np.concatenate([self.rows, moved[firsts[states >= known]]])
         self.depths += [self.depths[-1] + 1] * (len(self.rows) - known)
-        self.edges = np.concatenate([self.edges, found.reshape(-1, self.edges.shape[1])])
+        self.edges = np.concatenate([self.edges, state_numbers.reshape(-1, self.edges.shape[1])])
 
     @property
     def is_complete(self) -> bool:

@@ -21,11 +21,11 @@ def sprites(box: Box, spec: Spec, context: Context) -> Splits:
     ]
 
     def make(key: RngKey, rows: int) -> Rows:
-        made = generator(key)
-        shape, colour = torch.from_numpy(made.integers(3, size=(2, rows))).to(device)
+        rng = generator(key)
+        shape, colour = torch.from_numpy(rng.integers(3, size=(2, rows))).to(device)
         ranges = [_LENGTHS] * 4 + [(-_HUE_SPREAD, _HUE_SPREAD)] + [_BRIGHTNESS] * 2
         lows, highs = zip(*ranges, strict=True)
-        numbers = torch.from_numpy(made.uniform(lows, highs, (rows, 7))).float().to(device)
+        numbers = torch.from_numpy(rng.uniform(lows, highs, (rows, 7))).float().to(device)
         offset, saturation, value = numbers[:, 4:].T / 255
         paint = _rgb(colour / 3 + offset, saturation, value)
         pictures = paint[:, :, None, None] * _coverage(shape, numbers[:, :4], *picture.shape[1:])[:, None]
@@ -37,9 +37,9 @@ def sprites(box: Box, spec: Spec, context: Context) -> Splits:
 
 def _labels(wire: Type, names: tuple[str, ...]) -> Tensor:
     """Labels go by name where the type uses these names, in any order, and else by position."""
-    own = [label.lower() for label in wire.labels]
-    others = iter([position for position in range(3) if not own or own[position] not in names])
-    return torch.tensor([own.index(name) if name in own else next(others) for name in names])
+    labels = [label.lower() for label in wire.labels]
+    others = iter([position for position in range(3) if not labels or labels[position] not in names])
+    return torch.tensor([labels.index(name) if name in labels else next(others) for name in names])
 
 
 def _rgb(hue: Tensor, saturation: Tensor, value: Tensor) -> Tensor:

@@ -31,14 +31,14 @@ class Modules(nn.Module, Mapping[str, nn.Module]):
 
     def __getitem__(self, name: str) -> nn.Module:
         head, _, rest = name.partition(".")
-        found = self._modules.get(head)
-        if found is None or isinstance(found, Modules) != bool(rest):
+        module = self._modules.get(head)
+        if module is None or isinstance(module, Modules) != bool(rest):
             raise KeyError(name)
-        return found[rest] if isinstance(found, Modules) else found
+        return module[rest] if isinstance(module, Modules) else module
 
     def __iter__(self) -> Iterator[str]:
-        for name, found in self._modules.items():
-            yield from (f"{name}.{rest}" for rest in found) if isinstance(found, Modules) else [name]
+        for name, module in self._modules.items():
+            yield from (f"{name}.{rest}" for rest in module) if isinstance(module, Modules) else [name]
 
     def __len__(self) -> int:
         return sum(1 for _ in self)

@@ -74,7 +74,7 @@ def field(row: Tensor, start: int, shape: tuple[int, ...]) -> Tensor:
 
 
 def record(*fields: Tensor, shapes: tuple[tuple[int, ...], ...]) -> Tensor:
-    return torch.cat([each.flatten(1) for each in fields], 1)
+    return torch.cat([part.flatten(1) for part in fields], 1)
 
 
 def concat(*wires: Tensor) -> Tensor:

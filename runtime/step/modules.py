@@ -100,7 +100,8 @@ def weight_sets(modules: Mapping[str, nn.Module]) -> tuple[dict[str, Weights], d
     """The names of each module's sets of parameters, and the tensors in each set."""
     tensors = parameter_sets(modules)
     # A box with no parameters at all keeps a name, since it may still have dropout or buffers to train.
-    names = {name: frozenset([name] * (next(module.parameters(), None) is None)) for name, module in modules.items()}
+    has_parameters = {name for name, module in modules.items() if next(module.parameters(), None) is not None}
+    names = {name: frozenset([] if name in has_parameters else [name]) for name in modules}
     for shared in tensors:
         names |= {name: names[name] | {shared} for name in shared.split("+")}
     return names, tensors
