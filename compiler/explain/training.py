@@ -14,7 +14,10 @@ from lossloom.compiler.words import passes_gradient
 
 @dataclass(frozen=True)
 class LawGradient:
-    """`moves` says whether the gradient trains something on the left side, and on the right."""
+    """Where one law's gradient goes: the learners that it updates, and those that it only flows through.
+
+    `moves` says whether it updates something on the left side, and on the right.
+    """
 
     trains: tuple[str, ...]
     passes_through: tuple[str, ...]
@@ -23,6 +26,7 @@ class LawGradient:
 
 
 def setting_of(stage: Stage | None) -> Setting:
+    """What the stage freezes, and its phases."""
     return Setting(frozen=frozenset(stage.freeze), phases=stage.phases) if stage else Setting()
 
 
@@ -34,38 +38,53 @@ def learners_of(task: Task) -> dict[BoxKey, str]:
 def effects(task: Task, stage: Stage | None = None) -> Mapping[str, LawGradient]:
     routes, reached, learners = GradientRoutes(task, setting_of(stage)), reach(task, passes_gradient), learners_of(task)
     order = {key: position for position, key in enumerate(learners)}
-    found = {}
+    gradients = {}
     for name, law in task.laws.items():
         on_path = [learners[key] for key in sorted(reached[name].all & learners.keys(), key=order.__getitem__)]
         trained = routes.trains.get(name, frozenset()) & routes.trained
-        left, right = (any(box in trained for _, box in side) for side in (reached[name].left, reached[name].right))
-        found[name] = LawGradient(
-            tuple(box for box in on_path if box in trained),
-            tuple(box for box in on_path if box not in trained),
-            (left, right),
-            routes.left_is_target(law),
+        moves_left = any(box in trained for _, box in reached[name].left)
+        moves_right = any(box in trained for _, box in reached[name].right)
+        gradients[name] = LawGradient(
+            trains=tuple(learner for learner in on_path if learner in trained),
+            passes_through=tuple(learner for learner in on_path if learner not in trained),
+            moves=(moves_left, moves_right),
+            left_is_target=routes.left_is_target(law),
         )
-    return found
+    return gradients
 
 
 def side_effects(task: Task, law: Law, trained: tuple[str, ...]) -> dict[str, list[str]]:
-    """The boxes that a law's `trains` changes without naming them, each with the learners that it shares."""
+    """The boxes that a law changes though its `trains` list doesn't name them, each with the learners that it shares.
+
+    If `get` and `put` are `def`s that both call the learner `encoder`, then `trains = [put]` changes `get` too.
+    A box is known here by the set of learners inside it, so `<` means "is a part of".
+    """
     if law.named is None:
         return {}
-    own, changed = task.bodies[law.path].parts, {(Kind.LEARNER, name) for name in trained}
-    # A learner that another body calls by its own name is in the table, and no surprise.
-    others = (
-        part for body in task.bodies.values() for part in body.parts.items() if part[1] != {(Kind.LEARNER, part[0])}
-    )
-    parts = {keys: name for name, keys in [*own.items(), *others][::-1]}
-    found = {}
-    for keys, name in list(parts.items())[::-1]:
-        # A learner that sits in one box alone is not shared: to name it is to name a part of that box.
-        owners = [
-            *(other for other in parts if other != keys and not other < keys),
-            *(n for n in law.named if not n < keys),
-        ]
-        shared = sorted(key[1] for key in keys & changed if any(key in other for other in owners))
-        if shared and keys not in law.named and not any(keys < named and name not in own for named in law.named):
-            found[name] = shared
-    return found
+    changed = {(Kind.LEARNER, name) for name in trained}
+    boxes = _boxes_of_interest(task, law)
+    surprises = {}
+    for box, name in boxes.items():
+        is_part_of_a_named_box = any(box < named for named in law.named)
+        is_called_by_this_body = name in task.bodies[law.path].parts
+        if box in law.named or (is_part_of_a_named_box and not is_called_by_this_body):
+            continue
+        # A learner that only this box and its parts hold isn't shared: to name it is to name a part of this box.
+        other_boxes = [other for other in (*boxes, *law.named) if not other <= box]
+        shared = [learner for learner in box & changed if any(learner in other for other in other_boxes)]
+        if shared:
+            surprises[name] = sorted(learner_name for _, learner_name in shared)
+    return surprises
+
+
+def _boxes_of_interest(task: Task, law: Law) -> dict[frozenset[BoxKey], str]:
+    """The name of each box that the task's bodies call, by the learners inside it. The law's body names it first."""
+    boxes: dict[frozenset[BoxKey], str] = {}
+    for name, learners in task.bodies[law.path].parts.items():
+        boxes.setdefault(learners, name)
+    for body in task.bodies.values():
+        for name, learners in body.parts.items():
+            # A learner that another body calls by its own name is in the table of who trains what, and no surprise.
+            if learners != {(Kind.LEARNER, name)}:
+                boxes.setdefault(learners, name)
+    return boxes

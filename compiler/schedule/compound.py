@@ -1,4 +1,4 @@
-"""The compound function, in sympy."""
+"""The compound function, which combines the laws' losses into one objective, as a sympy expression."""
 
 from collections.abc import Callable, Collection, Mapping
 
@@ -60,19 +60,19 @@ def terms_with(expr: sympy.Expr, laws: Collection[str]) -> sympy.Expr:
 
 
 def lower_compound(out: Emitter, expr: sympy.Expr, law: Callable[[str], int]) -> int:
+    """Emits the operations that compute `expr`, and returns its slot. `law` gives the slot of a law's value."""
     if expr == STEP:
         return out.emit(Role.STEP, "step")
     if expr.is_Symbol:
         return law(expr.name)
     if expr.is_number:
         return out.emit(Role.CONSTANT, "constant", values=(float(expr),), shape=())
-    pairs = [term.as_coeff_Mul() for term in sympy.Add.make_args(expr)]
-    if len(pairs) > 1 or pairs[0][0] is not sympy.S.One:
-        terms = [lower_compound(out, term, law) for _, term in pairs]
-        return out.apply("weighted_sum", *terms, weights=tuple(float(weight) for weight, _ in pairs))
-    name, arguments = _NAMES[expr.func], [lower_compound(out, argument, law) for argument in expr.args]
-    return (
-        out.apply(f"scalar_{name}", *arguments)
-        if arguments[1:]
-        else out.apply("scalar_function", *arguments, name=name)
-    )
+    weights, terms = zip(*(term.as_coeff_Mul() for term in sympy.Add.make_args(expr)), strict=True)
+    if len(terms) > 1 or weights[0] is not sympy.S.One:
+        slots = [lower_compound(out, term, law) for term in terms]
+        return out.apply("weighted_sum", *slots, weights=tuple(map(float, weights)))
+    name = _NAMES[expr.func]
+    arguments = [lower_compound(out, argument, law) for argument in expr.args]
+    if len(arguments) > 1:
+        return out.apply(f"scalar_{name}", *arguments)
+    return out.apply("scalar_function", *arguments, name=name)

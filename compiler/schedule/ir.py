@@ -19,6 +19,8 @@ _NO_GRADIENT = (
 
 
 class Role(StrEnum):
+    """What an operation does. `CALL` runs a box's module, and `APPLY` an operator. The others read a step's inputs."""
+
     DRAW = "draw"
     NOISE = "noise"
     ROWS = "rows"
@@ -31,7 +33,7 @@ class Role(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Op:
-    """`CALL` runs a learner or a process, and `APPLY` runs the operator called `name`. The other roles are inputs."""
+    """One operation, from slots to slots. `name` is that of its box, its operator or its input."""
 
     role: Role
     name: str
@@ -40,7 +42,9 @@ class Op:
     params: Params = ()
     box: Box | None = field(default=None, repr=False)
     span: Span | None = field(default=None, repr=False)
+    # Autograd must record it.
     tracked: bool = False
+    # Its module runs in evaluation mode.
     evaluating: bool = False
     # It lies between the two inputs of a `gradient`, so it is tracked even when nothing is trained.
     differentiated: bool = False
@@ -66,14 +70,17 @@ class Backward:
 
 @dataclass(frozen=True)
 class Phase:
+    """A forward pass and its backward passes. In a training step an optimizer's update follows."""
+
     ops: tuple[Op, ...]
     backwards: tuple[Backward, ...] = ()
 
 
 @dataclass(frozen=True)
 class Schedule:
-    """`spare` computes the named wires that no law needs. If `plain`, backpropagation from `total` is exact.
+    """A task as operations, with the slots that hold its named wires, its laws' losses and their total.
 
+    `spare` computes the named wires that no law needs. If `plain`, backpropagation from `total` is exact.
     When laws are measured, `figures` has each one's loss and accuracy for each row.
     """
 
@@ -103,23 +110,28 @@ class Schedule:
         lines = []
         for number, phase in enumerate(self.phases, 1):
             lines.append(f"phase {number}")
-            lines += [f"  {op.outputs} = {op.role} {op.name}{op.inputs}{' tracked' * op.tracked}" for op in phase.ops]
-            lines += [f"  backward {found.loss} to {sorted(found.weights)}" for found in phase.backwards]
+            for op in phase.ops:
+                line = f"  {op.outputs} = {op.role} {op.name}{op.inputs}"
+                lines.append(f"{line} tracked" if op.tracked else line)
+            lines += [f"  backward {backward.loss} to {sorted(backward.weights)}" for backward in phase.backwards]
         return "\n".join(lines)
 
 
 def cone(ops: Sequence[Op], slots: Iterable[int]) -> list[Op]:
     """The operations among `ops` that `slots` depend on, in order."""
-    needed, found = set(slots), []
+    needed, upstream = set(slots), []
     for op in reversed(ops):
         if not needed.isdisjoint(op.outputs):
             needed.update(op.inputs)
-            found.append(op)
-    return found[::-1]
+            upstream.append(op)
+    return upstream[::-1]
 
 
 def validate(ops: Iterable[Op], after: str) -> None:
-    """A failure here is a fault of the pass called `after`, not of the user."""
+    """Checks that each slot is written once, before it is read.
+
+    A failure here is a fault of the pass called `after`, not of the user.
+    """
     written: set[int] = set()
     for op in ops:
         assert written.issuperset(op.inputs), f"after `{after}`, {op} reads a slot that is not yet written"

@@ -18,8 +18,11 @@ class Merger(Emitter):
     def __init__(self, setting: Setting, evaluating: Callable[[Op], bool]) -> None:
         super().__init__()
         self._setting, self.evaluating = setting, evaluating
+        # The outputs and the position of the last operation that computed each thing.
         self._earlier: dict[object, tuple[Slots, int]] = {}
+        # Each slot's value number: the first slot that held the same value.
         self._values: dict[int, int] = {}
+        # How often each set of parameters has been updated, and where the current phase starts.
         self._updates: Counter[str] = Counter()
         self._start = 0
 
@@ -40,6 +43,7 @@ class Merger(Emitter):
         return super().add(op)
 
     def is_repeatable(self, op: Op) -> bool:
+        """Whether running it a second time would give the same result, and change nothing."""
         if op.role is Role.CALL:
             return not op.params and self._setting.traits_of(op.name, self.evaluating(op)).rowwise
         return op.role is Role.APPLY

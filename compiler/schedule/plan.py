@@ -1,7 +1,7 @@
 """Runs the passes that turn a task into its schedule."""
 
 import itertools
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -18,12 +18,13 @@ from lossloom.compiler.schedule.merge import Merger
 from lossloom.compiler.schedule.routes import GradientRoutes
 from lossloom.compiler.schedule.setting import CallMode, Goal, Setting, all_rowwise
 from lossloom.compiler.schedule.stack import stack_calls
-from lossloom.compiler.schedule.tracking import Flow, flows
+from lossloom.compiler.schedule.tracking import Flow, flows, passes_keeping_graph
 
 RESULT = "result"
 
 
 def plan(task: Task, setting: Setting | None = None) -> Schedule:
+    """The task's schedule, with every pass that the setting allows."""
     if task.is_pattern:
         hint = f"fill its holes in a task of your own: `task Mine {{ use {task.name}(...) }}`"
         raise fault("unfilled-hole", f"`{task.name}` is a pattern, so it can't be run", task.span, hint)
@@ -52,57 +53,69 @@ class _Planning:
         self._first: dict[int, int] = {}
 
     def schedule(self) -> Schedule:
-        lowered, out, goal, first = self._lowered, self._out, self._setting.goal, self._first
-        if goal is Goal.MEASURE:
+        if self._setting.goal is Goal.MEASURE:
             return self._measuring()
-        updates = self._routes.phases
-        updates = updates if self._setting.only is None else [updates[self._setting.only]]
-        trained = frozenset[str]().union(*updates)
-        idle = {name for name in self._minimised if trained.isdisjoint(self._routes.trains[name])}
-        idle = idle if self._setting.measures_all else set()
-        phases = [self._phase(updated, set() if number else idle) for number, updated in enumerate(updates)]
+        lowered, out, first = self._lowered, self._out, self._first
+        gives_everything = self._setting.goal is Goal.LOSS
+        phases = self._phases()
+
         # What is only measured must leave the model as it is. The built-in augmentation has no state to change.
         out.evaluating = lambda call: not (call.box and call.box.provider == "augment")
-        if goal is not Goal.STEP:
+        if gives_everything:
             self._compute(slot for slot in lowered.laws.values() if slot not in first)
-        measured = terms_with(self._objective, [name for name in self._minimised if lowered.laws[name] in first])
-        whole = self._objective if self._setting.measures_all else measured
-        self._compute(lowered.laws[name] for name in laws_in(whole) if lowered.laws[name] not in first)
-        total = lower_compound(out, whole, lambda name: self._scaled(name, first[lowered.laws[name]]))
+        total = self._total()
         phases[-1] = replace(phases[-1], ops=phases[-1].ops + out.end_phase())
-        if goal is not Goal.STEP:
+
+        # The named wires that no law needs are left pending, and become the spare operations.
+        if gives_everything:
             self._compute(slot for slots in lowered.wires.values() for slot in slots if slot not in first)
             if any(op.name == "gradient" and op.role is Role.APPLY for op in out.pending):
                 # A derivative needs the graph behind it, which only the main pass keeps.
                 phases[-1] = replace(phases[-1], ops=phases[-1].ops + out.end_phase())
         validate(out.ops, "share")
-        fresh = itertools.count(len(out.makers))
-        tuned, plain = _tuned(phases, self._setting, fresh)
+
+        optimised = _optimised(phases, self._setting, out)
         computed = {name: slots for name, slots in lowered.wires.items() if first.keys() >= set(slots)}
         return Schedule(
-            phases=tuned,
+            phases=optimised,
             wires={name: tuple(first[slot] for slot in slots) for name, slots in computed.items()},
             laws={name: first[slot] for name, slot in lowered.laws.items() if slot in first},
             trains={name: self._routes.trains[name] & self._routes.trained for name in self._minimised},
             total=total,
             spare=out.end_phase(),
-            plain=plain and all(backward.loss == total for backward in tuned[0].backwards),
+            plain=_is_plain(optimised, total, self._setting),
         )
+
+    def _phases(self) -> list[Phase]:
+        """The phases to run. The first also computes the laws that none of them trains by, for the total."""
+        updates = self._routes.phases
+        if self._setting.only is not None:
+            updates = [updates[self._setting.only]]
+        trained = frozenset[str]().union(*updates)
+        idle: set[str] = set()
+        if self._setting.measures_all:
+            idle = {name for name in self._minimised if trained.isdisjoint(self._routes.trains[name])}
+        return [self._phase(updated, idle if number == 0 else set()) for number, updated in enumerate(updates)]
+
+    def _total(self) -> int:
+        """The slot of the whole objective, or else of its terms whose laws have been computed."""
+        laws, first, objective = self._lowered.laws, self._first, self._objective
+        if not self._setting.measures_all:
+            objective = terms_with(objective, [name for name in self._minimised if laws[name] in first])
+        self._compute(laws[name] for name in laws_in(objective) if laws[name] not in first)
+        return lower_compound(self._out, objective, lambda name: self._scaled(name, first[laws[name]]))
 
     def _measuring(self) -> Schedule:
         wanted = self._setting.measured
         figures = {name: slot for name, slot in self._lowered.figures.items() if wanted is None or name in wanted}
         moved = self._compute(figures.values())
-        phases, _ = _tuned([Phase(self._out.end_phase())], self._setting, itertools.count(len(self._out.makers)))
+        phases = _optimised([Phase(self._out.end_phase())], self._setting, self._out)
         return Schedule(phases, {}, figures={name: moved[slot] for name, slot in figures.items()})
 
     def _scaled(self, law: str, value: int) -> int:
-        out = self._out
-        return (
-            out.apply("scalar_product", value, out.emit(Role.SCALE, f"scale {law}"))
-            if self._setting.balanced
-            else value
-        )
+        if not self._setting.balanced:
+            return value
+        return self._out.apply("scalar_product", value, self._out.emit(Role.SCALE, f"scale {law}"))
 
     def _is_evaluating(self, call: Op) -> bool:
         assert call.box
@@ -113,11 +126,13 @@ class _Planning:
         return self._routes.trained.isdisjoint(self._setting.weights_of(call.name))
 
     def _compute(self, slots: Iterable[int]) -> dict[int, int]:
+        """Emits what these slots of the task as written need, and says where each went."""
         moved = self._out.copy(self._lowered.ops, slots)
         self._first.update(moved | self._first)
         return moved
 
     def _phase(self, updated: Weights, also: set[str]) -> Phase:
+        """The phase that trains the `updated` weights. It computes the laws that train them, and `also` these."""
         laws, out = self._lowered.laws, self._out
         groups = [
             (names, weights, terms_with(self._objective, names))
@@ -137,7 +152,7 @@ def plan_diagram(diagram: Diagram, setting: Setting) -> Schedule:
     ops, outputs = lower_diagram(diagram, setting)
     out = Merger(setting, lambda call: True)
     moved = out.copy(ops, outputs)
-    phases, _ = _tuned([Phase(out.end_phase())], setting, itertools.count(len(out.makers)))
+    phases = _optimised([Phase(out.end_phase())], setting, out)
     return Schedule(phases, {RESULT: tuple(moved[slot] for slot in outputs)})
 
 
@@ -154,52 +169,56 @@ def _harmless(lowered: Lowered, out: Merger) -> set[int]:
 def _backward(
     out: Merger, values: Mapping[str, int], laws: tuple[str, ...], weights: Weights, terms: sympy.Expr
 ) -> Backward:
-    """Another group's law may scale these laws' terms, but takes no gradient from this pass."""
-    own = set(laws)
-    loss = lower_compound(
-        out, terms, lambda name: values[name] if name in own else out.apply("stop_gradient", values[name])
-    )
-    return Backward(laws, loss, weights)
+    """The backward pass of a group of laws. Another group's law may scale their terms, but gets no gradient."""
+    in_group = set(laws)
+
+    def value_of(law: str) -> int:
+        return values[law] if law in in_group else out.apply("stop_gradient", values[law])
+
+    return Backward(laws, lower_compound(out, terms, value_of), weights)
 
 
-def _tuned(phases: Sequence[Phase], setting: Setting, fresh: Iterator[int]) -> tuple[tuple[Phase, ...], bool]:
-    """Marks what autograd must track, and stacks calls. It also says whether plain backpropagation is exact."""
+def _optimised(phases: Sequence[Phase], setting: Setting, out: Merger) -> tuple[Phase, ...]:
+    """Marks what autograd must track and which graphs it must keep, and stacks calls."""
+    fresh = itertools.count(len(out.makers))
     phases = differentiated(phases, fresh)
-    ops = [op for phase in phases for op in phase.ops]
     backwards = [backward for phase in phases for backward in phase.backwards]
-    flow = flows(ops, backwards, setting)
-    everything = "untrack" not in setting.passes and bool(backwards)
-    crossings = {found.crossing for found in flow.values()}
-    result, number = [], 0
+    flow = flows([op for phase in phases for op in phase.ops], backwards, setting)
+    tracks_everything = "untrack" not in setting.passes and bool(backwards)
+    keeps_graph = iter(passes_keeping_graph(flow.values(), len(backwards)))
+    optimised = []
     for phase in phases:
-        marked = tuple(
-            replace(op, tracked=everything or op.differentiated or bool(flow[op.outputs].crossing)) for op in phase.ops
+        ops = tuple(
+            replace(op, tracked=tracks_everything or op.differentiated or bool(flow[op.outputs].crossing))
+            for op in phase.ops
         )
         if "stack" in setting.passes:
-            marked = stack_calls(marked, partial(_stackable, flow, setting), partial(_most_stacked, setting), fresh)
-        kept = (
-            replace(backward, keeps_graph=any(bits >> at & 1 and bits >> at + 1 for bits in crossings))
-            for at, backward in enumerate(phase.backwards, number)
-        )
-        result.append(Phase(marked, tuple(kept)))
-        number += len(phase.backwards)
-    validate((op for phase in result for op in phase.ops), "stack")
-    tracked = (op.name for phase in result for op in phase.ops if op.tracked and op.role is Role.CALL)
-    return tuple(result), len(backwards) == 1 and setting.weights_of(*tracked) <= backwards[0].weights
+            ops = stack_calls(ops, partial(_stacking_key, flow, setting), partial(_most_stacked, setting), fresh)
+        marked = tuple(replace(backward, keeps_graph=next(keeps_graph)) for backward in phase.backwards)
+        optimised.append(Phase(ops, marked))
+    validate((op for phase in optimised for op in phase.ops), "stack")
+    return tuple(optimised)
+
+
+def _is_plain(phases: Sequence[Phase], total: int, setting: Setting) -> bool:
+    """Whether `total.backward()` is exact: there is one pass, from the total, and it trains all that it can reach."""
+    backwards = [backward for phase in phases for backward in phase.backwards]
+    if len(backwards) != 1 or any(backward.loss != total for backward in phases[0].backwards):
+        return False
+    tracked = (op.name for phase in phases for op in phase.ops if op.tracked and op.role is Role.CALL)
+    return setting.weights_of(*tracked) <= backwards[0].weights
 
 
 def _most_stacked(setting: Setting, call: Op) -> int:
     return max(1, setting.stack_budget[call.tracked] // setting.traits_of(call.name, call.evaluating).widest)
 
 
-def _stackable(flow: Mapping[Slots, Flow], setting: Setting, op: Op) -> Hashable | None:
-    """Joined calls must lie on the same backward passes, or one's gradient would run through the other's graph."""
-    if (
-        op.role is Role.CALL
-        and op.box
-        and op.box.dom
-        and not op.differentiated
-        and setting.traits_of(op.name, op.evaluating).rowwise
-    ):
-        return op.name, op.evaluating, flow[op.outputs] if op.tracked else None
-    return None
+def _stacking_key(flow: Mapping[Slots, Flow], setting: Setting, op: Op) -> Hashable | None:
+    """What calls must have in common to be joined, or None if this can't be.
+
+    They must lie on the same backward passes, or one's gradient would run through the other's graph.
+    """
+    has_input_wires = op.role is Role.CALL and op.box and op.box.dom
+    if not has_input_wires or op.differentiated or not setting.traits_of(op.name, op.evaluating).rowwise:
+        return None
+    return op.name, op.evaluating, flow[op.outputs] if op.tracked else None

@@ -1,6 +1,7 @@
 """Decides which parameters each law trains, and how few backward passes can deliver exactly that."""
 
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import networkx as nx
 
@@ -13,16 +14,21 @@ from lossloom.compiler.words import passes_gradient
 
 
 class GradientRoutes:
+    """Where a task's gradients go, as sets of parameters.
+
+    `reached` has those on each law's path, `trains` those that it updates, and `phases` those that each phase does.
+    """
+
     def __init__(self, task: Task, setting: Setting) -> None:
         self._setting, self._boxes = setting, task.mentions
         self._reach = reach(task, passes_gradient)
         self._frozen = setting.weights_of(*setting.frozen)
-        self.reached = {name: self._weights(found.all) for name, found in self._reach.items()}
+        self.reached = {name: self._weights(boxes.all) for name, boxes in self._reach.items()}
         self.trains = {law.name: (self._named(law) - self._frozen) & self.reached[law.name] for law in task.minimised}
         everything = frozenset[str]().union(*self.trains.values())
-        self.phases = (
-            [everything] if setting.phases is None else [everything & setting.weights_of(*p) for p in setting.phases]
-        )
+        self.phases = [everything]
+        if setting.phases is not None:
+            self.phases = [everything & setting.weights_of(*learners) for learners in setting.phases]
         self.trained = frozenset[str]().union(*self.phases)
 
     def _weights(self, keys: Iterable[BoxKey]) -> Weights:
@@ -30,42 +36,58 @@ class GradientRoutes:
         return self._setting.weights_of(*(name for kind, name in keys if kind is not Kind.SOURCE or name in tracked))
 
     def _named(self, law: Law) -> Weights:
+        """What the law's `trains` list names, or else every learner in it, and any tracked draw."""
         mentioned = self._reach[law.name].all
-        learners = (
-            (key for key in mentioned if self._boxes[key].role is Kind.LEARNER) if law.trains is None else law.trains
-        )
-        return self._weights([*learners, *(key for key in mentioned if key[0] is Kind.SOURCE)])
+        learners = law.trains
+        if learners is None:
+            learners = frozenset(key for key in mentioned if self._boxes[key].role is Kind.LEARNER)
+        sources = [(kind, name) for kind, name in mentioned if kind is Kind.SOURCE]
+        return self._weights([*learners, *sources])
 
     def left_is_target(self, law: Law) -> bool:
-        """The target is the only side that no gradient reaches, else the right side."""
-        found, named = self._reach[law.name], self._named(law) - self._setting.tracked_draws
+        """Whether the left side is the target. That is the only side that no gradient reaches, else the right side."""
+        sides, named = self._reach[law.name], self._named(law) - self._setting.tracked_draws
         for trained in (named - self._frozen, named):
-            left, right = (not trained.isdisjoint(self._weights(side)) for side in (found.left, found.right))
-            if left or right:
-                return not left
+            if not trained.isdisjoint(self._weights(sides.left)):
+                return False
+            if not trained.isdisjoint(self._weights(sides.right)):
+                return True
         return False
 
     def groups(self, laws: Sequence[str], phase: Weights) -> list[tuple[tuple[str, ...], Weights]]:
-        """Two laws can share a backward pass unless one reaches, without training it, what the other trains."""
-        alike: dict[tuple[Weights, Weights, str], list[str]] = {}
-        apart = "group" not in self._setting.passes
-        for law in laws:
-            if trains := self.trains[law] & phase:
-                alike.setdefault((trains, (self.reached[law] & phase) - trains, law * apart), []).append(law)
-        kinds = list(alike)
-        conflicts: nx.Graph[int] = nx.empty_graph(len(kinds))
-        for one, (_, shunned, _) in enumerate(kinds):
-            if shunned or apart:
-                others = (other for other, kind in enumerate(kinds) if apart or not shunned.isdisjoint(kind[0]))
-                conflicts.add_edges_from((one, other) for other in others if other != one)
-        colours = nx.greedy_color(conflicts, "DSATUR" if len(kinds) < 100 else "largest_first")
-        members: dict[int, list[int]] = {}
-        for kind in range(len(kinds)):
-            members.setdefault(colours[kind], []).append(kind)
-        return [
-            (
-                tuple(law for kind in group for law in alike[kinds[kind]]),
-                frozenset[str]().union(*(kinds[kind][0] for kind in group)),
-            )
-            for group in members.values()
-        ]
+        """The laws of each backward pass in a phase, with the weights that it trains.
+
+        Two laws can share a pass unless one reaches, without training it, what the other trains.
+        """
+        trains = {law: self.trains[law] & phase for law in laws if self.trains[law] & phase}
+        if "group" not in self._setting.passes:
+            return [((law,), weights) for law, weights in trains.items()]
+        alike: dict[_Demand, list[str]] = {}
+        for law, weights in trains.items():
+            alike.setdefault(_Demand(weights, (self.reached[law] & phase) - weights), []).append(law)
+        groups = []
+        for demands in _compatible_sets(list(alike)):
+            members = tuple(law for demand in demands for law in alike[demand])
+            groups.append((members, frozenset[str]().union(*(demand.trains for demand in demands))))
+        return groups
+
+
+class _Demand(NamedTuple):
+    """What a law asks of its backward pass: the weights to train, and those on its path that must get nothing."""
+
+    trains: Weights
+    spares: Weights
+
+
+def _compatible_sets(demands: Sequence[_Demand]) -> list[list[_Demand]]:
+    """Few sets of demands that don't conflict, by colouring the graph of conflicts."""
+    conflicts: nx.Graph[int] = nx.empty_graph(len(demands))
+    for index, demand in enumerate(demands):
+        if demand.spares:
+            others = (other for other, rival in enumerate(demands) if not demand.spares.isdisjoint(rival.trains))
+            conflicts.add_edges_from((index, other) for other in others)
+    colours = nx.greedy_color(conflicts, "DSATUR" if len(demands) < 100 else "largest_first")
+    by_colour: dict[int, list[_Demand]] = {}
+    for index, demand in enumerate(demands):
+        by_colour.setdefault(colours[index], []).append(demand)
+    return list(by_colour.values())

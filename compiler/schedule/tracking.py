@@ -1,6 +1,7 @@
 """Finds which backward passes run through each operation."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from lossloom.compiler.schedule.ir import Backward, Op, Role, Slots
@@ -16,29 +17,58 @@ class Flow:
 
 
 def flows(ops: Sequence[Op], backwards: Sequence[Backward], setting: Setting) -> dict[Slots, Flow]:
-    """Each operation's flow, by its outputs."""
-    wanting: dict[str, int] = {}
-    reaching: dict[int, int] = {}
+    """Each operation's flow, by its outputs. A pass runs through what lies between its weights and its loss."""
+    reaching = _passes_reaching(ops, backwards)
+    leading = _passes_leading_from_weights(ops, backwards, setting)
+    by_outputs = {}
+    for op in ops:
+        reached = _union(reaching, op.outputs)
+        by_outputs[op.outputs] = Flow(reached, reached & _union(leading, op.outputs))
+    return by_outputs
+
+
+def passes_keeping_graph(every_flow: Iterable[Flow], count: int) -> list[bool]:
+    """For each of the `count` passes, whether a later one runs through some of the same operations."""
+    shared = 0
+    for flow in every_flow:
+        if flow.crossing:
+            last = 1 << (flow.crossing.bit_length() - 1)
+            shared |= flow.crossing & ~last
+    return [bool(shared & (1 << number)) for number in range(count)]
+
+
+def _passes_reaching(ops: Sequence[Op], backwards: Sequence[Backward]) -> dict[int, int]:
+    """For each slot, the passes whose loss depends on it."""
+    reaching: dict[int, int] = defaultdict(int)
     for number, backward in enumerate(backwards):
-        reaching[backward.loss] = reaching.get(backward.loss, 0) | 1 << number
-        wanting.update({weights: wanting.get(weights, 0) | 1 << number for weights in backward.weights})
+        reaching[backward.loss] |= 1 << number
     for op in reversed(ops):
-        passes = _union(reaching, op.outputs) if op.passes_gradient else 0
-        reaching.update({slot: reaching.get(slot, 0) | passes for slot in op.inputs})
-    leading: dict[int, int] = {}
-    found = {}
+        if op.passes_gradient:
+            passes = _union(reaching, op.outputs)
+            for slot in op.inputs:
+                reaching[slot] |= passes
+    return reaching
+
+
+def _passes_leading_from_weights(ops: Sequence[Op], backwards: Sequence[Backward], setting: Setting) -> dict[int, int]:
+    """For each slot, the passes that train some weights on which it depends."""
+    training: dict[str, int] = defaultdict(int)
+    for number, backward in enumerate(backwards):
+        for weights in backward.weights:
+            training[weights] |= 1 << number
+    leading: dict[int, int] = defaultdict(int)
     for op in ops:
         passes = _union(leading, op.inputs) if op.passes_gradient else 0
-        for weights in setting.weights_of(op.name) if op.role in (Role.CALL, Role.DRAW) else ():
-            passes |= wanting.get(weights, 0)
-        leading.update(dict.fromkeys(op.outputs, passes))
-        reached = _union(reaching, op.outputs)
-        found[op.outputs] = Flow(reached, reached & passes)
-    return found
+        if op.role in (Role.CALL, Role.DRAW):
+            for weights in setting.weights_of(op.name):
+                passes |= training[weights]
+        for slot in op.outputs:
+            leading[slot] = passes
+    return leading
 
 
-def _union(bits: dict[int, int], slots: Slots) -> int:
-    found = 0
+def _union(passes_by_slot: dict[int, int], slots: Slots) -> int:
+    passes = 0
     for slot in slots:
-        found |= bits.get(slot, 0)
-    return found
+        passes |= passes_by_slot[slot]
+    return passes
