@@ -17,7 +17,7 @@ _BUCKET_ELEMENTS = 2**22
 
 
 class Shard(NamedTuple):
-    """A batch is cut into `parts` that run one after another, and each of those between the `ranks`."""
+    """A piece of a batch. It is cut into `parts` that run one after another, and each of those between the `ranks`."""
 
     part: int = 0
     parts: int = 1
@@ -25,9 +25,11 @@ class Shard(NamedTuple):
     ranks: int = 1
 
     def of_all_ranks(self, total: int) -> range:
+        """This part's rows, in a batch of `total`."""
         return _cut(range(total), self.part, self.parts)
 
     def own(self, total: int) -> range:
+        """This rank's rows of this part."""
         return _cut(self.of_all_ranks(total), self.rank, self.ranks)
 
 
@@ -36,7 +38,7 @@ def _cut(rows: range, index: int, count: int) -> range:
 
 
 def add_up(tensor: Tensor) -> Tensor:
-    """Replaces it with its sum over the ranks."""
+    """Replaces the tensor with its sum over the ranks."""
     try:
         dist.all_reduce(tensor)
     except RuntimeError as error:
@@ -46,16 +48,19 @@ def add_up(tensor: Tensor) -> Tensor:
 
 
 class _Sum(torch.autograd.Function):
-    """If the sum goes on to a value that every rank computes alike, one rank's gradient is already the whole."""
+    """A sum over the ranks, with a gradient.
+
+    If it `is_final`, it goes on to a value that every rank computes alike, so one rank's gradient is already the whole.
+    """
 
     @staticmethod
     def forward(ctx: Any, tensor: Tensor, is_final: bool) -> Tensor:
         ctx.is_final = is_final
 
-        def total(own: Tensor) -> tuple[Tensor]:
-            return (add_up(own.clone(memory_format=torch.contiguous_format)),)
+        def total(term: Tensor) -> tuple[Tensor]:
+            return (add_up(term.clone(memory_format=torch.contiguous_format)),)
 
-        return as_one_operation(total, lambda own: (torch.zeros_like(own),), tensor)[0]
+        return as_one_operation(total, lambda term: (torch.zeros_like(term),), tensor)[0]
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None]:
@@ -66,6 +71,7 @@ class Collectives:
     """Wraps the operators that look across rows. `totals` are the step's batch sizes, over all ranks and parts."""
 
     def __init__(self, shard: Shard, totals: Sequence[int]) -> None:
+        # By the number of rows that this rank has: which those are, and which all the ranks have.
         self._places = {len(shard.own(total)): (shard.own(total), shard.of_all_ranks(total)) for total in totals}
 
     def wrapped(self, name: str, operator: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -74,22 +80,36 @@ class Collectives:
         return partial(self._gathered, operator) if mixes_samples(name) else operator
 
     def _mean(self, operator: Callable[..., Tensor], terms: Tensor) -> Tensor:
-        own, whole = self._places[len(terms)]
-        result: Tensor = _Sum.apply(operator(terms) * (len(own) / len(whole)), True)
+        local, whole = self._places[len(terms)]
+        result: Tensor = _Sum.apply(operator(terms) * (len(local) / len(whole)), True)
         return result
 
     def _gathered(self, operator: Callable[..., Tensor], *wires: Tensor, **options: Any) -> Tensor:
-        def everyone(wire: Tensor) -> Any:
-            own, whole = self._places[len(wire)]
-            margins = (0, 0) * (wire.dim() - 1) + (own.start - whole.start, whole.stop - own.stop)
-            return _Sum.apply(F.pad(wire, margins), False)
+        """Applies the operator to every rank's rows, and keeps this rank's rows of the result."""
+        local, whole = self._places[len(wires[0])]
+        result = operator(*map(self._all_rows, wires), **options)
+        return result[local.start - whole.start : local.stop - whole.start]
 
-        own, whole = self._places[len(wires[0])]
-        return operator(*map(everyone, wires), **options)[own.start - whole.start : own.stop - whole.start]
+    def _all_rows(self, wire: Tensor) -> Any:
+        """Each rank puts its rows among zeros, so that their sum has them all, and a gradient back to each."""
+        local, whole = self._places[len(wire)]
+        margins = (0, 0) * (wire.dim() - 1) + (local.start - whole.start, whole.stop - local.stop)
+        return _Sum.apply(F.pad(wire, margins), False)
 
 
 def add_gradients(parameters: Sequence[Tensor]) -> None:
     """Sums `.grad` over the ranks, a bucket at a time. One that no rank has stays None."""
+    for bucket in _buckets(parameters):
+        gradients = [torch.zeros_like(tensor) if tensor.grad is None else tensor.grad.to_dense() for tensor in bucket]
+        has_gradient = bucket[0].new_tensor([tensor.grad is not None for tensor in bucket])
+        summed = add_up(torch.cat([*(gradient.flatten() for gradient in gradients), has_gradient]))
+        *totals, counts = summed.split([*(tensor.numel() for tensor in bucket), len(bucket)])
+        for tensor, gradient, total, count in zip(bucket, gradients, totals, counts.tolist(), strict=True):
+            tensor.grad = gradient.copy_(total.view(tensor.shape)) if count else None
+
+
+def _buckets(parameters: Sequence[Tensor]) -> list[list[Tensor]]:
+    """The parameters in runs of one dtype, each large enough to repay a message."""
     buckets: list[list[Tensor]] = []
     filled = 0
     for tensor in parameters:
@@ -100,10 +120,4 @@ def add_gradients(parameters: Sequence[Tensor]) -> None:
             filled = 0
         buckets[-1].append(tensor)
         filled += tensor.numel()
-    for bucket in buckets:
-        present = bucket[0].new_tensor([tensor.grad is not None for tensor in bucket])
-        own = [torch.zeros_like(tensor) if tensor.grad is None else tensor.grad.to_dense() for tensor in bucket]
-        summed = add_up(torch.cat([*(gradient.flatten() for gradient in own), present]))
-        *pieces, present = summed.split([*(tensor.numel() for tensor in bucket), len(bucket)])
-        for tensor, gradient, piece, count in zip(bucket, own, pieces, present.tolist(), strict=True):
-            tensor.grad = gradient.copy_(piece.view(tensor.shape)) if count else None
+    return buckets

@@ -21,15 +21,19 @@ def generator(key: RngKey) -> np.random.Generator:
 
 
 def noise(key: RngKey, distribution: str, shape: tuple[int, ...]) -> Tensor:
-    """Rows are made in order, so each is the same in a batch of any size and on any device."""
-    made = generator(key)
-    return torch.from_numpy((made.standard_normal if distribution == "normal" else made.random)(shape, np.float32))
+    """Normal or uniform noise. Rows are made in order, so each is the same in a batch of any size and on any device."""
+    rng = generator(key)
+    sample = rng.standard_normal if distribution == "normal" else rng.random
+    return torch.from_numpy(sample(shape, np.float32))
 
 
 def reseed(key: RngKey, device: torch.device | None = None) -> None:
     """Seeds the global generators that users' code draws from."""
     seed = seed_of(key)
-    (torch.manual_seed if device and device.type != "cpu" else torch.default_generator.manual_seed)(seed)
+    if device and device.type != "cpu":
+        torch.manual_seed(seed)
+    else:
+        torch.default_generator.manual_seed(seed)  # Far quicker than seeding every device.
     random.seed(seed)
     np.random.seed(seed % 2**32)
 

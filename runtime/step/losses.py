@@ -16,15 +16,15 @@ class OnDemand(Mapping[str, T]):
 
     def __init__(self, what: str, names: Collection[str], make: Callable[[str], T]) -> None:
         self._what, self._names, self._make = what, names, make
-        self._made: dict[str, T] = {}
+        self._cache: dict[str, T] = {}
 
     def __getitem__(self, name: str) -> T:
         if name not in self._names:
-            found = unknown(self._what, name, self._names).diagnostics[0]
-            raise KeyError(f"{found.message}: {found.hint}")
-        if name not in self._made:
-            self._made[name] = self._make(name)
-        return self._made[name]
+            error = unknown(self._what, name, self._names).diagnostics[0]
+            raise KeyError(f"{error.message}: {error.hint}")
+        if name not in self._cache:
+            self._cache[name] = self._make(name)
+        return self._cache[name]
 
     def __contains__(self, name: object) -> bool:
         return name in self._names
@@ -41,7 +41,10 @@ class OnDemand(Mapping[str, T]):
 
 @dataclass(frozen=True)
 class Losses:
-    """`laws` holds each law's value before its weight. A name in `wires` that stands for several gives a tuple."""
+    """The objective's `total`, each law's value before its weight, and the named wires.
+
+    A name in `wires` that stands for several gives a tuple.
+    """
 
     total: Tensor
     laws: Mapping[str, Tensor]

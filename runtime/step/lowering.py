@@ -17,6 +17,7 @@ _CONVOLUTIONS = (nn.Conv2d, nn.ConvTranspose2d)
 
 
 def lower(module: nn.Module, trace: Trace, wires: int, passes: frozenset[str]) -> Callable[[tuple[Tensor, ...]], Any]:
+    """A function that does what the module does, given a tuple of its input `wires`."""
     root, graph = Root(module, wires), copy.deepcopy(trace.graph)
     layers = {node: root.get_submodule(node.target) for node in graph.nodes if node.op == "call_module" and node.args}
     writes = _writes_in_place(graph, layers)
@@ -28,11 +29,12 @@ def lower(module: nn.Module, trace: Trace, wires: int, passes: frozenset[str]) -
     )
     if "in_place" in passes and not writes:
         _activations_in_place(layers)
-    for node in convolutions if relayout else ():
-        with graph.inserting_before(node):
-            node.update_arg(0, graph.call_function(channels_last, node.args[:1]))
-    for node in views if relayout else ():
-        node.target = node.target.replace("view", "reshape")
+    if relayout:
+        for node in convolutions:
+            with graph.inserting_before(node):
+                node.update_arg(0, graph.call_function(channels_last, node.args[:1]))
+        for node in views:
+            node.target = node.target.replace("view", "reshape")
     forward: Callable[[tuple[Tensor, ...]], Any] = fx.GraphModule(root, graph).forward
     return forward if relayout else lambda inputs: forward(tuple(wire.contiguous() for wire in inputs))
 
@@ -47,11 +49,12 @@ def _writes_in_place(graph: fx.Graph, layers: Layers) -> bool:
 
 
 def _activations_in_place(layers: Layers) -> None:
-    """Neither a convolution nor a linear layer reads its own result on the way back, so that can be overwritten."""
+    """Lets a ReLU overwrite the result of a convolution or a linear layer, which neither reads on the way back."""
     for node, layer in layers.items():
-        (before, *_), made_by = node.args, layers.get(node.all_input_nodes[0])
-        is_fresh = isinstance(made_by, _CONVOLUTIONS) or (isinstance(made_by, nn.Linear) and node.meta.get("axes") == 2)
-        if is_fresh and len(node.all_input_nodes[0].users) == 1:
+        before = node.all_input_nodes[0]
+        is_convolution = isinstance(layers.get(before), _CONVOLUTIONS)
+        is_matrix_product = isinstance(layers.get(before), nn.Linear) and node.meta.get("axes") == 2
+        if (is_convolution or is_matrix_product) and len(before.users) == 1:
             if isinstance(layer, nn.ReLU):
                 node.op, node.target = "call_function", torch.relu_
             elif isinstance(layer, nn.LeakyReLU) and layer.negative_slope > 0:

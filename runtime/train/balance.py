@@ -13,7 +13,7 @@ _LEAST_ERROR = 1e-3
 
 
 class Balance:
-    """`errors` has the running value of each law that compares numbers or pictures with data."""
+    """The laws' scales. `errors` has the running value of each law that compares numbers or images with data."""
 
     def __init__(self, task: Task) -> None:
         self.errors: dict[str, float] = {}
@@ -29,7 +29,7 @@ class Balance:
             self.errors[law] = _MEMORY * self.errors.get(law, values[law]) + (1 - _MEMORY) * values[law]
 
     def scales(self) -> dict[str, float]:
-        """Laws on one type share a scale. Else one that is easily met, or is met by collapsing, would run away."""
+        """Each law's scale. Laws on one type share it, or one that is easily met, as by collapse, would run away."""
         by_type: dict[Types, list[float]] = {}
         for law, error in self.errors.items():
             by_type.setdefault(self._types[law], []).append(error)
@@ -40,7 +40,10 @@ class Balance:
 
 
 def _distance_types(task: Task, law: Law) -> Types:
-    """Empty for a divergence of labels or Gaussians, which is in nats already, and for a prior such as `code ~ 0`."""
+    """The types that a law measures a distance on.
+
+    It has none if it compares labels or Gaussians, which is in nats already, or is a prior such as `code ~ 0`.
+    """
     diagram, sides = task.bodies[law.path].diagram, task.sides(law)
     types = tuple(diagram.types[wire] for wire in sides[0])
     is_distance = law.sign == "~" and all(wire.kind in ("real", "image", "record") for wire in types)

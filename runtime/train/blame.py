@@ -17,7 +17,7 @@ from lossloom.runtime.train.rerun import Rerun, rerunning
 
 
 class _Finding(NamedTuple):
-    """`law` is None if the fault lies in the objective that combines the laws."""
+    """What was not finite, and why. `law` is None if the fault lies in the objective that combines the laws."""
 
     problem: str
     law: str | None
@@ -25,7 +25,7 @@ class _Finding(NamedTuple):
 
 
 def blame(objective: Objective, setting: Setting, parts: Sequence[StepInputs]) -> LossloomError:
-    """Runs each part of the step's batch again."""
+    """The error for a step that was not finite. It runs each part of the batch again to find the cause."""
     task, findings = objective.task, []
     for inputs in parts:  # Every rank must run them all, since they wait for one another.
         with rerunning(objective, setting, inputs) as rerun:
@@ -44,10 +44,10 @@ def _bad_value(objective: Objective, rerun: Rerun) -> _Finding | None:
     schedule, values = rerun.compiled.schedule, rerun.values
 
     def cause(slot: int) -> Diagnostic:
-        op, made = origin_of_value(rerun, slot)
+        op, output = origin_of_value(rerun, slot)
         inputs = [values[source] for source in op.inputs if isinstance(values[source], Tensor)]
         module = objective.planner.modules[op.name] if op.role is Role.CALL else None
-        return cause_of_value(op, inputs, values[made], module)
+        return cause_of_value(op, inputs, values[output], module)
 
     if guilty := [name for name, loss in rerun.losses.items() if not is_finite(loss)]:
         slot = schedule.laws[guilty[0]]
@@ -64,7 +64,9 @@ def _bad_gradient(rerun: Rerun) -> _Finding | None:
         (name, loss, compiled.tensors(schedule.trains[name])) for name, loss in rerun.losses.items()
     ]
     for phase in schedule.phases:
-        routes += [(None, rerun.values[back.loss], compiled.tensors(back.weights)) for back in phase.backwards]
+        routes += [
+            (None, rerun.values[backward.loss], compiled.tensors(backward.weights)) for backward in phase.backwards
+        ]
     causes: dict[str | None, Diagnostic | None] = {}
     for name, loss, weights in routes:
         if not is_finite(gradient_norm(tracer.gradients(loss, weights))):

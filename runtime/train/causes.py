@@ -39,7 +39,7 @@ def _written(op: Op) -> str:
 
 
 def cause_of_value(op: Op, inputs: Sequence[Tensor], result: Tensor, module: nn.Module | None) -> Diagnostic:
-    """The `inputs` are finite. `module` is the one that it calls, if it is a call."""
+    """Why `op` made a `result` that isn't finite from `inputs` that are. `module` is the one that it calls, if any."""
     value = float(result.detach()[~result.isfinite()][0])
     if op.role is Role.DRAW:
         hint = "mend the data, or write `known(x)` anywhere in the task, which makes NaN count as missing"

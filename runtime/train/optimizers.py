@@ -22,7 +22,7 @@ SCHEDULES: Mapping[str, Callable[..., float]] = {
 
 
 def can_fuse(modules: Iterable[nn.Module]) -> bool:
-    """A fused kernel walks each parameter's memory from end to end, and takes no sparse gradient."""
+    """Whether a fused optimizer will do. It walks each parameter's memory whole, and takes no sparse gradient."""
     layers = nn.ModuleList(modules)
     in_memory_order = (
         weight.permute(weight.dim_order()) for weight in layers.parameters() if not nn.parameter.is_lazy(weight)
@@ -32,8 +32,8 @@ def can_fuse(modules: Iterable[nn.Module]) -> bool:
 
 
 def has_hooks(optimizer: optim.Optimizer) -> bool:
-    own = optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks
-    return bool(own or _global_optimizer_pre_hooks or _global_optimizer_post_hooks)
+    hooks = optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks
+    return bool(hooks or _global_optimizer_pre_hooks or _global_optimizer_post_hooks)
 
 
 def take_step(optimizer: optim.Optimizer) -> None:
@@ -57,6 +57,7 @@ def take_step(optimizer: optim.Optimizer) -> None:
 
 
 def rate_factor(schedule: Spec, step: int, steps: int) -> float:
+    """The factor on the learning rate at this step of a stage."""
     options = dict(schedule.options)
     warmup: int = options.pop("warmup")
     if step < warmup:

@@ -21,14 +21,14 @@ def is_finite(value: object) -> bool:
 
 
 def origin_of_value(rerun: Rerun, slot: int) -> tuple[Op, int]:
-    """The operation, and its slot. A NaN that is masked on its way to `slot` is not followed."""
+    """The first operation behind `slot` whose output is not finite, and that output. A masked NaN is not followed."""
     makers = {output: op for op in rerun.compiled.schedule.ops for output in op.outputs}
     values = rerun.values
     rows = _bad_rows(values[slot])
     while True:
         op = makers[slot]
         bad = {source: _bad_rows(values[source]) for source in op.inputs if not is_finite(values[source])}
-        in_those_rows = {source: own & rows for source, own in bad.items() if own.shape == rows.shape}
+        in_those_rows = {source: bad_rows & rows for source, bad_rows in bad.items() if bad_rows.shape == rows.shape}
         suspects = {source: shared for source, shared in in_those_rows.items() if shared.any()}
         if not suspects and (_may_mix_rows(op) or not in_those_rows):
             suspects = bad
@@ -65,15 +65,15 @@ class GradientTracer:
         """Where the last `gradients` stopped being finite."""
         return next(((self._owners[node], node) for node in self._origins if self._spoils_a_weight(node)), None)
 
-    def _note(self, node: Node, made: Gradients, given: Gradients) -> None:
-        edges = zip(node.next_functions, made, strict=False)
+    def _note(self, node: Node, outgoing: Gradients, incoming: Gradients) -> None:
+        edges = zip(node.next_functions, outgoing, strict=False)
         if spoiled := [earlier for (earlier, _), gradient in edges if earlier and not is_finite(gradient)]:
             self._spoiled[node] = spoiled
-            if all(map(is_finite, given)):
+            if all(map(is_finite, incoming)):
                 self._origins.append(node)
 
     def _spoils_a_weight(self, origin: Node) -> bool:
-        """A `relu` or a mask may yet stop it."""
+        """Whether its gradient gets as far as a parameter. A `relu` or a mask may yet stop it."""
         stack, seen = [origin], set[Node]()
         while stack:
             if (node := stack.pop()) not in seen:

@@ -40,7 +40,7 @@ class Rehearsed(NamedTuple):
 
 
 class _UnsoundError(Exception):
-    pass
+    """The step did something that a script would get wrong."""
 
 
 class Rehearsal:
@@ -92,13 +92,13 @@ class Rehearsal:
         list(script(self._tensors, is_real=False))
 
     def _description(self) -> str:
+        """The name under which the choice for this step is stored, in the cache and in a run."""
         shapes = [list(weight.shape) for weight in self._planner.parameters if not torch.nn.parameter.is_lazy(weight)]
         modules = [type(layer).__name__ for module in self._planner.modules.values() for layer in module.modules()]
         wires = [tensor.shape[1:] for tensor in self._tensors]
         text = repr((str(self._compiled.schedule), shapes, modules, wires, sorted(self._planner.passes)))
-        return (
-            f"step {hashlib.sha256(text.encode()).hexdigest()[:16]} of {1 << max(self._inputs.sizes).bit_length() - 1}"
-        )
+        rows = 1 << (max(self._inputs.sizes).bit_length() - 1)  # Down to a power of two.
+        return f"step {hashlib.sha256(text.encode()).hexdigest()[:16]} of {rows}"
 
     @contextmanager
     def _leaving_no_trace(self) -> Iterator[None]:

@@ -40,7 +40,7 @@ class Progress:
 
 
 class StageRun:
-    """Making one builds its modules and opens its data. `round` counts the stage's earlier runs."""
+    """The training of one stage. Making it builds the modules and opens the data. `round` counts its earlier runs."""
 
     def __init__(
         self, model: Model, stage: Stage, most_steps: int | None = None, round: int = 0, without: Iterable[str] = ()
@@ -57,7 +57,8 @@ class StageRun:
         )
         self.trainer.setting = replace(self.trainer.setting, balanced=stage.balance)
         self._data, self._draws = model.data[Split.TRAIN], self.trainer.draws
-        self.steps = min(length := self._length(), most_steps or length)
+        length = self._length()
+        self.steps = min(length, most_steps or length)
         self._require_enough_rows()
 
     @property
@@ -79,9 +80,9 @@ class StageRun:
         parts, ranks = self.stage.accumulate, self.model.ranks
         totals = {rows_of(op, self.stage.batch) for op in self._draws} or {self.stage.batch}
         for shard in (Shard(part, parts, rank, ranks) for part in range(parts) for rank in range(ranks)):
-            own = {len(shard.own(total)) for total in totals}
-            is_uneven = len(own) < len(totals) or any(total % parts for total in totals)
-            if 0 in own or (ranks > 1 and is_uneven):
+            sizes = {len(shard.own(total)) for total in totals}
+            is_uneven = len(sizes) < len(totals) or any(total % parts for total in totals)
+            if 0 in sizes or (ranks > 1 and is_uneven):
                 message = (
                     f"batches of {sorted(totals)} rows can't be split {parts * ranks} ways, by ranks and `accumulate`"
                 )
@@ -90,20 +91,13 @@ class StageRun:
     def _step_inputs(
         self, draws: list[Op], key: RngKey, step: int, shard: Shard, number: int | None = None
     ) -> StepInputs:
-        """`number` counts batches, where a step takes several."""
+        """Draws a shard of the step's batch. `number` counts batches, where a step takes several."""
         rows = self.stage.batch
         batch = self._data.batch(draws, key, step if number is None else number, rows, shard)
         scales = {f"scale {law}": scale for law, scale in self.scales.items()}
         noise_key = key if number is None else (*key, number)
-        return StepInputs(
-            batch,
-            noise_key,
-            step,
-            rows,
-            shard=shard,
-            totals={op.draw: rows_of(op, rows) for op in draws},
-            scales=scales,
-        )
+        totals = {op.draw: rows_of(op, rows) for op in draws}
+        return StepInputs(batch, noise_key, step, rows, shard=shard, totals=totals, scales=scales)
 
     def try_batch(self) -> Losses:
         """Measures every law and makes one step, each on one batch."""
@@ -112,23 +106,33 @@ class StageRun:
         return self._step(0)
 
     def _step(self, step: int) -> Losses:
-        stage, model, trainer = self.stage, self.model, self.trainer
-        shards = [Shard(part, stage.accumulate, model.rank, model.ranks) for part in range(stage.accumulate)]
-        count = len(stage.optimizers)
-        if stage.repeats is None and (count == 1 or stage.accumulate == 1):
-            losses = trainer.update([self._step_inputs(self._draws, self._key, step, shard) for shard in shards])
+        stage = self.stage
+        # Each phase needs its own update where it repeats, or must see every part of the batch before the next phase.
+        if stage.repeats is None and (len(stage.optimizers) == 1 or stage.accumulate == 1):
+            losses = self.trainer.update(self._parts(self._key, step))
         else:
-            repeats = stage.repeats or (1,) * count
-            for phase, repeat in ((at, number) for at in range(count) for number in range(repeats[at])):
-                key, number = (
-                    ((*self._key, phase), step * repeats[phase] + repeat) if stage.repeats else (self._key, None)
-                )
-                is_last = (phase, repeat) == (count - 1, repeats[phase] - 1)
-                losses = trainer.update(
-                    [self._step_inputs(self._draws, key, step, s, number) for s in shards], phase, is_last
-                )
-        trainer.end_step()
+            losses = self._phase_by_phase(step)
+        self.trainer.end_step()
         return losses
+
+    def _phase_by_phase(self, step: int) -> Losses:
+        """A phase that repeats draws a fresh batch each time. Only the last update measures every law."""
+        repeats = self.stage.repeats or (1,) * len(self.stage.optimizers)
+        for phase, count in enumerate(repeats):
+            for repeat in range(count):
+                if self.stage.repeats:
+                    parts = self._parts((*self._key, phase), step, step * count + repeat)
+                else:
+                    parts = self._parts(self._key, step)
+                is_last = phase == len(repeats) - 1 and repeat == count - 1
+                losses = self.trainer.update(parts, phase, measures_all=is_last)
+        return losses
+
+    def _parts(self, key: RngKey, step: int, number: int | None = None) -> list[StepInputs]:
+        """This rank's inputs for each part of an accumulated batch."""
+        count = self.stage.accumulate
+        shards = (Shard(part, count, self.model.rank, self.model.ranks) for part in range(count))
+        return [self._step_inputs(self._draws, key, step, shard, number) for shard in shards]
 
     def begin(self, loaded: Collection[str] = ()) -> None:
         """What happens once, before the first step. The `loaded` modules have just been given another run's weights."""
@@ -145,7 +149,7 @@ class StageRun:
         model.use(self.stage)
 
     def _make_lazy_weights(self) -> None:
-        """By a forward pass on the whole first batch, so that they don't depend on the number of ranks."""
+        """Initialises lazy layers on the whole first batch, so that they don't depend on the number of ranks."""
         if not has_lazy_tensors(self.objective):
             return
         settled = [module for module in self.objective.planner.modules.values() if not has_lazy_tensors(module)]

@@ -1,5 +1,6 @@
 """One training step at a time, on the tuned path."""
 
+import traceback
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -74,6 +75,7 @@ class Trainer:
         self._examined: set[int | None] = set()
 
     def _learners(self, names: Iterable[str]) -> tuple[str, ...]:
+        """The learners that these names stand for. A `def` stands for those inside it."""
         learners: list[str] = []
         known = {**self.objective.program.boxes, **self.objective.task.boxes(Kind.LEARNER)}
         for name in [names] if isinstance(names, str) else names:
@@ -101,7 +103,7 @@ class Trainer:
         return OPTIMIZERS[name](parameters, fused=can_fuse(modules), **{**options, **rate})
 
     def _adopt_new_parameters(self) -> None:
-        """Those of a module that was swapped in join their phase's optimizer."""
+        """Adds the parameters of any module that was swapped in to their phase's optimizer."""
         for names, optimizer in zip(self._groups, self.by_phase, strict=True):
             if optimizer:
                 modules, group = self._modules(names), optimizer.param_groups[0]
@@ -151,16 +153,12 @@ class Trainer:
         setting = self.setting if phase is None else replace(self.setting, only=phase, measures_all=measures_all)
         compiled = objective.planner.for_task(objective.task, setting, parts[0])
         schedule, types = compiled.schedule, objective.task.wire_types
-        if compiled not in self._steppers:
-            self._adopt_new_parameters()
-            self._steppers = dict(list(self._steppers.items())[-_PLANS_KEPT * len(self.by_phase) :])
-            optimizers = self.by_phase if phase is None else [self.by_phase[phase]]
-            self._steppers[compiled] = Stepper(objective.planner, compiled, optimizers, self._clip)
-        stepper = self._steppers[compiled]
+        stepper = self._stepper(compiled, phase)
         try:
             with torch.enable_grad():
                 read = stepper(parts)
-        except NotFiniteError:
+        except NotFiniteError as error:
+            traceback.clear_frames(error.__traceback__)  # This frees the failed step's tensors before it is run again.
             raise blame(objective, self.setting, parts) from None
         if phase not in self._examined:
             self._examined.add(phase)
@@ -172,3 +170,12 @@ class Trainer:
             OnDemand("law", schedule.laws, lambda name: read(schedule.laws[name])),
             OnDemand("wire", schedule.wires, lambda name: as_given(list(map(read, schedule.wires[name])), types[name])),
         )
+
+    def _stepper(self, compiled: CompiledSchedule, phase: int | None) -> Stepper:
+        if compiled not in self._steppers:
+            self._adopt_new_parameters()
+            most = _PLANS_KEPT * len(self.by_phase)
+            self._steppers = dict(list(self._steppers.items())[-most:])
+            optimizers = self.by_phase if phase is None else [self.by_phase[phase]]
+            self._steppers[compiled] = Stepper(self.objective.planner, compiled, optimizers, self._clip)
+        return self._steppers[compiled]
