@@ -54,6 +54,8 @@ class _Entry:
             return self.error('needs an `implementation`, written "module:name"')
         if isinstance(word, BoxWord) and (word.random or word.signature not in _OPEN_SIGNATURES):
             return self.error(f"must be a box that isn't random, with a signature among {listed(_OPEN_SIGNATURES)}")
+        if isinstance(word, Process) and word.noise:
+            return self.error("can't ask for `noise`: let its module draw random numbers itself")
 
         def misfit(dom: Types, cod: Types, options: Mapping[str, Any]) -> str | None:
             try:
@@ -95,43 +97,35 @@ class Vocabulary(Mapping[str, Record]):
     def __init__(self, record_class: type[Record]) -> None:
         self._class = record_class
 
-    def _claims(self, name: object) -> list[_Entry]:
-        """A broken entry could be of any class, so it counts for all, unless lossloom has the name itself."""
-        claims = entries().get(name, []) if isinstance(name, str) else []
-        classes = (self._class, LossloomError) if claims and is_plugin(claims[0].name) else self._class
-        return [entry for entry in claims if isinstance(entry.record, classes)]
-
     def __contains__(self, name: object) -> bool:
-        return bool(self._claims(name))
+        """A broken word could be of any class, so it is in every vocabulary."""
+        claims = entries().get(str(name), [])
+        return any(isinstance(entry.record, (self._class, LossloomError)) for entry in claims)
 
     def __getitem__(self, name: str) -> Record:
-        claims = self._claims(name)
-        if not claims:
+        if name not in self:
             raise KeyError(name)
-        # A box and a divergence are called in the same places, so they contest a name.
-        rivals = BOXES._claims(name) if self._class is Divergence else claims
-        if len(rivals) > 1:
-            packages = [entry.package for entry in rivals]
-            message = f"`{name}` is a word of both {packages[0]} and {packages[1]}"
-            raise fault("bad-plugin", message, hint=f"uninstall {packages[1]}, or rename its entry point")
-        record = claims[0].record
-        if isinstance(record, LossloomError):
-            raise LossloomError(*record.diagnostics)
-        assert isinstance(record, self._class)
-        return record
-
-    def usable(self, wanted: Callable[[Record], bool] = lambda word: True) -> Iterator[str]:
-        """The names of the words that load. It imports every entry point, so it is for help and suggestions."""
-        for name in entries():
-            records = (entry.record for entry in self._claims(name))
-            if any(isinstance(record, self._class) and wanted(record) for record in records):
-                yield name
+        first, *others = entries()[name]
+        for other in others:
+            if other.package != first.package:
+                message = f"`{name}` is a word of both {first.package} and {other.package}"
+                raise fault("bad-plugin", message, hint=f"uninstall {other.package}, or rename its entry point")
+        if isinstance(first.record, LossloomError):
+            raise LossloomError(*first.record.diagnostics)
+        return self._records(name)[0]
 
     def __iter__(self) -> Iterator[str]:
         return self.usable()
 
     def __len__(self) -> int:
         return sum(1 for _ in self)
+
+    def usable(self, wanted: Callable[[Record], bool] = lambda word: True) -> Iterator[str]:
+        """The names of the words that load. It imports every entry point, so it is for help and suggestions."""
+        return (name for name in entries() if any(map(wanted, self._records(name))))
+
+    def _records(self, name: str) -> list[Record]:
+        return [entry.record for entry in entries()[name] if isinstance(entry.record, self._class)]
 
 
 BOXES = Vocabulary(BoxWord)

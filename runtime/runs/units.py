@@ -4,11 +4,10 @@ from dataclasses import dataclass, replace
 
 from lossloom.compiler.diagnostics import listed
 from lossloom.compiler.graph.diagram import Diagram, Spec
-from lossloom.compiler.graph.forms import Data
 from lossloom.compiler.graph.program import specs_of
-from lossloom.compiler.graph.units import Tie, Ties
 from lossloom.compiler.types import REAL, Type
-from lossloom.compiler.words import DIVERGENCES
+from lossloom.compiler.units.forms import Data
+from lossloom.compiler.units.ties import Tie, Ties
 from lossloom.runtime.data.datasets import sources_of
 from lossloom.runtime.runs.run import Run
 from lossloom.runtime.types import runtime_type
@@ -51,7 +50,7 @@ def units_of(run: Run, diagram: Diagram) -> tuple[list[Units], list[Units]]:
     columns = _Columns(run)
     # The weights are as the last stage left them, so its laws count first.
     stages = run.program.stages[: run.program.stages.index(run.stage) + 1][::-1]
-    ties = Ties({stage.task.name: stage.task for stage in stages}.values(), columns.numbers, DIVERGENCES)
+    ties = Ties({stage.task.name: stage.task for stage in stages}.values(), columns.numbers)
     inputs = list(map(columns.choose, diagram.dom, ties.of_inputs(diagram)))
     outputs = map(columns.choose, diagram.cod, ties.of_outputs(diagram, [data for data, _ in inputs]))
     return [units for _, units in inputs], [units for _, units in outputs]

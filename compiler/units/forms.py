@@ -8,10 +8,9 @@ from dataclasses import dataclass
 from lossloom.compiler.graph.diagram import Box, Diagram, Kind, Selection
 from lossloom.compiler.graph.program import follows
 from lossloom.compiler.graph.substitute import expand
-from lossloom.compiler.types import Type
+from lossloom.compiler.types import REAL_KIND, Type
+from lossloom.compiler.words import Divergence, record_of
 
-# The result has the units of its inputs, if they agree.
-_KEEPING_UNITS = ("convert", "stop_gradient", "argmax", "batch_mean", "mix", "min", "max", "clamp")
 _TOLERANCE = 1e-9
 
 
@@ -78,8 +77,8 @@ class Forms:
     `literals` are the numbers that are added to a form or that bound it, and so are in its units.
     """
 
-    def __init__(self, data: Mapping[str, Sequence[tuple[int, ...]]], divergences: Iterable[str]) -> None:
-        self._data, self._divergences = data, frozenset(divergences)
+    def __init__(self, data: Mapping[str, Sequence[tuple[int, ...]]]) -> None:
+        self._data = data
         self._functions: dict[Hashable, Function] = {}
         self.fed: dict[tuple[str, int], list[Form]] = {}
         self.fields: list[tuple[Form, Form]] = []
@@ -118,7 +117,8 @@ class Forms:
         return forms
 
     def _builtin(self, box: Box, arguments: tuple[Form, ...], constants: Sequence[float | None]) -> Form:
-        name, data = box.name, [atom for form in arguments if isinstance(atom := lone(form), Data)]
+        name, word = box.name, record_of(box)
+        data = [atom for form in arguments if isinstance(atom := lone(form), Data)]
         numbers = [number for number in constants if number is not None]
         if name in ("min", "max", "clamp") or (name in ("add", "subtract") and any(numbers)):
             self.literals += ((_average(arguments), number) for number in numbers)
@@ -128,7 +128,7 @@ class Forms:
             return combination([(arguments[1], factor)])
         if name in ("multiply", "divide") and (factor := constants[1]):
             return combination([(arguments[0], factor if name == "multiply" else 1 / factor)])
-        if name in _KEEPING_UNITS:
+        if word.units == "kept":
             return _average(arguments)
         if name == "field":
             field = dict(box.params)["name"]
@@ -138,12 +138,12 @@ class Forms:
         if name == "record":
             self.fields += zip((_field(box.cod[0], field) for field in box.cod[0].fields), arguments, strict=True)
             return ((Unknown(box.cod[0]), 1.0),)
-        if name == "concat" and len(data) == len(arguments) and all(wire.kind == "real" for wire in box.dom):
+        if name == "concat" and len(data) == len(arguments) and all(wire.kind == REAL_KIND for wire in box.dom):
             return ((Data(tuple(column for atom in data for column in atom.columns)), 1.0),)
-        if name in self._divergences:
+        if isinstance(word, Divergence):
             half = len(arguments) // 2
             self.compared += zip(arguments[:half], arguments[half:], strict=True)
-        if name in self._divergences or name in ("known", "above", "entropy"):
+        if word.units == "none":
             return ()  # A score has no units.
         function = Function(name, arguments, any(map(reads_data, arguments)))
         return ((self._functions.setdefault((name, box.params, arguments), function), 1.0),)

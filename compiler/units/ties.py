@@ -8,7 +8,8 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from lossloom.compiler.graph.diagram import Diagram
-from lossloom.compiler.graph.forms import (
+from lossloom.compiler.graph.task import Task
+from lossloom.compiler.units.forms import (
     Atom,
     Data,
     Form,
@@ -20,7 +21,6 @@ from lossloom.compiler.graph.forms import (
     nested,
     reads_data,
 )
-from lossloom.compiler.graph.task import Task
 
 Equation = tuple[Form, Form]
 
@@ -41,10 +41,8 @@ class Tie:
 class Ties:
     """The equations of some tasks. The laws that train count before the others, and then earlier tasks first."""
 
-    def __init__(
-        self, tasks: Collection[Task], data: Mapping[str, Sequence[tuple[int, ...]]], divergences: Iterable[str]
-    ) -> None:
-        self._forms = Forms(data, divergences)
+    def __init__(self, tasks: Collection[Task], data: Mapping[str, Sequence[tuple[int, ...]]]) -> None:
+        self._forms = Forms(data)
         self._solved: dict[Atom, Form] = {}
         self._compared_with: dict[frozenset[tuple[Atom, float]], list[Data]] = {}
         self._derived: set[Atom] = set()

@@ -1,0 +1,1 @@
+"""Works out which columns' units each wire has."""
