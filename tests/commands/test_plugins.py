@@ -157,3 +157,28 @@ def test_a_file_s_own_names_hide_them(waves, odd, objective):
     x, f = torch.randn(5, 1), ours.learners["f"]
     assert sum(parameter.numel() for parameter in f.parameters()) == 2
     torch.testing.assert_close(ours({"s": [x]}).total, (2 * f(3 * x) + 1 - 3 * x).abs().mean())
+
+
+def test_a_divergence_over_whole_samples_and_the_batch(odd, objective):
+    record = 'Divergence(elementwise=False, mixes_samples=True, implementation="odd_torch:f")'
+    odd(record, "f = lambda p, t: (p - t.mean(0)).norm(dim=1, keepdim=True)")
+    ours, x = objective(USE.format("f(x) ~ x with divergence = odd")), torch.randn(5, 3)
+    torch.testing.assert_close(ours({"s": [x]}).total, (ours.learners["f"](x) - x.mean(0)).norm(dim=1).mean())
+
+
+def test_a_process(odd, objective):
+    odd('Process(implementation="odd_torch:f")', "f = lambda inputs, outputs: torch.nn.Softsign()")
+    ours = objective("process p : real[3] -> real[3] = odd() " + USE.format("f(x) ~ p(x)"))
+    x = torch.randn(5, 3)
+    torch.testing.assert_close(ours({"s": [x]}).total, (ours.learners["f"](x) - x / (1 + x.abs())).square().mean())
+
+
+def test_eval_gives_a_source_another_file(odd, cli, write):
+    record = 'Source(options={"file": options.path()}, path_option="file", implementation="odd_torch:f")'
+    odd(record, "f = lambda outputs, file: torch.tensor(list(map(float, file.read_text().split())))")
+    write(" ".join(map(str, range(30))), "train.numbers")
+    write("1.5 2.5 3.5 4.5 5.5 6.5 7.5", "other.numbers")
+    path = write("""source s : real = odd("train.numbers") learner f : real -> real
+        task T { law A on s: f ~ id } train main = T with steps = 2""")
+    cli("train", path, "--out", "run")
+    assert json.loads(cli("eval", "run", "--data", "other.numbers", "--json").stdout)["laws"]["A"]["rows"] == 7
