@@ -36,7 +36,10 @@ class Tone(StrEnum):
 
 @dataclass(frozen=True)
 class Glyph:
-    """`node` is its place among the diagram's nodes, and `captions` label its outputs."""
+    """One drawn element of a figure, such as a box or a copy dot.
+
+    `node` is its place among the diagram's nodes, and `captions` label its outputs.
+    """
 
     shape: Shape
     column: int
@@ -57,7 +60,7 @@ End = tuple[int, int]
 
 @dataclass(frozen=True)
 class Figure:
-    """Each link joins an output to an input further right."""
+    """Glyphs in columns, and the links between them. Each link joins an output to an input further right."""
 
     glyphs: tuple[Glyph, ...]
     links: tuple[tuple[End, End], ...]
@@ -68,10 +71,11 @@ def short(text: str) -> str:
 
 
 def figure_of(diagram: Diagram, names: Mapping[int, str] = {}, marks: Mapping[int, str] = {}) -> Figure:
-    """`names` are those of wires. `marks` tell samples apart, by their first wire.
+    """The figure of a diagram.
 
-    Each box stands as far right as its readers allow, so data enters just before its first use.
-    Boxes take the even columns, which leaves the odd ones for dots.
+    `names` are those of wires. `marks` tell samples apart, by their first wire. Each box stands as far right as its
+    readers allow, so data enters just before its first use. Boxes take the even columns, which leaves the odd ones for
+    dots.
     """
 
     def captions(wires: range | tuple[int, ...]) -> tuple[str, ...]:

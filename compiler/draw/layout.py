@@ -12,7 +12,10 @@ from lossloom.compiler.draw.scene import Path, Point, Scene, Text, text_width
 
 @dataclass(frozen=True)
 class Layout:
-    """`corners` has the top left of each glyph, and `wires` a path for each link. `level` is that of the outputs."""
+    """Where a figure's glyphs and wires lie on the page.
+
+    `corners` has the top left of each glyph, and `wires` a path for each link. `level` is that of the outputs.
+    """
 
     scene: Scene
     corners: list[Point]

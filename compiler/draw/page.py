@@ -15,7 +15,7 @@ _SIGN_COLUMNS, _NARROWEST = 22, 420
 
 
 def compose(sheet: Drawing, palette: Palette) -> Scene:
-    """It has a white ground of its own, so that black learners show on a dark page too."""
+    """The whole page of a drawing. It has a white ground of its own, so that black learners show on a dark page too."""
     cells = [list(_cells(row, palette)) for row in sheet.rows]
     widths = [max((row[column][0].width for row in cells if row[column:]), default=0) for column in range(3)]
     titles = max((text_width(row.title, _TITLE_SIZE) for row in sheet.rows), default=0)

@@ -33,7 +33,10 @@ class Circle:
 
 @dataclass(frozen=True)
 class Text:
-    """In a monospaced font, so that its width is known without the font. `at` is level with its middle."""
+    """A label on the page.
+
+    In a monospaced font, so that its width is known without the font. `at` is level with its middle.
+    """
 
     at: Point
     text: str

@@ -27,7 +27,10 @@ class Sign:
 
 @dataclass(frozen=True)
 class Row:
-    """With no right side but a sign, the left side is minimised."""
+    """One row of a drawing: two figures with a sign between them.
+
+    With no right side but a sign, the left side is minimised.
+    """
 
     title: str
     left: Figure

@@ -8,7 +8,7 @@ _FONTS = "DejaVu Sans Mono, Menlo, Consolas, Liberation Mono, monospace"
 
 
 def svg(scene: Scene) -> str:
-    """It has no ids and no style sheet, so several can stand in one page."""
+    """The scene as SVG text. It has no ids and no style sheet, so several can stand in one page."""
     width, height = number(scene.width), number(scene.height)
     opening = (
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" viewBox="0 0 {width} {height}" '

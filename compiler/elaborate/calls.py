@@ -41,7 +41,7 @@ def check_arity(sketch: Sketch, name: str, arity: Arity, inputs: Wires, span: Sp
 
 
 def call_box(sketch: Sketch, box: Box, inputs: Wires, span: Span, places: Sequence[Span] = ()) -> Wires:
-    """`places` are where the arguments are written, if they are."""
+    """Adds a call of a declared box to the sketch. `places` are where the arguments are written, if they are."""
     check_arity(sketch, box.name, Arity(len(box.dom)), inputs, span, box)
     for position, (wire, wanted) in enumerate(zip(inputs, box.dom, strict=True)):
         who = f"`{box.name}` expects" if len(inputs) == 1 else f"input {position + 1} of `{box.name}` must be"

@@ -19,7 +19,10 @@ class _Degree(IntEnum):
 
 
 def flat_derivatives(task: Task, is_piecewise_linear: Callable[[Box], bool]) -> Iterator[Diagnostic]:
-    """`is_piecewise_linear` is asked only about the learners and processes under a second derivative."""
+    """A warning for each second derivative that is zero everywhere.
+
+    `is_piecewise_linear` is asked only about the learners and processes under a second derivative.
+    """
     if "gradient" not in task.builtins:
         return
     seen: set[tuple[str, int]] = set()

@@ -16,7 +16,7 @@ from lossloom.compiler.words import ARCHITECTURES, default_architecture, passes_
 
 
 def law_doubts(program: Program) -> Iterator[Diagnostic]:
-    """Those that hold whichever modules the learners are given."""
+    """The warnings that hold whichever modules the learners are given."""
     for task in _own_tasks(program):
         yield from laws_with_one_value(task)
         if "cosine" in task.builtins:
@@ -27,7 +27,7 @@ def law_doubts(program: Program) -> Iterator[Diagnostic]:
 
 
 def network_doubts(program: Program) -> Iterator[Diagnostic]:
-    """Those that hold for the networks that the file declares, which a caller in Python may replace."""
+    """The warnings that hold for the networks that the file declares, which a caller in Python may replace."""
     for task in _own_tasks(program):
         networks = _layered_networks(task, with_defaults=program.stage_of(task) is not None)
         yield from flat_derivatives(task, partial(_is_piecewise_linear, networks))

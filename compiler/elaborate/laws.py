@@ -21,7 +21,7 @@ LAW_OPTIONS = (*LAW.options, *LAW_REFERENCES)
 
 
 def with_options(law: Law, types: Types, options: Sequence[tree.Option], scope: Scope) -> Law:
-    """`types` are those of the law's sides."""
+    """The law with its written options applied. `types` are those of the law's sides."""
     for name, expr in by_name(options, LAW_OPTIONS, "law").items():
         if name == "trains":
             items = expr.parts if isinstance(expr, tree.List) else [expr]

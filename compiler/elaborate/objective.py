@@ -15,7 +15,10 @@ _MINUS_ONE = Formula("number", value=-1)
 
 
 def read_formula(expr: Expr, terms: Mapping[str, Formula], scope: Scope) -> Formula:
-    """`terms` are the laws by name, and each used task's whole objective by its alias."""
+    """Reads the expression of an `objective`.
+
+    `terms` are the laws by name, and each used task's whole objective by its alias.
+    """
     match expr:
         case Name(text=name) if name in terms:
             return terms[name]

@@ -20,7 +20,10 @@ def require_few_pairs_in(stage: Stage) -> None:
 
 
 def require_few_pairs(task: Task, rows: Mapping[str, int], usual: int, parts: int = 1) -> None:
-    """`rows` has the sources' batch sizes, and `usual` is that of any other wire. A batch runs in `parts`."""
+    """Refuses a batch that is too large for a divergence over all pairs.
+
+    `rows` has the sources' batch sizes, and `usual` is that of any other wire. A batch runs in `parts`.
+    """
     if max([usual, *rows.values()]) <= limits.PAIRWISE_ROWS * parts:
         return
     for opened in open_laws(task):

@@ -35,7 +35,10 @@ class Constant:
 
 @dataclass(frozen=True)
 class Declared:
-    """`groups` counts the wires of each written output, since one type name may stand for several."""
+    """A name that stands for a box.
+
+    `groups` counts the wires of each written output, since one type name may stand for several.
+    """
 
     box: Box
     groups: tuple[int, ...] = ()

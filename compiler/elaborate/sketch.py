@@ -63,7 +63,7 @@ class Sketch:
         return self.origins[wire], f"the `{self.type_of(wire)}` comes from here"
 
     def expect(self, wire: int, wanted: Type | None, who: str, span: Span, declared: Span | None = None) -> None:
-        """`who` is the start of a sentence that ends with the wanted type."""
+        """Requires a wire to have the wanted type. `who` is the start of a sentence that ends with the wanted type."""
         actual = self.type_of(wire)
         if wanted is None or actual == wanted:
             return

@@ -10,7 +10,10 @@ from lossloom.compiler.words import passes_gradient
 
 
 def untrainable(task: Task, used_at: Mapping[str, Span]) -> Iterator[LossloomError]:
-    """`used_at` has the `use` that brought in each law that isn't the task's own."""
+    """An error for each law that can train nothing.
+
+    `used_at` has the `use` that brought in each law that isn't the task's own.
+    """
     reached = reach(task, passes_gradient)
     has_forall = bool(task.boxes(Kind.FORALL))
     for law in task.laws.values():

@@ -16,7 +16,10 @@ _MINUS_ONE = Formula("number", value=-1)
 
 @dataclass(frozen=True)
 class LawFormula:
-    """`value` is an expectation over `draws`, and `steps` define the names in it. `uses` are its built-in boxes."""
+    """One law, written as a formula.
+
+    `value` is an expectation over `draws`, and `steps` define the names in it. `uses` are its built-in boxes.
+    """
 
     value: Term
     draws: list[str]

@@ -22,7 +22,7 @@ def tex_text(text: str) -> str:
 
 
 class Term(NamedTuple):
-    """`level` is how tightly it binds."""
+    """A piece of a formula. `level` is how tightly it binds."""
 
     text: str
     level: int = ATOM

@@ -28,7 +28,7 @@ def constant_label(box: Box) -> str:
 
 
 def builtin_label(box: Box) -> str:
-    """As it is written."""
+    """A built-in box's name, as a file writes it."""
     if box.name == "field":
         return f".{dict(box.params)['name']}"
     if box.name == "record":
@@ -44,7 +44,10 @@ def formula_name(box: Box) -> str:
 
 @dataclass
 class Spelling:
-    """`draws` are the samples that an expectation is over, and `steps` the other named wires, both in order."""
+    """A diagram, written as nested calls.
+
+    `draws` are the samples that an expectation is over, and `steps` the other named wires, both in order.
+    """
 
     inputs: list[Term] = field(default_factory=list)
     draws: list[str] = field(default_factory=list)

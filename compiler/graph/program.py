@@ -50,7 +50,10 @@ class Analogy:
 
 @dataclass(frozen=True)
 class Program:
-    """`files` starts with the main one. A `def` whose types depend on its caller has abstract ones in `boxes`."""
+    """All that a file and its imports declare, checked.
+
+    `files` starts with the main one. A `def` whose types depend on its caller has abstract ones in `boxes`.
+    """
 
     files: tuple[SourceFile, ...]
     imports: Mapping[tuple[int, str], int]

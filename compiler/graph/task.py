@@ -123,7 +123,10 @@ class Formula:
 
 @dataclass(frozen=True)
 class Task(Drawable):
-    """With type `variables`, `holes` or `open_consts` it is a pattern. Its own body has the path ""."""
+    """Laws between wires, and the objective that joins them.
+
+    With type `variables`, `holes` or `open_consts` it is a pattern. Its own body has the path "".
+    """
 
     name: str
     span: Span = field(compare=False)
@@ -176,7 +179,7 @@ class Task(Drawable):
 
     @cached_property
     def wire_types(self) -> Mapping[str, Types]:
-        """Those of each name that a `draw` or a `let` gives."""
+        """The types of each name that a `draw` or a `let` gives."""
         return {
             qualified(path, name): tuple(body.diagram.types[wire] for wire in body.wires(role, name))
             for path, body in self.bodies.items()

@@ -22,7 +22,10 @@ _MOST_INPUTS = 4
 
 @dataclass(frozen=True)
 class Cheat:
-    """`passes` are the inputs that the box returns, or None if it is constant. The laws are those that call it."""
+    """A trivial box that meets laws.
+
+    `passes` are the inputs that the box returns, or None if it is constant. The laws are those that call it.
+    """
 
     box: Box
     passes: tuple[int, ...] | None
@@ -32,7 +35,10 @@ class Cheat:
 
 @dataclass(frozen=True)
 class Audit:
-    """`implied` has each redundant law with the premises that give it. `skipped` laws give no premise."""
+    """The findings of an audit of a task.
+
+    `implied` has each redundant law with the premises that give it. `skipped` laws give no premise.
+    """
 
     implied: dict[str, list[str]]
     conflicts: list[list[str]]
@@ -41,7 +47,7 @@ class Audit:
 
 
 def audit(task: Task, seconds: float) -> Audit:
-    """`seconds` bounds each of its questions."""
+    """Looks for redundant laws, and for trivial boxes that meet the laws. `seconds` bounds each of its questions."""
     demands, implied = demands_of(task), {}
     for law in demands.laws:
         others = [other for other in demands.needed if other is not law]

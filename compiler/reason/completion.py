@@ -16,7 +16,10 @@ _BY_AGE = 8
 
 @dataclass(eq=False)
 class Equation:
-    """`terms` lead from one side to the other, by `steps`. A premise has no steps, and `premise` is its number."""
+    """An equation between terms, with its derivation.
+
+    `terms` lead from one side to the other, by `steps`. A premise has no steps, and `premise` is its number.
+    """
 
     terms: list[Term]
     steps: list["Move"]
@@ -48,7 +51,10 @@ class Direction:
 
 
 class Completion:
-    """`type_of` gives a symbol's type, and `least` a type's constant for a variable that is left free."""
+    """Completes equations into rewrite rules.
+
+    `type_of` gives a symbol's type, and `least` a type's constant for a variable that is left free.
+    """
 
     def __init__(self, type_of: Callable[[int], Type], least: Callable[[Type], Term]) -> None:
         self._type_of, self._least = type_of, least

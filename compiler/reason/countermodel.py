@@ -24,7 +24,10 @@ _BUILTINS: Mapping[str, Callable[..., Value]] = {
 
 
 class Countermodel:
-    """`tables` holds the cells that the premises and the goal read. Any other cell may hold anything."""
+    """A finite model in which the premises hold and the goal fails.
+
+    `tables` holds the cells that the premises and the goal read. Any other cell may hold anything.
+    """
 
     def __init__(
         self,

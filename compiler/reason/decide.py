@@ -31,7 +31,10 @@ _QUICK_STEPS, _QUICK_SECONDS = 150, 0.5
 
 @dataclass(frozen=True)
 class Proved:
-    """`tables` are the sources that it takes to have no missing cells."""
+    """The verdict that a claim follows, with its checked proofs.
+
+    `tables` are the sources that it takes to have no missing cells.
+    """
 
     proofs: tuple[Checked, ...]
     witnesses: Mapping[str, Diagram] = field(default_factory=dict)

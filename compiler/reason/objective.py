@@ -17,9 +17,10 @@ _Strict = Mapping[sympy.Expr, frozenset[sympy.Expr]]
 
 @dataclass(frozen=True)
 class Demands:
-    """`laws` are those that the objective depends on, once its terms have cancelled.
+    """What an objective asks of its laws.
 
-    Breaking a `needed` law always makes the objective worse. Breaking an `opposed` one may make it better.
+    `laws` are those that the objective depends on, once its terms have cancelled. Breaking a `needed` law always makes
+    the objective worse. Breaking an `opposed` one may make it better.
     """
 
     laws: tuple[Law, ...] = ()

@@ -97,9 +97,10 @@ Reason = Mapped | Rewritten | Conditioned | Cancelled | Swapped | Restated | Cha
 
 @dataclass(frozen=True)
 class Derived:
-    """`fact` follows from the one numbered `source`, counting through the given facts and then the derived ones.
+    """One step of a proof about distributions.
 
-    With no `source`, it follows from its left side being like itself.
+    `fact` follows from the one numbered `source`, counting through the given facts and then the derived ones. With no
+    `source`, it follows from its left side being like itself.
     """
 
     fact: Fact
@@ -109,7 +110,7 @@ class Derived:
 
 @dataclass(frozen=True)
 class Premises:
-    """`covering` names the sources that can draw every label."""
+    """What a proof may take as given. `covering` names the sources that can draw every label."""
 
     rules: tuple[Rule, ...]
     facts: tuple[Fact, ...]
@@ -118,7 +119,10 @@ class Premises:
 
 @dataclass(frozen=True)
 class Proof:
-    """Its conclusion is its last derived fact, or its last lemma if it has none."""
+    """Lemmas and derived facts, for the checker to replay.
+
+    Its conclusion is its last derived fact, or its last lemma if it has none.
+    """
 
     lemmas: tuple[Lemma, ...]
     derived: tuple[Derived, ...] = ()

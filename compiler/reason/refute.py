@@ -10,7 +10,7 @@ from lossloom.compiler.reason.universe import Sizes, Universe
 
 
 class Refuter:
-    """`limit_met` says how far it got."""
+    """The search for a countermodel. `limit_met` says how far it got."""
 
     def __init__(self, theory: Theory, goals: Sequence[Statement]) -> None:
         self._goals, self.limit_met = goals, ""

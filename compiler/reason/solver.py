@@ -30,7 +30,10 @@ class TooLarge(Exception):
 def find_model(
     universe: Universe, sizes: Sizes, goal: Statement, seconds: float
 ) -> tuple[Lookup, dict[int, Value]] | bool:
-    """Its tables, and the values of the goal's variables. Else True if there is none, and False if time ran out."""
+    """Asks z3 for a countermodel.
+
+    Its tables, and the values of the goal's variables. Else True if there is none, and False if time ran out.
+    """
     encoding = _Encoding(universe, sizes)
     encoding.premises()
     witnesses = encoding.deny(goal)

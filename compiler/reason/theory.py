@@ -21,9 +21,10 @@ MOST_CONDITIONS = 16
 
 @dataclass
 class Theory:
-    """`statements` are as written. `covers` are the terms that take every value, each with its assumption's name.
+    """The premises that a task gives the prover.
 
-    A countermodel must respect all the premises, so `omitted` says why it can't be trusted if any was left out.
+    `statements` are as written. `covers` are the terms that take every value, each with its assumption's name. A
+    countermodel must respect all the premises, so `omitted` says why it can't be trusted if any was left out.
     """
 
     translator: Translator

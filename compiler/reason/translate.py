@@ -35,7 +35,10 @@ class _Comparison(NamedTuple):
 
 
 class Translator:
-    """`energies` are the diagrams that are assumed `positive`, each as its inputs and its term."""
+    """Reads diagrams and laws as terms and statements.
+
+    `energies` are the diagrams that are assumed `positive`, each as its inputs and its term.
+    """
 
     def __init__(self, signature: Signature) -> None:
         self.signature = signature
@@ -62,7 +65,7 @@ class Translator:
         self.energies.append((inputs, self.terms(energy, inputs)[0]))
 
     def terms(self, diagram: Diagram, inputs: Terms = ()) -> Terms:
-        """Each random call gets a fresh variable."""
+        """The term of each of a diagram's outputs. Each random call gets a fresh variable."""
         flat, signature = expand(diagram), self.signature
         wires: dict[int, Term] = dict(enumerate(inputs))
         for node in sorted(flat.ancestors(flat.outputs), key=lambda node: node.outputs):

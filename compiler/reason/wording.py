@@ -27,7 +27,10 @@ def output_name(box: Box, output: int) -> str:
 
 
 class Worded:
-    """`terms` are a diagram's outputs, and `context` says what their letters range over."""
+    """A diagram, written out in a proof.
+
+    `terms` are a diagram's outputs, and `context` says what their letters range over.
+    """
 
     def __init__(self, diagram: Diagram) -> None:
         self._counts: Counter[str] = Counter()

@@ -123,7 +123,10 @@ def entropy(out: Emitter, wire: Type, slot: int) -> int:
 
 
 def logarithm(out: Emitter, log: str, slot: int) -> int:
-    """`log` is "log" for log p, or "log1m" for log (1 - p)."""
+    """The logarithm of a probability, from its logits if it has them.
+
+    `log` is "log" for log p, or "log1m" for log (1 - p).
+    """
     maker = out.makers[slot]
     if maker.role is Role.APPLY:
         if maker.name in ("softmax", "sigmoid"):

@@ -14,7 +14,7 @@ _MIXING_OPERATORS = {"call_word_across_samples"} | {
 
 
 class Emitter:
-    """Each operation that it emits gets its current `span`."""
+    """A growing list of operations. Each operation that it emits gets its current `span`."""
 
     def __init__(self) -> None:
         self.span: Span | None = None

@@ -89,7 +89,10 @@ def _figures(out: Emitter, masks: Masks, rows: int, counted: int | None, types: 
 
 
 def lower_diagram(diagram: Diagram, setting: Setting) -> tuple[tuple[Op, ...], Slots]:
-    """Its inputs and its outputs mark missing values as data does."""
+    """The operations and the output slots of a diagram that runs on its own.
+
+    Its inputs and its outputs mark missing values as data does.
+    """
     out, flat = Emitter(), expand(diagram)
     masks = Masks(out, any(node.box.key == (Kind.BUILTIN, "known") for node in flat.nodes), setting.empty_lengths)
     name, number = ARGUMENTS

@@ -18,7 +18,10 @@ Lower = Callable[[Slots], Slots]
 
 @dataclass(frozen=True)
 class Mask:
-    """A loss is zero where it is missing, so a sum of losses is known wherever any of them is."""
+    """The slot that says where a wire is known.
+
+    A loss is zero where it is missing, so a sum of losses is known wherever any of them is.
+    """
 
     slot: int
     is_loss: bool = False

@@ -145,7 +145,7 @@ class Ties:
                 yield self._tie(combination([(rest, -1 / factor)]))
 
     def of_outputs(self, diagram: Diagram, inputs: Sequence[Data | None]) -> list[Tie]:
-        """`inputs` are the columns that its inputs stand for."""
+        """The tie of each of a diagram's outputs. `inputs` are the columns that its inputs stand for."""
         forms = [((data or Unknown(("input", position)), 1.0),) for position, data in enumerate(inputs)]
         self._forms.literals = []
         ties = []

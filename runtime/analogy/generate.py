@@ -24,7 +24,7 @@ Thing = tuple[str, tuple[int, ...], int, int]
 
 @dataclass(frozen=True)
 class Made:
-    """`things` are what the answer shows."""
+    """A generated puzzle. `things` are what the answer shows."""
 
     puzzle: Puzzle
     answer: Tensor

@@ -37,7 +37,10 @@ class Seen:
 
 
 class Target:
-    """A bit is one of its objects. On a last level for pictures it is a strong pixel, so that objects may overlap."""
+    """An output that a program must give.
+
+    A bit is one of its objects. On a last level for pictures it is a strong pixel, so that objects may overlap.
+    """
 
     def __init__(self, space: Space, picture: Tensor) -> None:
         objects = space.objects(picture)

@@ -29,7 +29,7 @@ class Look:
 
 @dataclass(frozen=True)
 class Puzzle:
-    """Each picture has shape (1, height, width), and is light on dark."""
+    """Example pairs of pictures, and a query. Each picture has shape (1, height, width), and is light on dark."""
 
     examples: list[tuple[Tensor, Tensor]]
     query: Tensor

@@ -15,7 +15,10 @@ _MOST_ALIKE, _MOST_STOPS, _MOST_VISITS = 24, 400, 200_000
 
 
 class Routes:
-    """`covers` has, for each state that may be emitted, the bits of the targets that it gives."""
+    """Finds short programs that visit the states to emit.
+
+    `covers` has, for each state that may be emitted, the bits of the targets that it gives.
+    """
 
     def __init__(self, states: States, covers: Mapping[int, int], most_moves: int) -> None:
         alike: dict[int, list[int]] = {}

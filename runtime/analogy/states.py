@@ -89,7 +89,10 @@ class Objects:
 
 
 class States:
-    """A state is the memory buffer of every picture at once, as a row of object numbers. State 0 is the input."""
+    """The states that the search has reached.
+
+    A state is the memory buffer of every picture at once, as a row of object numbers. State 0 is the input.
+    """
 
     def __init__(self, space: Space, inputs: Sequence[Tensor]) -> None:
         self.objects = Objects(space)

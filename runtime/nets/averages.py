@@ -48,7 +48,10 @@ class LazyStart:
 
 
 def copy_of(module: Copied) -> Copied:
-    """`deepcopy` alone refuses a lazy buffer, and the computed tensor that old-style weight normalisation keeps."""
+    """A deep copy of a module.
+
+    `deepcopy` alone refuses a lazy buffer, and the computed tensor that old-style weight normalisation keeps.
+    """
     memo: dict[int, Any] = {}
     for layer in module.modules():
         for value in (*vars(layer).values(), *layer.buffers(recurse=False)):

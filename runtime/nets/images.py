@@ -12,7 +12,10 @@ from lossloom.runtime.nets.layers import Port
 
 
 def resampled(pictures: Tensor, matrix: Sequence[Tensor], shift: Sequence[Tensor]) -> Tensor:
-    """Each row's 2 by 2 `matrix`, then its `shift`, take a pixel to the one that it shows, counting from the middle."""
+    """The images under an affine map.
+
+    Each row's 2 by 2 `matrix`, then its `shift`, take a pixel to the one that it shows, counting from the middle.
+    """
     (a, b, c, d), (across, down), (height, width) = matrix, shift, pictures.shape[2:]
     theta = [a, b * (height / width), 2 * across / width, c * (width / height), d, 2 * down / height]
     grid = F.affine_grid(torch.stack(theta, 1).view(-1, 2, 3), list(pictures.shape), align_corners=False)
@@ -96,7 +99,10 @@ def trivially_augmented(pictures: Tensor, which: Tensor, signed: Tensor) -> Tens
 
 
 class Augment(nn.Module):
-    """It is given its random numbers, uniform in [0, 1), so that a view depends only on the seed and the row."""
+    """A random view of each image.
+
+    It is given its random numbers, uniform in [0, 1), so that a view depends only on the seed and the row.
+    """
 
     def __init__(self, crop: float, shift: float, rotate: float, mirror: bool, policy: str, always: bool) -> None:
         super().__init__()

@@ -130,7 +130,7 @@ def _pair_blocks(batch: Tensor, others: Tensor, count: int) -> Iterator[tuple[sl
 
 
 def infonce(p: Tensor, t: Tensor, *counted: Tensor, temperature: float) -> Tensor:
-    """`counted` may say which rows count. The others are no negatives."""
+    """The InfoNCE loss of each row. `counted` may say which rows count. The others are no negatives."""
     p, t = F.normalize(p.flatten(1)) / temperature, F.normalize(t.flatten(1))
     if counted:
         # Two more features take every score of such a row so far below the others that its exponential is zero.
@@ -172,7 +172,10 @@ class _ScoreNormaliser(torch.autograd.Function):
 
 
 def token_cross_entropy(p: Tensor, t: Tensor, reduce: str) -> Tensor:
-    """`p` has logits for each position, or else is tokens itself. `t` is tokens, with -1 for padding."""
+    """The cross-entropy of each text.
+
+    `p` has logits for each position, or else is tokens itself. `t` is tokens, with -1 for padding.
+    """
     # Past the end of the logits there is only padding.
     tokens = t if p.dim() == 2 else F.pad(t, (0, p.shape[1] - t.shape[1]), value=-1)
     if p.dim() == 2:

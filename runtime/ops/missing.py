@@ -24,7 +24,7 @@ def _by_columns(
 
 
 def mask_of_data(wire: Tensor, classes: Classes) -> Tensor:
-    """In data, a missing number is NaN and a missing class is all zeros."""
+    """The mask of a wire of data. In data, a missing number is NaN and a missing class is all zeros."""
     mask = _by_columns(wire, classes, lambda part: ~part.isnan(), lambda part: part.any(1, True).expand_as(part))
     return mask.to(wire.dtype)
 

@@ -112,7 +112,7 @@ def stop_gradient(wire: Tensor) -> Tensor:
 
 
 def mix(uniform: Tensor, *parts: Tensor, weights: tuple[float, ...]) -> Tensor:
-    """Each row comes from one part, chosen by that row's number in [0, 1)."""
+    """A mixture of batches. Each row comes from one part, chosen by that row's number in [0, 1)."""
     totals = list(accumulate(weights))
     mixed, uniform = _aligned(parts[0], uniform)
     for part, start in zip(parts[1:], totals, strict=False):
