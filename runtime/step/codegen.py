@@ -68,12 +68,12 @@ class CodeGenerator:
 
     def phases(self, kept: Collection[int]) -> list[FunctionSource]:
         """A function for each phase. It returns what a later phase reads, and the `kept` slots that it computes."""
-        phases, needed, functions = self._schedule.phases, set(kept), []
-        for number in reversed(range(len(phases))):
-            name = "forward" if len(phases) == 1 else f"forward_{number + 1}"
-            functions.append(self.function(name, phases[number].ops, needed))
-            needed.update(functions[-1].arguments)
-        return functions[::-1]
+        phases, functions = self._schedule.phases, []
+        for number, phase in enumerate(phases, 1):
+            read_later = {slot for later in phases[number:] for op in later.ops for slot in op.inputs}
+            name = "forward" if len(phases) == 1 else f"forward_{number}"
+            functions.append(self.function(name, phase.ops, read_later.union(kept)))
+        return functions
 
     def function(self, name: str, ops: Sequence[Op], kept: Collection[int]) -> FunctionSource:
         """A function that runs `ops`, and returns the `kept` slots among their outputs."""
