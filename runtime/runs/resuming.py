@@ -27,8 +27,6 @@ def find_start(folder: RunFolder, order: Sequence[Stage]) -> Start:
     """`order` has the stages as they run."""
     saved = {_turns_of(stage, order)[stage.round or 0]: stage for stage in folder.manifest.stages}
     finished = max((turn for turn, stage in saved.items() if stage.finished), default=-1)
-    if finished == len(order) - 1 and [record["split"] for record in folder.records()[-1:]] == ["held_out"]:
-        return Start(len(order), 0, folder.logged(), weights=saved[finished])
     end_of_finished = (finished, saved[finished].steps) if finished in saved else (0, 0)
     for path, content in newest_first(folder.path):
         try:
@@ -36,6 +34,9 @@ def find_start(folder: RunFolder, order: Sequence[Stage]) -> Start:
         except ValueError as error:
             print(f"skipping {path}, which is damaged: {error}", file=sys.stderr)
             continue
+        if finished in saved and (position.turn, position.step) == end_of_finished:
+            # The stage's held-out figures were logged after this checkpoint, and are kept.
+            return Start(position.turn, position.step, _logged_until(folder, saved[finished]), content)
         if (position.turn, position.step) >= end_of_finished:
             return Start(position.turn, position.step, position.metrics, content)
     last = max(saved, default=0)

@@ -35,6 +35,8 @@ class Recorder:
     def stage(self, run: StageRun, turn: int, seconds: float) -> Iterator[None]:
         """Whatever stops a stage, the updates that it has made are kept."""
         self._turn, self._started, self._due = turn, time.perf_counter() - seconds, time.perf_counter() + self._interval
+        was_over = run.trainer.steps >= run.steps
+        is_evaluated = was_over and [record["split"] for record in self._folder.records()[-1:]] == ["held_out"]
         try:
             with progress_display(run) as self._show:
                 yield
@@ -48,7 +50,7 @@ class Recorder:
                 click.echo(
                     f"stopped: the weights of stage {name} after step {done} are in {self._folder.path}", err=True
                 )
-        if done >= run.steps:
+        if done >= run.steps and not is_evaluated:
             self._evaluate(run)
             self._save_code(run)
 
