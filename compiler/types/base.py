@@ -38,6 +38,8 @@ class TypeKind(str):
     is_parameter = False  # The type parameter of a pattern.
     is_sample = False  # The randomness of a call, which only the prover puts on a wire.
 
+    returned = "it"  # What a module returns for it, in the words of an error message.
+
     # The operators that it lowers to.
     activation = ""  # From what a module returns to its value.
     hardening = ""  # From its value to a hard label.

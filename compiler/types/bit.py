@@ -10,6 +10,7 @@ class BitKind(TypeKind):
     example = "`bit` or `bit[5]`"
     is_discrete = True
     in_unit_range = True
+    returned = "its logit"
     activation = "sigmoid"
     hardening = "threshold"
     agreement = "bit_agreement"

@@ -15,6 +15,7 @@ class ClassKind(TypeKind):
     is_discrete = True
     is_categorical = True
     in_unit_range = True
+    returned = "its logits"
     activation = "softmax"
     hardening = "argmax"
     agreement = "class_agreement"

@@ -11,6 +11,7 @@ class GaussianKind(TypeKind):
     arguments = "types"
     example = "`gaussian[T]`, for a real or image type T"
     is_distribution = True
+    returned = "its means, then its log-variances"
 
     def make(self, arguments: Types) -> Types | None:
         kinds = [inner.kind for inner in arguments]

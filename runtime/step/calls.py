@@ -7,9 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from lossloom.compiler.diagnostics import counted, fault
+from lossloom.compiler.diagnostics import Diagnostic, counted, fault, warn
 from lossloom.compiler.graph.diagram import Box
 from lossloom.compiler.schedule.ir import Op
+from lossloom.compiler.types import Type
 from lossloom.runtime.nets.holder import Function
 from lossloom.runtime.nets.images import Augment
 from lossloom.runtime.nets.records import on_fields
@@ -24,7 +25,8 @@ from lossloom.runtime.tune.tape import as_one_operation
 from lossloom.runtime.user_code.loading import failure
 
 Wires = tuple[Tensor, ...]
-_CONTENTS = {"class": "its logits", "bit": "its logit", "gaussian": "its means, then its log-variances"}
+# The node that autograd leaves for each activation, which lossloom applies to a module's logits itself.
+_ACTIVATION_NODES = {"softmax": "SoftmaxBackward0", "sigmoid": "SigmoidBackward0"}
 
 
 def needs_fields(box: Box, module: nn.Module) -> bool:
@@ -42,12 +44,13 @@ class Call(BoxCall):
     ) -> None:
         assert op.box
         self._box = box = op.box
+        self._unchecked_logits = {position for position, wire in enumerate(box.cod) if wire.discrete}
         self._place, self._autocasts = place, precision == "bf16"
         self._input_count = len(box.dom) + 1 if isinstance(module, Augment) else len(box.dom)
         function: Callable[..., Any] = module
         if needs_fields(box, module):
             function = on_fields(module, layouts_of(box.dom), layouts_of(box.cod))
-        self._text_lengths = {position: wire.size for position, wire in enumerate(box.cod) if wire.kind == "text"}
+        self._text_lengths = {position: wire.size for position, wire in enumerate(box.cod) if wire.tokenizer}
         if self._text_lengths:
             forced = dict(op.params).get("forced")
             tokenizer = tokenizer_named(box.cod[min(self._text_lengths)].tokenizer)
@@ -78,9 +81,18 @@ class Call(BoxCall):
             raise failure(error, f"calling `{self.name}` on {shapes}", self._box.span) from error
 
     def fitted(self, output: Tensor, position: int, rows: int | None) -> Tensor:
+        if position in self._unchecked_logits and output.grad_fn is not None:
+            self._unchecked_logits.remove(position)
+            self._doubt_probabilities(output.grad_fn.name(), self._box.cod[position])
         if self._autocasts and output.is_floating_point():
             output = output.to(self._place.dtype)
         return output if position in self._text_lengths else super().fitted(output, position, rows)
+
+    def _doubt_probabilities(self, last_node: str, wire: Type) -> None:
+        activation = wire.kind.activation
+        if last_node == _ACTIVATION_NODES.get(activation):
+            message = f"`{self.name}` ends in a {activation}, but `{wire}` takes logits, so it is applied twice"
+            warn([Diagnostic("not-logits", message, self._box.span, f"return the values before the {activation}")])
 
     def error(self, returned: str, position: int | None = None, how: str = "") -> Exception:
         box = self._box
@@ -88,9 +100,7 @@ class Call(BoxCall):
         if position is None:
             return fault("bad-output", message, box.span, f"return {counted(len(box.cod), 'tensor')}")
         wire = box.cod[position]
-        return fault(
-            "bad-output", f"{message} for `{wire}`", box.span, f"return {_CONTENTS.get(wire.kind, 'it')} {how}"
-        )
+        return fault("bad-output", f"{message} for `{wire}`", box.span, f"return {wire.kind.returned} {how}")
 
     def _blanks(self, *inputs: Any) -> Wires:
         """Zeros in the shapes of its outputs."""

@@ -86,7 +86,7 @@ class Planner:
         key = name, evaluating, () if evaluating else tuple(layer.training for layer in module.modules())
         if key not in self._traces:
             box = self.boxes[name]
-            takes_tensors = not needs_fields(box, module) and all(wire.kind != "text" for wire in box.dom + box.cod)
+            takes_tensors = not needs_fields(box, module) and not any(wire.tokenizer for wire in box.dom + box.cod)
             is_of_use = self.passes and takes_tensors and name not in self._changing
             self._traces[key] = trace(module, box.dom, evaluating) if is_of_use else None
             # A lowered trace holds the buffers themselves. Any other module may replace its own at every call.

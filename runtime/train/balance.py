@@ -5,7 +5,7 @@ from statistics import fmean
 
 from lossloom.compiler.graph.diagram import Kind, Wires
 from lossloom.compiler.graph.task import Law, Task, trainable
-from lossloom.compiler.types import Types
+from lossloom.compiler.types import IMAGE_KIND, REAL_KIND, RECORD_KIND, Types
 
 _MEMORY = 0.98
 # Without a floor, data that can be fitted exactly would silence every other law.
@@ -46,7 +46,7 @@ def _distance_types(task: Task, law: Law) -> Types:
     """
     diagram, sides = task.bodies[law.path].diagram, task.sides(law)
     types = tuple(diagram.types[wire] for wire in sides[0])
-    is_distance = law.sign == "~" and all(wire.kind in ("real", "image", "record") for wire in types)
+    is_distance = law.sign == "~" and all(wire.kind in (REAL_KIND, IMAGE_KIND, RECORD_KIND) for wire in types)
     return types if is_distance and all(diagram.cone(side).mentions for side in sides) else ()
 
 

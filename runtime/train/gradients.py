@@ -102,5 +102,5 @@ class Gradients:
     def _is_foreseeable(self, call: Op) -> bool:
         """Whether a script can stand in for the call: it is traced, or else has fixed shapes and no gradient."""
         assert call.box
-        has_fixed_shapes = all(wire.kind != "text" for wire in call.box.cod)
+        has_fixed_shapes = not any(wire.tokenizer for wire in call.box.cod)
         return bool(self._planner.trace(call.name, call.evaluating)) or (has_fixed_shapes and not call.tracked)

@@ -58,11 +58,3 @@ def require_same_rows(batches: list[Tensor]) -> None:
     if len(rows) > 1 or 0 in rows:
         shapes = [list(batch.shape) for batch in batches]
         raise BatchError(f"needs the same rows, at least one, on each wire, but got shapes {shapes}")
-
-
-def spec_source(spec: WireSpec) -> str:
-    """A Python expression that makes the spec, for an exported file."""
-    arguments = [repr(spec.name), repr(spec.shape), spec.convert.__name__]
-    if spec.fields:
-        arguments.append("(" + " ".join(f"({name!r}, {spec_source(field)})," for name, field in spec.fields) + ")")
-    return f"WireSpec({', '.join(arguments)})"

@@ -9,6 +9,7 @@ import torch
 
 from lossloom.compiler import types as compiler_types
 from lossloom.runtime.apps.export.carry import Library
+from lossloom.runtime.apps.export.file import spec_source
 from lossloom.runtime.types import KINDS, bit, classes, image, record, runtime_type, tensors
 
 CODES = """type Row = real[2]  type Code = real[3]  source s : Row = table("t.csv", columns = [["a", "b"]])
@@ -70,7 +71,7 @@ def test_a_wire_that_no_table_describes_reads_back_from_a_table(cli, write, defi
 
 def test_the_source_of_a_spec_checks_batches_by_itself(program):
     wire = program("source s : record[p: image[1, 1, 2], c: class[3], b: bit]").boxes["s"].cod[0]
-    spec = tensors.spec_source(runtime_type(wire).spec)
+    spec = spec_source(runtime_type(wire).spec)
     code = f"spec = {spec}\nconvert = to_wire\nplace = Placement('cpu', torch.half)"
     imports, definitions = Library([tensors, image, classes, bit, record]).needed_by(code)
     scope = {}

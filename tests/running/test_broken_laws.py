@@ -240,3 +240,12 @@ def test_a_large_batch_from_python_is_refused_by_a_pairwise_loss():
         trainer.step({"s": [torch.zeros(20_000, 2)]})
     with pytest.raises(LossloomError, match="at most 16,384"):
         trainer.objective({"s": [torch.zeros(20_000, 2)]})
+
+
+@pytest.mark.parametrize(("wire", "activation"), [("class[2]", nn.Softmax(1)), ("bit[2]", nn.Sigmoid())])
+def test_a_module_that_returns_probabilities_is_pointed_out(wire, activation):
+    text = f"source s : (real[2], {wire}) learner f : real[2] -> {wire} task T {{ draw x, y from s law A: f(x) ~ y }}"
+    batch = {"s": [(torch.randn(4, 2), torch.full((4, 2), 0.5))]}
+    Trainer(build(text=text, learners={"f": nn.Linear(2, 2)})).step(batch)
+    with pytest.warns(LossloomWarning, match="takes logits, so it is applied twice"):
+        Trainer(build(text=text, learners={"f": nn.Sequential(nn.Linear(2, 2), activation)})).step(batch)

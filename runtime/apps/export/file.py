@@ -17,7 +17,7 @@ from lossloom.compiler.schedule.batch_groups import batch_groups
 from lossloom.compiler.schedule.ir import Op, Role, Schedule
 from lossloom.compiler.schedule.plan import plan
 from lossloom.compiler.schedule.setting import Goal, Setting
-from lossloom.compiler.types import Type, Types
+from lossloom.compiler.types import IMAGE_KIND, Type, Types
 from lossloom.compiler.words import ARCHITECTURES, default_architecture, is_plugin
 from lossloom.runtime.apps.export.carry import Library
 from lossloom.runtime.nets.holder import Function
@@ -153,7 +153,7 @@ def export_task(program: Program, task: Task, out: Path | None) -> str:
 
 def _require_no_text(task: Task) -> None:
     for box in task.mentions.values():
-        if any(wire.kind == "text" for wire in box.dom + box.cod):
+        if any(wire.tokenizer for wire in box.dom + box.cod):
             hint = "use `build` from Python, which gives the same objective as a module"
             raise fault("misfit", f"`{box.name}` has a text wire, which needs lossloom's decoding", box.span, hint)
 
@@ -226,13 +226,13 @@ def _returning(schedule: Schedule, variables: Mapping[int, str]) -> list[str]:
 
 
 def _specs(types: Types) -> str:
-    return f"[{', '.join(_spec(runtime_type(wire).spec) for wire in types)}]"
+    return f"[{', '.join(spec_source(runtime_type(wire).spec) for wire in types)}]"
 
 
-def _spec(spec: WireSpec) -> str:
+def spec_source(spec: WireSpec) -> str:
     arguments = [literal(spec.name), literal(spec.shape), spec.convert.__name__]
     if spec.fields:
-        fields = (f"({literal(name)}, {_spec(field)})" for name, field in spec.fields)
+        fields = (f"({literal(name)}, {spec_source(field)})" for name, field in spec.fields)
         arguments.append(f"[{', '.join(fields)}]")
     return call_text("WireSpec", arguments)
 
@@ -269,7 +269,7 @@ def _plugin_maker(box: Box, spec: Spec) -> str:
 
 
 def _port(wire: Type) -> str:
-    return call_text(Port.__name__, [literal(wire.shape)], {"is_image": True} if wire.kind == "image" else {})
+    return call_text(Port.__name__, [literal(wire.shape)], {"is_image": True} if wire.kind is IMAGE_KIND else {})
 
 
 def _users_object(spec: Spec, module: nn.Module, folder: Path) -> str:
