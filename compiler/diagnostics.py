@@ -1,4 +1,4 @@
-"""Located messages about a fault in the user's input."""
+"""Located messages about an error in the user's input."""
 
 import difflib
 import warnings
@@ -70,7 +70,7 @@ class Diagnostic:
 
 
 class LossloomError(Exception):
-    """Faults in the user's input. With no diagnostics, it follows from a fault that is already reported."""
+    """Faults in the user's input. With no diagnostics, it follows from an error that is already reported."""
 
     def __init__(self, *diagnostics: Diagnostic) -> None:
         super().__init__(*diagnostics)
@@ -96,7 +96,7 @@ def warn(diagnostics: Iterable[Diagnostic]) -> None:
         warnings.warn(LossloomWarning(diagnostic), stacklevel=3)
 
 
-def fault(
+def user_error(
     code: str, message: str, span: Span | None = None, hint: str = "", notes: Iterable[Note] = ()
 ) -> LossloomError:
     return LossloomError(Diagnostic(code, message, span, hint, tuple(notes)))
@@ -110,7 +110,7 @@ def unknown(what: str, name: str, known: Iterable[str], span: Span | None = None
         hint = f"did you mean `{spellings[nearest[0]]}`?"
     elif not hint and spellings:
         hint = f"choose from {listed(spellings.values())}"
-    return fault("unknown-name", f"there is no {what} `{name}`", span, hint)
+    return user_error("unknown-name", f"there is no {what} `{name}`", span, hint)
 
 
 def listed(names: Iterable[object], most: int = 12) -> str:
@@ -124,7 +124,7 @@ def counted(count: int, noun: str) -> str:
 
 @contextmanager
 def noting(span: Span | None, text: str) -> Iterator[None]:
-    """Adds the place that led to any fault inside, or gives that place to a fault that has none."""
+    """Adds the place that led to any error inside, or gives that place to an error that has none."""
     try:
         yield
     except LossloomError as error:
@@ -137,13 +137,13 @@ def _led_to(diagnostic: Diagnostic, span: Span | None, text: str) -> Diagnostic:
     if (
         span and span.file != diagnostic.span.file
     ):  # The reader can more likely mend their own file than an imported one.
-        return replace(diagnostic, span=span, notes=((diagnostic.span, "the fault shows here"), *diagnostic.notes)[:6])
+        return replace(diagnostic, span=span, notes=((diagnostic.span, "the error shows here"), *diagnostic.notes)[:6])
     return replace(diagnostic, notes=(*diagnostic.notes, (span, text))[:6])
 
 
 @contextmanager
-def excusing(code: str, tell: Callable[[Diagnostic], None] = lambda diagnostic: None) -> Iterator[None]:
-    """Ends the block quietly at a fault of this kind."""
+def suppressing(code: str, tell: Callable[[Diagnostic], None] = lambda diagnostic: None) -> Iterator[None]:
+    """Ends the block quietly at an error of this kind."""
     try:
         yield
     except LossloomError as error:
@@ -152,11 +152,11 @@ def excusing(code: str, tell: Callable[[Diagnostic], None] = lambda diagnostic: 
         tell(error.diagnostics[0])
 
 
-class Faults:
-    """Gathers faults, so that one run reports several."""
+class ErrorList:
+    """Gathers errors, so that one run reports several."""
 
     def __init__(self) -> None:
-        self._found: dict[tuple[Span | None, str], Diagnostic] = {}
+        self._diagnostics: dict[tuple[Span | None, str], Diagnostic] = {}
         self.count = 0
 
     @contextmanager
@@ -169,11 +169,11 @@ class Faults:
     def add(self, error: LossloomError) -> None:
         self.count += 1
         for diagnostic in error.diagnostics:
-            self._found.setdefault((diagnostic.span, diagnostic.message), diagnostic)
+            self._diagnostics.setdefault((diagnostic.span, diagnostic.message), diagnostic)
 
     def raise_any(self) -> None:
         if self.count:
-            raise LossloomError(*sorted(self._found.values(), key=_position))
+            raise LossloomError(*sorted(self._diagnostics.values(), key=_position))
 
 
 def _position(diagnostic: Diagnostic) -> tuple[str, int]:

@@ -6,17 +6,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from lossloom.compiler.diagnostics import Span, fault
+from lossloom.compiler.diagnostics import Span, user_error
 
 
 def path_from(folder: Path, written: str | Path, span: Span | None = None) -> Path:
-    """Where a path leads. One that the system can't even look for is a fault."""
+    """Where a path leads. One that the system can't even look for is an error."""
     try:
         path = folder / Path(written).expanduser()
         path.exists()
     except (OSError, RuntimeError) as error:
         reason = error.strerror if isinstance(error, OSError) else error
-        raise fault("missing-file", f"the path `{str(written)[:100]}` can't be opened: {reason}", span) from None
+        raise user_error("missing-file", f"the path `{str(written)[:100]}` can't be opened: {reason}", span) from None
     return path
 
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch import distributed as dist
 from torch.nn import functional as F
 
-from lossloom.compiler.diagnostics import fault
+from lossloom.compiler.diagnostics import user_error
 from lossloom.compiler.schedule.emit import mixes_samples
 from lossloom.runtime.tune.tape import as_one_operation
 
@@ -43,7 +43,7 @@ def add_up(tensor: Tensor) -> Tensor:
         dist.all_reduce(tensor)
     except RuntimeError as error:
         message = f"rank {dist.get_rank()} lost another rank, which has died or stopped: {str(error).splitlines()[0]}"
-        raise fault("lost-rank", message, hint="start the job again with `--resume`") from None
+        raise user_error("lost-rank", message, hint="start the job again with `--resume`") from None
     return tensor
 
 

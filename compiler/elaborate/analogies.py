@@ -1,6 +1,6 @@
 """Checks an `analogy` statement."""
 
-from lossloom.compiler.diagnostics import fault
+from lossloom.compiler.diagnostics import user_error
 from lossloom.compiler.elaborate.scope import Declared, Scope
 from lossloom.compiler.elaborate.values import by_name, read_options
 from lossloom.compiler.graph.diagram import Box
@@ -15,7 +15,7 @@ def read_analogy(written: tree.Analogy, scope: Scope) -> Analogy:
     given = by_name(written.options, (*ANALOGY.options, *ANALOGY_REFERENCES), "analogy")
     for needed in ("encoder", "decoder", "primitives"):
         if needed not in given:
-            raise fault("arity", f"an analogy needs its `{needed}`", written.name.span, f"add `{needed} = ...`")
+            raise user_error("arity", f"an analogy needs its `{needed}`", written.name.span, f"add `{needed} = ...`")
     encoder = _box(given["encoder"], scope)
     picture, code = encoder.dom, encoder.cod
     is_grey = [(wire.kind, wire.shape[:1]) for wire in picture] == [(IMAGE_KIND, (1,))]
@@ -33,14 +33,14 @@ def read_analogy(written: tree.Analogy, scope: Scope) -> Analogy:
         taking_code(part, code): part for part in (listed.parts if isinstance(listed, tree.List) else [listed])
     }
     if reserved := [primitives[name] for name in ("out", "reset") if name in primitives] or [listed][len(primitives) :]:
-        raise fault("bad-value", "an analogy needs primitives, and none called `out` or `reset`", reserved[0].span)
+        raise user_error("bad-value", "an analogy needs primitives, and none called `out` or `reset`", reserved[0].span)
     describe = _box(given["describe"], scope) if "describe" in given else None
     if describe:
         fits = describe.dom == code and all(wire.kind == CLASS_KIND for wire in describe.cod)
         _require(fits, given["describe"], describe, f"`{code[0]}` to classes")
     values = read_options(ANALOGY, given, scope)
     if values["cell"] and values["cell"] > min(picture[0].shape[1:]):
-        raise fault("bad-value", f"this cell is larger than `{picture[0]}`", given["cell"].span)
+        raise user_error("bad-value", f"this cell is larger than `{picture[0]}`", given["cell"].span)
     decoder = taking_code(given["decoder"], picture)
     return Analogy(
         written.name.text, encoder.name, decoder, tuple(primitives), describe.name if describe else None, **values
@@ -53,10 +53,10 @@ def _box(expr: Expr, scope: Scope) -> Box:
     entity = scope.get(expr.text) if isinstance(expr, Name) else None
     if not isinstance(entity, Declared) or entity.box.random:
         message = "this place needs the name of a learner or a def, which isn't random and has fixed types"
-        raise fault("bad-value", message, expr.span, "write `def f(z : Code) = ...`, and name `f` here")
+        raise user_error("bad-value", message, expr.span, "write `def f(z : Code) = ...`, and name `f` here")
     return entity.box
 
 
 def _require(fits: bool, expr: Expr, box: Box, wanted: str) -> None:
     if not fits:
-        raise fault("type-mismatch", f"`{box.name}` must take {wanted}, but it is `{box.signature}`", expr.span)
+        raise user_error("type-mismatch", f"`{box.name}` must take {wanted}, but it is `{box.signature}`", expr.span)

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from lossloom.compiler.diagnostics import LossloomError, Span, counted, fault, listed
+from lossloom.compiler.diagnostics import LossloomError, Span, counted, listed, user_error
 from lossloom.compiler.elaborate.expressions import ExpressionElaborator, arity
 from lossloom.compiler.elaborate.scope import PartialTypes, Scope
 from lossloom.compiler.elaborate.sketch import Sketch
@@ -29,7 +29,7 @@ def infer(variables: Sequence[str], arguments: Arguments, scope: Scope, span: Sp
         if len(bindings) == before and guess:
             missing = listed(name for name in variables if name not in bindings)
             hint = f"give them all in brackets after the pattern's name, in the order [{', '.join(variables)}]"
-            raise fault("cannot-infer", f"the arguments don't tell what type to take for {missing}", span, hint)
+            raise user_error("cannot-infer", f"the arguments don't tell what type to take for {missing}", span, hint)
         guess = len(bindings) == before
     return bindings
 
@@ -109,6 +109,6 @@ def _misfit(hole: Box, expr: Expr, sketch: Sketch, outputs: Wires) -> LossloomEr
     if len(outputs) > len(hole.cod):
         hint = f"it gives {counted(len(outputs), 'wire')}: drop one as in `data ; id @ discard`"
     notes = [(hole.span, f"`{hole.name}` is declared here")]
-    return fault(
+    return user_error(
         "type-mismatch", f"`{hole.name}` must be `{hole.signature}`, but this is `{inferred}`", expr.span, hint, notes
     )

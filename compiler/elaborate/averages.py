@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from lossloom.compiler.diagnostics import fault
+from lossloom.compiler.diagnostics import user_error
 from lossloom.compiler.elaborate.arguments import fillers
 from lossloom.compiler.elaborate.scope import Scope
 from lossloom.compiler.elaborate.values import spec
@@ -15,7 +15,9 @@ from lossloom.compiler.words import PROCESSES
 def moving_copy(box: Box, call: tree.Call, scope: Scope) -> Box:
     """Its diagram, with each learner `f` replaced by a process `name.f` that follows it."""
     if not call.arguments:
-        raise fault("arity", "`ema` needs the diagram to follow", call.span, "write `ema(enc ; head, decay = 0.99)`")
+        raise user_error(
+            "arity", "`ema` needs the diagram to follow", call.span, "write `ema(enc ; head, decay = 0.99)`"
+        )
     options = spec(replace(call, arguments=call.arguments[1:]), PROCESSES, "process provider", scope).options
     diagram = fillers([(box, call.arguments[0])], scope)[box.key]
     followers = {
@@ -31,5 +33,5 @@ def moving_copy(box: Box, call: tree.Call, scope: Scope) -> Box:
         if learner.kind is Kind.LEARNER
     }
     if not followers:
-        raise fault("bad-value", "`ema` follows learners, and this diagram has none", call.arguments[0].span)
+        raise user_error("bad-value", "`ema` follows learners, and this diagram has none", call.arguments[0].span)
     return named(box.name, fill(diagram, followers), box.span)

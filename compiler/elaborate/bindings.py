@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from lossloom.compiler.diagnostics import counted, fault
+from lossloom.compiler.diagnostics import counted, user_error
 from lossloom.compiler.elaborate.expressions import ExpressionElaborator, is_literal
 from lossloom.compiler.elaborate.scope import Declared, NamedWires, Scope
 from lossloom.compiler.elaborate.types import read_type
@@ -27,7 +27,7 @@ def name_wires(scope: Scope, names: Sequence[Name], groups: Sequence[Wires]) -> 
     named: dict[str, Wires] = {}
     for name, wires in zip(names, groups, strict=True):
         if name.text in named:
-            raise fault(
+            raise user_error(
                 "duplicate", f"`{name.text}` names two wires here", name.span, "write `_` for one that is unused"
             )
         if name.text != "_":
@@ -55,7 +55,9 @@ def _share_out(elaborator: ExpressionElaborator, names: Sequence[Name], wires: W
     message = (
         f"there are {len(names)} names for {counted(len(wires), 'wire')}, {show(elaborator.sketch.types_of(wires))}"
     )
-    raise fault("arity", message, names[0].span.to(names[-1].span), "name each wire, with `_` for one that is unused")
+    raise user_error(
+        "arity", message, names[0].span.to(names[-1].span), "name each wire, with `_` for one that is unused"
+    )
 
 
 def relate(elaborator: ExpressionElaborator, relation: tree.Relation, inputs: Wires = ()) -> tuple[Wires, Wires]:
@@ -69,7 +71,9 @@ def relate(elaborator: ExpressionElaborator, relation: tree.Relation, inputs: Wi
     if len(left) != len(right) or not left:
         types = [show(elaborator.sketch.types_of(side)) for side in sides]
         hint = "both sides must give the same wires, and at least one"
-        raise fault("arity", f"the left side gives `{types[0]}`, but the right side gives `{types[1]}`", span, hint)
+        raise user_error(
+            "arity", f"the left side gives `{types[0]}`, but the right side gives `{types[1]}`", span, hint
+        )
     for one, other in zip(left, right, strict=True):
         elaborator.sketch.unify(one, other, f"the sides of `{relation.sign}`", span)
     return left, right

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from lossloom.compiler.diagnostics import Span, counted, fault, noting, unknown
+from lossloom.compiler.diagnostics import Span, counted, noting, unknown, user_error
 from lossloom.compiler.elaborate.scope import Arity, Instance, PartialTypes, Template
 from lossloom.compiler.elaborate.sketch import Sketch
 from lossloom.compiler.graph.diagram import Box, Params, Wires
@@ -37,7 +37,7 @@ def check_arity(sketch: Sketch, name: str, arity: Arity, inputs: Wires, span: Sp
     hint = f"its signature is `{box.signature}`" if box else "`id` passes a wire on, and `discard` drops one"
     if not inputs:
         hint = "give it its inputs in brackets, or feed a point-free law with `law Name on source: ...`"
-    raise fault("arity", message, span, hint, [(box.span if box else None, f"`{name}` is declared here")])
+    raise user_error("arity", message, span, hint, [(box.span if box else None, f"`{name}` is declared here")])
 
 
 def call_box(sketch: Sketch, box: Box, inputs: Wires, span: Span, places: Sequence[Span] = ()) -> Wires:
@@ -128,7 +128,7 @@ def _sample(sketch: Sketch, inputs: Wires, output: int, span: Span, guess: bool)
         return False
     if not given.kind.is_distribution:
         message = f"`sample` expects a `gaussian[...]`, but this wire carries `{given}`"
-        raise fault(
+        raise user_error(
             "type-mismatch", message, span, f"let its learner give `gaussian[{given}]`", [sketch.origin(inputs[0])]
         )
     sketch.expect(output, given.parts[0], "`sample` gives", span)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import networkx as nx
 
-from lossloom.compiler.diagnostics import Faults, SourceFile, excusing, fault
+from lossloom.compiler.diagnostics import ErrorList, SourceFile, suppressing, user_error
 from lossloom.compiler.elaborate.averages import moving_copy
 from lossloom.compiler.elaborate.definitions import define
 from lossloom.compiler.elaborate.files import Unit
@@ -23,7 +23,7 @@ from lossloom.compiler.words import ARCHITECTURES, PROCESSES, SOURCES, is_plugin
 from lossloom.compiler.words.records import Word
 
 
-def declare_all(units: Sequence[Unit], overrides: Overrides, faults: Faults) -> Mapping[SourceFile, Scope]:
+def declare_all(units: Sequence[Unit], overrides: Overrides, errors: ErrorList) -> Mapping[SourceFile, Scope]:
     """Each file's scope: its own names and those of the files that it imports."""
     written: dict[str, tree.Declaration] = {}
     for declaration in (statement for unit in units for statement in unit.statements):
@@ -32,8 +32,8 @@ def declare_all(units: Sequence[Unit], overrides: Overrides, faults: Faults) -> 
             and (first := written.setdefault(declaration.name.text, declaration)) is not declaration
         ):
             note = (first.name.span, "it is first declared here")
-            faults.add(
-                fault(
+            errors.add(
+                user_error(
                     "duplicate",
                     f"`{declaration.name.text}` is declared twice",
                     declaration.name.span,
@@ -54,9 +54,9 @@ def declare_all(units: Sequence[Unit], overrides: Overrides, faults: Faults) -> 
             target = other.text.partition(".")[0]
             if target in scopes[declaration.name.span.file].names and not graph.has_edge(name, target):
                 graph.add_edge(name, target, span=other.span)
-    for name in dependencies_first(graph, str, "uses", faults, "only a `mix` with a `depth` may name itself"):
+    for name in dependencies_first(graph, str, "uses", errors, "only a `mix` with a `depth` may name itself"):
         file = written[name].name.span.file
-        with faults.gathering():
+        with errors.gathering():
             entities[file][name] = _declare(written[name], scopes[file], overrides)
     return scopes
 
@@ -78,7 +78,7 @@ def _declare(declaration: tree.Declaration, scope: Scope, overrides: Overrides) 
 def _declare_type(declaration: tree.TypeDef, scope: Scope) -> TypeName:
     name = declaration.name.text
     if name in KINDS:
-        raise fault("duplicate", f"`{name}` is a built-in type", declaration.name.span, "choose another name")
+        raise user_error("duplicate", f"`{name}` is a built-in type", declaration.name.span, "choose another name")
     types = read_type(declaration.value, scope) if declaration.value else (Type(name, ABSTRACT_KIND),)
     return TypeName((replace(types[0], name=name),) if len(types) == 1 else types)
 
@@ -87,7 +87,7 @@ def declare_box(declaration: tree.BoxDef, kind: Kind, scope: Scope) -> Declared:
     """A learner or a process, at the top level or as a hole."""
     dom, cod = read_type(declaration.dom, scope), read_type(declaration.cod, scope)
     if not cod:
-        raise fault("arity", f"`{declaration.name.text}` must give at least one wire", declaration.cod.span)
+        raise user_error("arity", f"`{declaration.name.text}` must give at least one wire", declaration.cod.span)
     words, what = (
         (ARCHITECTURES, "architecture") if declaration.keyword == "learner" else (PROCESSES, "process provider")
     )
@@ -101,7 +101,7 @@ def declare_box(declaration: tree.BoxDef, kind: Kind, scope: Scope) -> Declared:
     made_by = spec(declaration.value, words, what, scope, dom, cod) if declaration.value else None
     if made_by and words is PROCESSES and PROCESSES[made_by.name].noise and not declaration.random:
         hint = f"write `random process {declaration.name.text}`"
-        raise fault(
+        raise user_error(
             "misfit", f"`{made_by.name}` is random, so that two calls are two views", declaration.name.span, hint
         )
     params = (("role", declaration.keyword),) if kind is Kind.HOLE else ()
@@ -146,7 +146,7 @@ def _names_in_spec(expr: Expr, words: Mapping[str, Word]) -> Iterator[Name]:
         yield from _names(call.head)
     providers = []
     for name in [head] if head in words else words:  # A const may name any of them.
-        with excusing("bad-plugin"):  # That error is given where the word is used.
+        with suppressing("bad-plugin"):  # That error is given where the word is used.
             providers.append(words[name])
     choices: set[tuple[int | str, str]] = set()
     for provider in providers:

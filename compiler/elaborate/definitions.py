@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from lossloom.compiler.diagnostics import counted, fault
+from lossloom.compiler.diagnostics import counted, user_error
 from lossloom.compiler.elaborate.bindings import bind, name_wires
 from lossloom.compiler.elaborate.expressions import ExpressionElaborator, arity
 from lossloom.compiler.elaborate.scope import Arity, Declared, Instance, PartialTypes, Scope, Template
@@ -58,7 +58,9 @@ def _weave(definition: tree.Def, elaborator: ExpressionElaborator) -> Wires:
         if annotation and types is not None:
             if len(types) != len(wires):
                 message = f"{who} {show(types)}, but there are {counted(len(wires), 'wire')}"
-                raise fault("arity", message, at.span, "check the signature", [(annotation.span, "it is stated here")])
+                raise user_error(
+                    "arity", message, at.span, "check the signature", [(annotation.span, "it is stated here")]
+                )
             for wire, wanted in zip(wires, types, strict=True):
                 sketch.expect(wire, wanted, who, at.span, annotation.span)
 
@@ -73,7 +75,7 @@ def _weave(definition: tree.Def, elaborator: ExpressionElaborator) -> Wires:
     for step in definition.body.steps:
         if isinstance(step, tree.Relation):
             hint = "filter the rows in a source: `source s { draw ... where ... return ... }`"
-            raise fault("misplaced", "`where` can't stand in a `def`", step.sides[0].span, hint)
+            raise user_error("misplaced", "`where` can't stand in a `def`", step.sides[0].span, hint)
         bind(elaborator, step)
     outputs = elaborator.feed(definition.body.result, tuple(remaining))
     stated(outputs, definition.cod, f"`{name}` must give", definition.body.result)

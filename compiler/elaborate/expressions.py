@@ -7,7 +7,7 @@ so the point-free and the named notation are the same thing here.
 from collections.abc import Sequence
 
 from lossloom.compiler import limits
-from lossloom.compiler.diagnostics import Span, counted, fault, listed, noting
+from lossloom.compiler.diagnostics import Span, counted, listed, noting, user_error
 from lossloom.compiler.elaborate import calls
 from lossloom.compiler.elaborate.scope import Arity, Constant, Declared, NamedWires, Scope, Template, TypeName
 from lossloom.compiler.elaborate.sketch import Sketch
@@ -94,7 +94,7 @@ def _labelled(name: Name, scope: Scope) -> tuple[Type, str]:
         keyword = "learner" if name.text in ARCHITECTURES else "process"
         owner = "source s : T" if is_source else f"{keyword} f : A -> B"
         hint = f"declare it first: `{owner} = {name.text}(...)`"
-        raise fault("misplaced", f"`{name.text}` can't stand inside a diagram", name.span, hint)
+        raise user_error("misplaced", f"`{name.text}` can't stand inside a diagram", name.span, hint)
     kinds = (Declared, Template, NamedWires, Constant, TypeName)
     raise scope.missing("box or wire", name, kinds, [*WIRING, *BOXES.usable(lambda word: word.is_named), UNIT_GAUSSIAN])
 
@@ -115,7 +115,7 @@ class ExpressionElaborator:
     def feed(self, expr: Expr, inputs: Wires = (), places: Sequence[Span] = ()) -> Wires:
         outputs = self._feed(expr, inputs, places)
         if len(outputs) > limits.WIRES:
-            raise fault("limit", f"this gives more than {limits.WIRES:,} wires", expr.span)
+            raise user_error("limit", f"this gives more than {limits.WIRES:,} wires", expr.span)
         return outputs
 
     def offer(self, expr: Expr, inputs: Wires) -> Wires:
@@ -163,7 +163,7 @@ class ExpressionElaborator:
         given = by_name(expr.options, record.fields, f"`{record}`")
         if expr.arguments or (missing := [name for name in record.fields if name not in given]):
             message = f"`{record}` needs " + ("each field by name" if expr.arguments else f"its {listed(missing)} too")
-            raise fault("arity", message, expr.span, f"its fields are {listed(record.fields)}")
+            raise user_error("arity", message, expr.span, f"its fields are {listed(record.fields)}")
         wires = [self.feed(given[name]) for name in record.fields]
         places = [given[name].span for name in record.fields]
         for name, field_wires, place in zip(record.fields, wires, places, strict=True):
@@ -181,7 +181,9 @@ class ExpressionElaborator:
                 f"but gets {len(inputs)}, {show(self.sketch.types_of(inputs))}"
             )
             hint = "give each wire a part of its own: `id` passes one on, and `discard` drops one"
-            raise fault("arity", message, span, hint, [(self.sketch.origins[inputs[0]], "the wires come from here")])
+            raise user_error(
+                "arity", message, span, hint, [(self.sketch.origins[inputs[0]], "the wires come from here")]
+            )
         outputs, start = [], 0
         for part, share in zip(parts, arities, strict=True):
             end = start + share.wires + (spare if share.stretches else 0)
@@ -198,13 +200,13 @@ class ExpressionElaborator:
             operands, span = result + (other := self.offer(part, inputs)), expr.span.to(part.span)
             if len(result) != 1 or len(other) != 1:
                 message = f"`{sign}` joins one wire with one wire, but gets {len(result)} and {len(other)}"
-                raise fault("arity", message, span, "name the wires with `let` first")
+                raise user_error("arity", message, span, "name the wires with `let` first")
             result = (calls.call_builtin(self.sketch, OPERATORS[sign], operands, span),)
         return result
 
     def _call(self, expr: tree.Call, inputs: Wires) -> Wires:
         head, arguments = expr.head, expr.arguments
-        arity(head, self.scope)  # An unknown head is the fault to report, rather than one in its arguments.
+        arity(head, self.scope)  # An unknown head is the error to report, rather than one in its arguments.
         if expr.options and is_type(head, self.scope) and (types := read_type(head, self.scope)) and types[0].fields:
             calls.check_arity(self.sketch, expr.span.text, Arity(0), inputs, expr.span)
             return self._named_fields(expr, types[0])
@@ -220,7 +222,7 @@ class ExpressionElaborator:
             return self._name(head, inputs, places, expr.options)
         if expr.options:
             hint = "give its wires in order, without names"
-            raise fault("bad-value", f"`{head.span.text}` takes no options", expr.options[0].name.span, hint)
+            raise user_error("bad-value", f"`{head.span.text}` takes no options", expr.options[0].name.span, hint)
         return self.feed(head, inputs, places)
 
     def _name(self, name: Name, inputs: Wires, places: Sequence[Span], options: Sequence[tree.Option]) -> Wires:

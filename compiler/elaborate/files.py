@@ -7,7 +7,7 @@ from pathlib import Path
 import networkx as nx
 
 from lossloom.compiler import limits
-from lossloom.compiler.diagnostics import Faults, LossloomError, SourceFile, Span, fault, unknown
+from lossloom.compiler.diagnostics import ErrorList, LossloomError, SourceFile, Span, unknown, user_error
 from lossloom.compiler.elaborate.order import dependencies_first
 from lossloom.compiler.literals import path_from
 from lossloom.compiler.syntax import tree
@@ -54,18 +54,18 @@ def read_all(start: Path | SourceFile | Snapshot) -> tuple[Snapshot, list[Unit]]
     imports = dict(start.imports) if isinstance(start, Snapshot) else {}
     parsed: dict[int, tuple[tree.Statement, ...]] = {}
     graph: nx.DiGraph[int] = nx.DiGraph()
-    faults = Faults()
+    errors = ErrorList()
     for number, file in enumerate(files):  # The list grows as imports are found.
         graph.add_node(number)
-        with faults.gathering():
+        with errors.gathering():
             parsed[number] = parse(file)
         for target in (statement.target for statement in parsed.get(number, ()) if isinstance(statement, tree.Import)):
-            with faults.gathering():
+            with errors.gathering():
                 if not stored:
                     imports[number, str(target.value)] = _import(target, files)
                 graph.add_edge(number, imports[number, str(target.value)], span=target.span)
-    order = dependencies_first(graph, lambda number: files[number].path.name, "imports", faults)
-    faults.raise_any()
+    order = dependencies_first(graph, lambda number: files[number].path.name, "imports", errors)
+    errors.raise_any()
     units: dict[int, Unit] = {}
     for number in order:
         sees = frozenset([files[number]]).union(*(units[other].sees for other in graph[number]))
@@ -83,14 +83,14 @@ def _import(target: tree.Literal, files: list[SourceFile]) -> int:
         nearby = [str(Path(name).parent / sibling.stem) for sibling in sorted(path.parent.glob("*.diag"))]
         nearby += [f"std/{pattern_file.stem}" for pattern_file in sorted(LIBRARY.glob("std/*.diag"))]
         hint = unknown("file", name, nearby).diagnostics[0].hint
-        raise fault(
+        raise user_error(
             "missing-file", f"there is no file `{name.removesuffix('.diag')}.diag` to import", target.span, hint
         )
     known = [file.path for file in files]
     if path.resolve() in known:
         return known.index(path.resolve())
     if len(files) >= limits.FILES:
-        raise fault("limit", f"this imports more than {limits.FILES:,} files", target.span)
+        raise user_error("limit", f"this imports more than {limits.FILES:,} files", target.span)
     files.append(_read(path.resolve(), target.span))
     return len(files) - 1
 
@@ -98,14 +98,14 @@ def _import(target: tree.Literal, files: list[SourceFile]) -> int:
 def _read(path: Path, span: Span | None) -> SourceFile:
     try:
         if path.stat().st_size > limits.FILE_BYTES:
-            raise fault("limit", f"{path} is larger than {limits.FILE_BYTES // 2**20} MiB", span)
+            raise user_error("limit", f"{path} is larger than {limits.FILE_BYTES // 2**20} MiB", span)
         return SourceFile(path, path.read_text(encoding="utf-8-sig"))
     except UnicodeDecodeError as error:
         raise _not_utf8(path, error, span) from None
     except OSError as error:
-        raise fault("missing-file", f"can't read {path}: {error.strerror}", span) from None
+        raise user_error("missing-file", f"can't read {path}: {error.strerror}", span) from None
 
 
 def _not_utf8(path: Path, error: UnicodeDecodeError, span: Span | None) -> LossloomError:
     line = error.object.count(b"\n", 0, error.start) + 1
-    return fault("encoding", f"{path} is not UTF-8 text, from line {line}", span, "save it as UTF-8")
+    return user_error("encoding", f"{path} is not UTF-8 text, from line {line}", span, "save it as UTF-8")

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from lossloom.compiler.diagnostics import fault
+from lossloom.compiler.diagnostics import user_error
 from lossloom.compiler.graph.diagram import Box, Builder, Diagram, Kind, Node, Wires
 from lossloom.compiler.graph.task import Body
 from lossloom.compiler.types import Types, instantiate, show
@@ -62,7 +62,7 @@ class Instantiation:
         if signature == "concat" or any(
             len(dom) != len(cod) and not one for dom, one in zip(doms, shared, strict=True)
         ):
-            raise fault("arity", f"`{box.name}` can't turn {show(sum(doms, ()))} into {show(cod)}", node.span)
+            raise user_error("arity", f"`{box.name}` can't turn {show(sum(doms, ()))} into {show(cod)}", node.span)
         outputs: Wires = ()
         for position, gives in enumerate(cod):
             picks = [0 if one else position for one in shared]

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from lossloom.compiler.diagnostics import fault
+from lossloom.compiler.diagnostics import user_error
 from lossloom.compiler.elaborate import calls
 from lossloom.compiler.elaborate.expressions import ExpressionElaborator, arity
 from lossloom.compiler.elaborate.scope import Declared, Scope, Template, describe
@@ -38,14 +38,14 @@ def learners_named(expr: Expr, scope: Scope) -> list[BoxKey]:
     keys: dict[BoxKey, None] = {}
     for item in expr.parts if isinstance(expr, tree.List) else [expr]:
         if not isinstance(item, Name):
-            raise fault("bad-value", "this place needs the name of a learner or a def", item.span)
+            raise user_error("bad-value", "this place needs the name of a learner or a def", item.span)
         if (entity := scope.get(item.text)) is None:
             raise scope.missing("learner", item, (Declared, Template))
         box = entity.box if isinstance(entity, Declared) else None
         inside = entity.mentions if isinstance(entity, Template) else Diagram.of(box).mentions if box else {}
         if not trainable(inside):
             message = f"`{item.text}` is {describe(entity)}, with no learner in it"
-            raise fault("bad-value", message, item.span, "name a learner, or a def that calls one")
+            raise user_error("bad-value", message, item.span, "name a learner, or a def that calls one")
         keys |= dict.fromkeys(sorted(trainable(inside)))
     return list(keys)
 
@@ -53,7 +53,9 @@ def learners_named(expr: Expr, scope: Scope) -> list[BoxKey]:
 def _divergence(expr: Expr, law: Law, types: Types, scope: Scope) -> Diagram:
     """A diagram from the model's wires and then the target's to one `real` a row."""
     if law.sign == "minimize":
-        raise fault("bad-value", "a `minimize` law has one side, so it takes no divergence", expr.span, "remove it")
+        raise user_error(
+            "bad-value", "a `minimize` law has one side, so it takes no divergence", expr.span, "remove it"
+        )
     if is_constant(expr, scope) and isinstance(word := evaluate(expr, scope), str):
         expr = Name(expr.span, word)
     if isinstance(expr, Name) and not scope.get(expr.text) and expr.text not in DIVERGENCES:
@@ -73,7 +75,7 @@ def _divergence(expr: Expr, law: Law, types: Types, scope: Scope) -> Diagram:
         output_types = sketch.types_of(outputs)
         if len(output_types) != 1 or not (output_types[0] and output_types[0].scalar):
             message = f"a divergence must give one `real`, but this gives `{show(output_types)}`"
-            raise fault("type-mismatch", message, expr.span, "use a diagram of type `(T, T) -> real`")
+            raise user_error("type-mismatch", message, expr.span, "use a diagram of type `(T, T) -> real`")
         terms.append(
             outputs[0]
             if output_types[0] == REAL

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from lossloom.compiler.diagnostics import counted, fault, unknown
+from lossloom.compiler.diagnostics import counted, unknown, user_error
 from lossloom.compiler.elaborate.scope import Constant, Scope
 from lossloom.compiler.elaborate.values import evaluate, is_constant
 from lossloom.compiler.graph.task import Formula
@@ -41,9 +41,9 @@ def read_formula(expr: Expr, terms: Mapping[str, Formula], scope: Scope) -> Form
             wanted, count = FORMULA_FUNCTIONS[name], len(expr.arguments)
             if count != wanted and (wanted or count < 2):
                 message = f"`{name}` takes {counted(wanted, 'argument') if wanted else 'two or more arguments'}"
-                raise fault("arity", message, expr.span)
+                raise user_error("arity", message, expr.span)
             return Formula(name, tuple(read_formula(argument, terms, scope) for argument in expr.arguments))
-    raise fault("bad-value", "an objective is arithmetic on laws, numbers and `step`", expr.span)
+    raise user_error("bad-value", "an objective is arithmetic on laws, numbers and `step`", expr.span)
 
 
 def _arithmetic(operators: tuple[str, ...], parts: list[Formula]) -> Formula:

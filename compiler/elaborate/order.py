@@ -5,13 +5,13 @@ from typing import TypeVar
 
 import networkx as nx
 
-from lossloom.compiler.diagnostics import Faults, fault
+from lossloom.compiler.diagnostics import ErrorList, user_error
 
 T = TypeVar("T", bound=Hashable)
 
 
 def dependencies_first(
-    graph: "nx.DiGraph[T]", name: Callable[[T], str], verb: str, faults: Faults, hint: str = ""
+    graph: "nx.DiGraph[T]", name: Callable[[T], str], verb: str, errors: ErrorList, hint: str = ""
 ) -> list[T]:
     """Each node after those it points to, else in written order. A cycle is reported at its `span`, and left out."""
     position = {node: number for number, node in enumerate(graph)}
@@ -22,6 +22,8 @@ def dependencies_first(
             cycle = [edge[:2] for edge in nx.find_cycle(graph.subgraph(component), first)]
             chain = f" {verb} ".join(f"`{name(node)}`" for node in [cycle[0][0], *(to for _, to in cycle[:8])])
             notes = [(graph.edges[edge]["span"], f"`{name(edge[0])}` {verb} `{name(edge[1])}`") for edge in cycle[1:4]]
-            faults.add(fault("cycle", f"this goes in a circle: {chain}", graph.edges[cycle[0]]["span"], hint, notes))
+            errors.add(
+                user_error("cycle", f"this goes in a circle: {chain}", graph.edges[cycle[0]]["span"], hint, notes)
+            )
             acyclic.remove_nodes_from(component)
     return list(nx.lexicographical_topological_sort(acyclic.reverse(copy=False), key=position.__getitem__))

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from lossloom.compiler.diagnostics import Faults, SourceFile, Span, fault, unknown
+from lossloom.compiler.diagnostics import ErrorList, SourceFile, Span, unknown, user_error
 from lossloom.compiler.elaborate.scope import Scope
 from lossloom.compiler.elaborate.values import evaluate
 from lossloom.compiler.literals import Text, Value, is_number
@@ -47,7 +47,7 @@ class Overrides:
             return typed
         expr = self._expression(name)
         if is_number(written) and isinstance(expr, tree.Name):
-            raise fault("bad-value", f"`{name}` is a number, so it can't be `{typed}`", expr.span)
+            raise user_error("bad-value", f"`{name}` is a number, so it can't be `{typed}`", expr.span)
         value = evaluate(expr, Scope())
         return (value,) if isinstance(written, tuple) and not isinstance(value, tuple) else value
 
@@ -64,8 +64,8 @@ class Overrides:
                 options.append(tree.Option(tree.Name(value.span, option), value))
         return options
 
-    def report_unused(self, faults: Faults) -> None:
+    def report_unused(self, errors: ErrorList) -> None:
         for name in self._settings:
             if name not in self._offered:
                 hint = "set a const as `lr=0.01`, a law as `Law.weight=0`, or a stage as `main.batch=32`"
-                faults.add(unknown("const or option to set called", name, self._offered, hint=hint))
+                errors.add(unknown("const or option to set called", name, self._offered, hint=hint))

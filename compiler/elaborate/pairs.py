@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping
 
 from lossloom.compiler import limits
-from lossloom.compiler.diagnostics import fault
+from lossloom.compiler.diagnostics import user_error
 from lossloom.compiler.elaborate.computed import OpenLaw, open_laws
 from lossloom.compiler.graph.diagram import Kind, Node, Selection, Wires
 from lossloom.compiler.graph.program import Stage
@@ -35,7 +35,9 @@ def require_few_pairs(task: Task, rows: Mapping[str, int], usual: int, parts: in
                     f"`{name}` in `{opened.law.name}` compares every pair of rows, so it takes at most "
                     f"{limits.PAIRWISE_ROWS:,} at a time, not {size:,}"
                 )
-                raise fault("limit", message, opened.law.span, "use a smaller batch, or split it with `accumulate`")
+                raise user_error(
+                    "limit", message, opened.law.span, "use a smaller batch, or split it with `accumulate`"
+                )
 
 
 def _pairwise_calls(opened: OpenLaw) -> Iterator[tuple[str, Wires]]:

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import networkx as nx
 
-from lossloom.compiler.diagnostics import Faults, LossloomError, SourceFile, fault, unknown, warn
+from lossloom.compiler.diagnostics import ErrorList, LossloomError, SourceFile, unknown, user_error, warn
 from lossloom.compiler.elaborate.analogies import read_analogy
 from lossloom.compiler.elaborate.declarations import declare_all
-from lossloom.compiler.elaborate.doubts import law_doubts
 from lossloom.compiler.elaborate.files import LIBRARY, Snapshot, Unit, find, read_all
 from lossloom.compiler.elaborate.labels import shapes_read_as_labels
+from lossloom.compiler.elaborate.lint import law_warnings
 from lossloom.compiler.elaborate.order import dependencies_first
 from lossloom.compiler.elaborate.overrides import Overrides, Settings
 from lossloom.compiler.elaborate.pairs import require_few_pairs_in
@@ -32,18 +32,18 @@ TaskId = tuple[SourceFile, str]
 
 
 def load_program(file: str | Path | SourceFile | Snapshot, settings: Settings | None = None) -> Program:
-    """Parses and type-checks a path, a shipped example or stored files. It raises every fault that it finds at once.
+    """Parses and type-checks a path, a shipped example or stored files. It raises every error that it finds at once.
 
     What is probably a mistake gets a `LossloomWarning`, except in stored files, which can no longer be mended.
     """
     snapshot, units = read_all(file if isinstance(file, SourceFile | Snapshot) else find(file))
-    faults, overrides = Faults(), Overrides(settings or {})
+    errors, overrides = ErrorList(), Overrides(settings or {})
     main = units[-1]
     try:
-        scopes = declare_all(units, overrides, faults)
-        tasks = _Tasks(units, scopes, overrides, faults)
-        stages, learners = _stages(main, tasks, scopes[main.file], overrides, faults)
-        analogy = _analogy(main, scopes[main.file], faults)
+        scopes = declare_all(units, overrides, errors)
+        tasks = _Tasks(units, scopes, overrides, errors)
+        stages, learners = _stages(main, tasks, scopes[main.file], overrides, errors)
+        analogy = _analogy(main, scopes[main.file], errors)
         boxes = {
             name: _box(name, entity)
             for name, entity in scopes[main.file].names.items()
@@ -51,25 +51,27 @@ def load_program(file: str | Path | SourceFile | Snapshot, settings: Settings | 
         }
     except RecursionError:
         message = f"{main.file.path.name} nests its `def`s or tasks too deeply"
-        raise fault("limit", message, hint="state the types of the `def`s, which lifts the limit on them") from None
-    if not faults.count:
-        overrides.report_unused(faults)
-    faults.raise_any()
+        raise user_error(
+            "limit", message, hint="state the types of the `def`s, which lifts the limit on them"
+        ) from None
+    if not errors.count:
+        overrides.report_unused(errors)
+    errors.raise_any()
     visible = {name: tasks.check(task_id, {}) for name, task_id in tasks.visible[main.file].items()}
     program = Program(snapshot.files, snapshot.imports, boxes | learners, visible, stages, analogy)
     if not isinstance(file, Snapshot):
         for stage in stages:
             require_few_pairs_in(stage)
         warn(shapes_read_as_labels(units, scopes, program))
-        warn(law_doubts(program))
+        warn(law_warnings(program))
     return program
 
 
-def _analogy(main: Unit, scope: Scope, faults: Faults) -> Analogy | None:
+def _analogy(main: Unit, scope: Scope, errors: ErrorList) -> Analogy | None:
     written = [statement for statement in main.statements if isinstance(statement, tree.Analogy)]
-    with faults.gathering():
+    with errors.gathering():
         if written[1:]:
-            raise fault("duplicate", "this file already has an analogy", written[1].name.span, "remove one")
+            raise user_error("duplicate", "this file already has an analogy", written[1].name.span, "remove one")
         return read_analogy(written[0], scope) if written else None
     return None
 
@@ -94,7 +96,7 @@ class _Tasks:
     """Checks every task, each after those that it uses. A file's own task hides an imported one of the same name."""
 
     def __init__(
-        self, units: Sequence[Unit], scopes: Mapping[SourceFile, Scope], overrides: Overrides, faults: Faults
+        self, units: Sequence[Unit], scopes: Mapping[SourceFile, Scope], overrides: Overrides, errors: ErrorList
     ) -> None:
         self._scopes, self._overrides = scopes, overrides
         self._written: dict[TaskId, tree.Task] = {}
@@ -105,8 +107,8 @@ class _Tasks:
             for task in (statement for statement in unit.statements if isinstance(statement, tree.Task)):
                 if (first := self._written.setdefault((unit.file, task.name.text), task)) is not task:
                     notes = [(first.name.span, "it is first declared here")]
-                    faults.add(
-                        fault(
+                    errors.add(
+                        user_error(
                             "duplicate", f"there are two tasks `{task.name.text}`", task.name.span, "rename one", notes
                         )
                     )
@@ -115,8 +117,8 @@ class _Tasks:
             self.visible[unit.file] = {task_id[1]: task_id for task_id in seen if last[task_id[1]] == task_id}
         trains = (statement for statement in units[-1].statements if isinstance(statement, tree.Train))
         self._staged = {self.visible[units[-1].file].get(train.task.text) for train in trains}
-        for task_id in dependencies_first(self._uses(), lambda task_id: task_id[1], "uses", faults):
-            with faults.gathering():
+        for task_id in dependencies_first(self._uses(), lambda task_id: task_id[1], "uses", errors):
+            with errors.gathering():
                 self.check(task_id, {})
                 self._sound.add(task_id)
 
@@ -152,33 +154,37 @@ class _Tasks:
 def _unknown_task(name: Name, visible: list[str]) -> LossloomError:
     for path in sorted(LIBRARY.glob("std/*.diag")):
         if any(f"\ntask {name.text}{next_sign}" in "\n" + path.read_text(encoding="utf-8") for next_sign in "[( "):
-            return fault(
+            return user_error(
                 "unknown-name", f"there is no task `{name.text}`", name.span, f'add `import "std/{path.stem}"`'
             )
     return unknown("task", name.text, visible, name.span)
 
 
 def _stages(
-    main: Unit, tasks: _Tasks, scope: Scope, overrides: Overrides, faults: Faults
+    main: Unit, tasks: _Tasks, scope: Scope, overrides: Overrides, errors: ErrorList
 ) -> tuple[tuple[Stage, ...], dict[str, Box]]:
     """The main file's stages, and the learners that their tasks made from unfilled holes."""
     trains = [statement for statement in main.statements if isinstance(statement, tree.Train)]
     learners: dict[str, Box] = {}
     checked: dict[str, tuple[tree.Train, Task]] = {}
     for train in trains:
-        with faults.gathering():
+        with errors.gathering():
             if train.name.text.lower() in checked:
-                raise fault("duplicate", f"there are two stages `{train.name.text}`", train.name.span, "rename one")
+                raise user_error(
+                    "duplicate", f"there are two stages `{train.name.text}`", train.name.span, "rename one"
+                )
             task = tasks.pattern(train.task).at({})
             checked[train.name.text.lower()] = train, task
             for name, box in task.boxes(Kind.LEARNER).items():
                 if "." in name and (first := learners.setdefault(name, box)) != box:
                     message = f"`{name}` is `{first.signature}` in one stage and `{box.signature}` in another"
-                    raise fault("duplicate", message, box.span, "name one `use` with `as`", [(first.span, "the other")])
+                    raise user_error(
+                        "duplicate", message, box.span, "name one `use` with `as`", [(first.span, "the other")]
+                    )
     inner = scope.inner()
     inner.names.update({name: Declared(box) for name, box in learners.items()})
     stages, names = [], [train.name.text for train in trains]
     for train, task in checked.values():
-        with faults.gathering():
+        with errors.gathering():
             stages.append(read_stage(train, task, inner, overrides, names[: names.index(train.name.text)]))
     return tuple(stages), learners

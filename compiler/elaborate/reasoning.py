@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from lossloom.compiler.diagnostics import fault
+from lossloom.compiler.diagnostics import user_error
 from lossloom.compiler.elaborate.expressions import ExpressionElaborator, arity
 from lossloom.compiler.elaborate.laws import learners_named
 from lossloom.compiler.elaborate.scope import Declared, Scope
@@ -28,7 +28,7 @@ def read_property(law: tree.Law, scope: Scope) -> Property:
         wanted = "a diagram `(T, T) -> real`"
     if not fits:
         message = f"`{predicate}` needs {wanted}, but this is `{show(dom)} -> {show(cod)}`"
-        raise fault("type-mismatch", message, expr.span)
+        raise user_error("type-mismatch", message, expr.span)
     return Property(law.name.text, predicate, subject, law.name.span)
 
 

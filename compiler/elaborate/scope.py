@@ -69,7 +69,7 @@ class NamedWires:
 
 @dataclass(frozen=True)
 class Broken:
-    """A name whose definition has a fault that is already reported."""
+    """A name whose definition has an error that is already reported."""
 
 
 Entity = TypeName | Constant | Declared | Template | NamedWires | Broken

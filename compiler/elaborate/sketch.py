@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from lossloom.compiler import limits
-from lossloom.compiler.diagnostics import LossloomError, Note, Span, fault
+from lossloom.compiler.diagnostics import LossloomError, Note, Span, user_error
 from lossloom.compiler.elaborate.scope import PartialTypes
 from lossloom.compiler.graph.diagram import Box, BoxKey, Builder, Diagram, Wires
 from lossloom.compiler.types import REAL, Type, Types
@@ -70,7 +70,7 @@ class Sketch:
         if actual is not None:
             notes = [self.origin(wire), (declared, f"the `{wanted}` is asked for here")]
             message = f"{who} `{wanted}`, but this wire carries `{actual}`"
-            raise fault("type-mismatch", message, span, _conversion_hint(actual, wanted), notes)
+            raise user_error("type-mismatch", message, span, _conversion_hint(actual, wanted), notes)
         self._types[self._root(wire)] = wanted
         self._progress += 1
 
@@ -79,7 +79,7 @@ class Sketch:
         if one and other and one != other:
             message = f"{who} must have one type, but one is `{one}` and the other `{other}`"
             notes = [self.origin(first), self.origin(second)]
-            raise fault("type-mismatch", message, span, _conversion_hint(one, other), notes)
+            raise user_error("type-mismatch", message, span, _conversion_hint(one, other), notes)
         # The older wire becomes the root, so that undoing a failed statement leaves no dangling link.
         root, child = sorted((self._root(first), self._root(second)))
         self._progress += root != child
@@ -89,7 +89,7 @@ class Sketch:
     def add(self, make: Callable[[Types, Types], Box | None], inputs: Wires, cod: PartialTypes, span: Span) -> Wires:
         """A call of the box that `make` will give, once its types are known."""
         if len(self._calls) >= limits.BOXES:
-            raise fault("limit", f"this makes a diagram of more than {limits.BOXES:,} boxes", span)
+            raise user_error("limit", f"this makes a diagram of more than {limits.BOXES:,} boxes", span)
         outputs = self._wires(cod, span)
         self._calls.append(_Call(make, inputs, outputs, span))
         return outputs
@@ -152,7 +152,7 @@ class Sketch:
         if (diagram := self.diagram(outputs)) is None:
             span = next((origin for wire, origin in enumerate(self.origins) if not self.type_of(wire)), span)
             hint = "state it with a type's name, as in `Code([0, 1])` or `def f(x : Code)`"
-            raise fault("cannot-infer", f"the type of `{span.text}` can't be inferred", span, hint)
+            raise user_error("cannot-infer", f"the type of `{span.text}` can't be inferred", span, hint)
         return diagram
 
 

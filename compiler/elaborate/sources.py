@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from lossloom.compiler.diagnostics import counted, fault, unknown
+from lossloom.compiler.diagnostics import counted, unknown, user_error
 from lossloom.compiler.elaborate.bindings import bind, relate
 from lossloom.compiler.elaborate.expressions import ExpressionElaborator, is_box_word
 from lossloom.compiler.elaborate.scope import Declared, Scope
@@ -48,7 +48,7 @@ def declare_source(source: tree.Source, scope: Scope) -> Declared:
         return Declared(_filtered(name, body, width, sizes) if is_base else named(name.text, body, name.span), groups)
     if not cod:
         hint = f"write it after the name: `source {name.text} : (Picture, Label)`"
-        raise fault("cannot-infer", f"`{name.text}` needs a type of at least one wire", name.span, hint)
+        raise user_error("cannot-infer", f"`{name.text}` needs a type of at least one wire", name.span, hint)
     provider = spec(value, SOURCES, "provider", scope, (), cod) if isinstance(value, Expr) else None
     box = Box(Kind.SOURCE, name.text, (), cod, random=True, spec=provider, span=name.span)
     if is_sized:
@@ -61,7 +61,7 @@ def _gives(elaborator: ExpressionElaborator, expr: Expr, cod: Types | None, sour
     if not outputs or (cod is not None and len(cod) != len(outputs)):
         wanted = show(cod) if cod else "at least one wire"
         message = f"`{name}` must give {wanted}, but this gives {show(elaborator.sketch.types_of(outputs))}"
-        raise fault("arity", message, expr.span, "`id` passes a wire on, and `discard` drops one")
+        raise user_error("arity", message, expr.span, "`id` passes a wire on, and `discard` drops one")
     for wire, declared in zip(outputs, cod or (), strict=False):
         elaborator.sketch.expect(
             wire, declared, f"`{name}` must give", expr.span, source.cod.span if source.cod else None
@@ -118,10 +118,10 @@ def _mixed(source: tree.Source, call: tree.Call, cod: Types | None, scope: Scope
     given = by_name([*call.options, *source.options], MIX.options, "`mix`")
     options = read_options(MIX, given, scope)
     if not call.arguments:
-        raise fault("arity", "`mix` needs the sources to mix", call.span)
+        raise user_error("arity", "`mix` needs the sources to mix", call.span)
     if cod is None and any(inner == name for part in call.arguments for inner, _ in tree.walk(part)):
         hint = f"write `source {name.text} : Type = mix(...)`"
-        raise fault("cannot-infer", f"`{name.text}` names itself, so it needs a type", name.span, hint)
+        raise user_error("cannot-infer", f"`{name.text}` names itself, so it needs a type", name.span, hint)
     itself = Box(Kind.HOLE, name.text, (), cod or (), random=True, span=name.span)
     inner = scope.inner()
     inner.names[name.text] = Declared(itself)
@@ -134,13 +134,15 @@ def _mixed(source: tree.Source, call: tree.Call, cod: Types | None, scope: Scope
     weights, depth = options["weights"], options["depth"]
     if not steps:
         if depth is not None:
-            raise fault("bad-value", "`depth` is for a mixture that names itself", given["depth"].span, "remove it")
+            raise user_error(
+                "bad-value", "`depth` is for a mixture that names itself", given["depth"].span, "remove it"
+            )
         if weights is not None and (len(weights) != len(parts) or not any(weights)):
             message = f"a mixture of {counted(len(parts), 'source')} needs as many weights, not all zero"
-            raise fault("bad-value", message, given["weights"].span)
+            raise user_error("bad-value", message, given["weights"].span)
         return named(name.text, mixture(name.text, parts, weights), name.span)
     starts = [part for part in parts if itself.key not in part.mentions]
     if weights is not None or depth is None or not starts:
         message = f"`{name.text}` names itself, so it needs a `depth`, no `weights`, and a part that doesn't name it"
-        raise fault("bad-value", message, call.span, f"write `mix(start, {name.text} ; step) with depth = 5`")
+        raise user_error("bad-value", message, call.span, f"write `mix(start, {name.text} ; step) with depth = 5`")
     return named(name.text, unrolled(itself, starts, steps, depth), name.span)

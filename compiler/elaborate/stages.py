@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from lossloom.compiler import limits
-from lossloom.compiler.diagnostics import counted, fault, listed, unknown
+from lossloom.compiler.diagnostics import counted, listed, unknown, user_error
 from lossloom.compiler.elaborate.laws import learners_named
 from lossloom.compiler.elaborate.overrides import Overrides
 from lossloom.compiler.elaborate.scope import Scope
@@ -23,10 +23,10 @@ def read_stage(train: tree.Train, task: Task, scope: Scope, overrides: Overrides
     name, known = train.name, (*STAGE.options, *STAGE_REFERENCES)
     if task.is_pattern:
         hint = f"fill its holes in a task of your own: `task Mine {{ use {task.name}(...) }}`"
-        raise fault("unfilled-hole", f"`{task.name}` is a pattern, so it can't be trained", train.task.span, hint)
+        raise user_error("unfilled-hole", f"`{task.name}` is a pattern, so it can't be trained", train.task.span, hint)
     given = by_name(train.options, known, "stage")
     if "epochs" in given and "steps" in given:
-        raise fault("bad-value", "a stage takes `epochs` or `steps`, not both", given["steps"].span, "remove one")
+        raise user_error("bad-value", "a stage takes `epochs` or `steps`, not both", given["steps"].span, "remove one")
     for option in overrides.options(name.text, known):
         given.pop({"epochs": "steps", "steps": "epochs"}.get(option.name.text, ""), None)
         given[option.name.text] = option.value
@@ -44,7 +44,9 @@ def read_stage(train: tree.Train, task: Task, scope: Scope, overrides: Overrides
     if groups and not (
         isinstance(groups, tree.List) and groups.parts and all(isinstance(p, tree.List) for p in groups.parts)
     ):
-        raise fault("bad-value", "`phases` must be a list of lists of learners", groups.span, "write `[[dsc], [gen]]`")
+        raise user_error(
+            "bad-value", "`phases` must be a list of lists of learners", groups.span, "write `[[dsc], [gen]]`"
+        )
     count, optimizers, schedules = (
         len(groups.children) if groups else 1,
         chosen("optimizer", OPTIMIZERS),
@@ -60,9 +62,9 @@ def read_stage(train: tree.Train, task: Task, scope: Scope, overrides: Overrides
             message = f"`{key}` needs {counted(wanted, 'value')} here"
             if key != "schedule":
                 message += ", one for each phase"
-            raise fault("bad-value", message, given[key].span)
+            raise user_error("bad-value", message, given[key].span)
     if values["accumulate"] > values["batch"]:
-        raise fault(
+        raise user_error(
             "bad-value", "`accumulate` splits the batch into more parts than it has rows", given["accumulate"].span
         )
     after = _items(given["after"]) if "after" in given else ()
@@ -88,7 +90,7 @@ def read_stage(train: tree.Train, task: Task, scope: Scope, overrides: Overrides
     widest = max((wire for box in task.mentions.values() for wire in box.cod), key=lambda wire: wire.size)
     if stage.batch // stage.accumulate * widest.size > limits.BATCH_ELEMENTS:
         message = f"a batch of {stage.batch:,} rows of `{widest}` has more than {limits.BATCH_ELEMENTS:,} elements"
-        raise fault("limit", message, name.span, "lower `batch`, or split it with `accumulate`")
+        raise user_error("limit", message, name.span, "lower `batch`, or split it with `accumulate`")
     return stage
 
 
@@ -104,8 +106,8 @@ def _check_trains_something(stage: Stage, groups: Expr | None) -> None:
     trained -= set(stage.freeze)
     if not trained:
         hint = "its task needs a law with a weight, on a learner that isn't frozen"
-        raise fault("trains-nothing", f"stage `{stage.name}` has nothing to train", stage.span, hint)
+        raise user_error("trains-nothing", f"stage `{stage.name}` has nothing to train", stage.span, hint)
     for phase, written in zip(stage.phases or (), groups.children if groups else (), strict=True):
         if not trained.intersection(phase) and not set(stage.freeze).intersection(phase):
             hint = f"this stage trains {listed(sorted(trained))}"
-            raise fault("trains-nothing", "no law trains a learner of this phase", written.span, hint)
+            raise user_error("trains-nothing", "no law trains a learner of this phase", written.span, hint)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from lossloom.compiler import limits
-from lossloom.compiler.diagnostics import Faults, LossloomError, Span, fault, listed, unknown
+from lossloom.compiler.diagnostics import ErrorList, LossloomError, Span, listed, unknown, user_error
 from lossloom.compiler.elaborate.bindings import bind, relate
 from lossloom.compiler.elaborate.declarations import declare_box
 from lossloom.compiler.elaborate.expressions import ExpressionElaborator
@@ -40,7 +40,7 @@ class TaskChecker:
         self._written, self._pattern = written, pattern
         self._scope = scope.inner()
         self._elaborator = ExpressionElaborator(Sketch((), written.name.span), self._scope.inner())
-        self._faults = Faults()
+        self._errors = ErrorList()
         self._names: dict[str, Span] = {}
         self._failed: set[str] = set()
         self._ports: dict[WireRef, Wires] = {}
@@ -61,23 +61,23 @@ class TaskChecker:
                 self._statement(member)
         ports = tuple(port for port, wires in self._ports.items() for _ in wires)
         outputs = tuple(wire for wires in self._ports.values() for wire in wires)
-        with self._faults.gathering():
+        with self._errors.gathering():
             diagram = self._elaborator.sketch.finish(outputs, written.name.span)
             boxes = {node.box.name: node.box for node in diagram.nodes}
             parts = {name: trainable(box.body.mentions if box.body else [box.key]) for name, box in boxes.items()}
             self._bodies[""] = Body(diagram, ports, parts)
         if "" not in self._bodies:
-            self._faults.raise_any()
+            self._errors.raise_any()
         for member in members:
-            with self._faults.gathering():
+            with self._errors.gathering():
                 if isinstance(member, tree.Law) and member.keyword in ("law", "watch"):
                     self._own_options(member)
         for member in members:
-            with self._faults.gathering():
+            with self._errors.gathering():
                 if isinstance(member, tree.Set):
                     self._set(member.law, member.options)
         for name in self._laws if not (written.holes or written.variables) else ():
-            with self._faults.gathering():
+            with self._errors.gathering():
                 self._set(Name(written.name.span, name), tuple(overrides.options(name, LAW_OPTIONS)))
         task = Task(
             written.name.text,
@@ -92,8 +92,8 @@ class TaskChecker:
             open_consts,
         )
         for diagnostic in untrainable(task, self._used_at):
-            self._faults.add(diagnostic)
-        self._faults.raise_any()
+            self._errors.add(diagnostic)
+        self._errors.raise_any()
         return task
 
     def _declare_holes(self, consts: Mapping[str, Value]) -> tuple[tuple[Box, ...], tuple[str, ...]]:
@@ -101,16 +101,18 @@ class TaskChecker:
 
         def declare(name: Name, entity: Entity) -> None:
             if name.text in local:
-                raise fault("duplicate", f"this task has two parameters called `{name.text}`", name.span, "rename one")
+                raise user_error(
+                    "duplicate", f"this task has two parameters called `{name.text}`", name.span, "rename one"
+                )
             local[name.text] = entity
 
         for name in self._written.variables:
             declare(name, TypeName((Type(name.text, VARIABLE_KIND),)))
         # Consts come first, since the other holes' types may use them.
         for hole in sorted(self._written.holes, key=lambda hole: not isinstance(hole, tree.Const)):
-            with self._faults.gathering():
+            with self._errors.gathering():
                 declare(hole.name, self._hole(hole, consts))
-        self._faults.raise_any()
+        self._errors.raise_any()
         holes = tuple(entity.box for entity in local.values() if isinstance(entity, Declared))
         opened = (name for name, entity in local.items() if isinstance(entity, Constant) and entity.value == Open(name))
         return holes, tuple(opened)
@@ -143,7 +145,7 @@ class TaskChecker:
                     ports = self._law(member)
             self._ports |= ports
         except LossloomError as error:
-            self._faults.add(error)
+            self._errors.add(error)
             if isinstance(member, tree.Law):
                 self._laws.pop(member.name.text, None)
             else:
@@ -153,7 +155,7 @@ class TaskChecker:
     def _claim_name(self, name: Name, hint: str) -> None:
         if (first := self._names.setdefault(name.text, name.span)) is not name.span:
             message = f"this task already has something called `{name.text}`"
-            raise fault("duplicate", message, name.span, hint, [(first, "it is first written here")])
+            raise user_error("duplicate", message, name.span, hint, [(first, "it is first written here")])
 
     def _use(self, use: tree.Use, alias: Name) -> dict[WireRef, Wires]:
         self._claim_name(alias, "name this use with `as`")
@@ -161,7 +163,7 @@ class TaskChecker:
         self._size += sum(body.diagram.size for body in used.bodies.values())
         if self._size > limits.BOXES or len(self._bodies) + len(used.bodies) > limits.USES:
             message = f"this makes a task of more than {limits.BOXES:,} boxes or {limits.USES:,} uses"
-            raise fault("limit", message, use.pattern.span)
+            raise user_error("limit", message, use.pattern.span)
         new_learners = {name: Declared(box) for name, box in used.boxes(Kind.LEARNER).items() if "." in name}
         if (
             new_learners
@@ -171,7 +173,7 @@ class TaskChecker:
             message = (
                 f"this makes the learner `{next(iter(new_learners))}`, but `{alias.text}` is a {twin.box.kind} itself"
             )
-            raise fault("duplicate", message, alias.span, "give this use another name with `as`")
+            raise user_error("duplicate", message, alias.span, "give this use another name with `as`")
         self._bodies |= used.bodies
         self._laws |= used.laws
         self._assumptions += used.assumptions
@@ -185,7 +187,7 @@ class TaskChecker:
         self._claim_name(name, "rename one")
         if sign not in _SIGNS[law.keyword] or (law.source and sign in ("covers", "positive", "refines")):
             message = f"`{sign}` can't stand in this `{law.keyword}`"
-            raise fault("misplaced", message, name.span, f"a `{law.keyword}` takes {listed(_SIGNS[law.keyword])}")
+            raise user_error("misplaced", message, name.span, f"a `{law.keyword}` takes {listed(_SIGNS[law.keyword])}")
         if sign == "refines":
             self._claims.append(read_refinement(law, self._pattern, elaborator.scope))
             return {}
@@ -215,12 +217,14 @@ class TaskChecker:
     def _row_weight(self, expr: tree.Expr, inputs: Wires, sign: str) -> Wires:
         sketch, wires = self._elaborator.sketch, self._elaborator.offer(expr, inputs)
         if sign == "~~":
-            raise fault("bad-value", "a `~~` law compares whole batches, so its weight is a number", expr.span)
+            raise user_error("bad-value", "a `~~` law compares whole batches, so its weight is a number", expr.span)
 
         def is_one_number(guess: bool) -> bool:
             types = sketch.types_of(wires)
             if len(types) != 1 or (types[0] and types[0].concrete and types[0].shape != (1,)):
-                raise fault("type-mismatch", f"a weight is a number or one real wire, not `{show(types)}`", expr.span)
+                raise user_error(
+                    "type-mismatch", f"a weight is a number or one real wire, not `{show(types)}`", expr.span
+                )
             return types[0] is not None
 
         sketch.require(is_one_number)
@@ -234,7 +238,9 @@ class TaskChecker:
             types = sketch.types_of(wires)
             if len(types) != 1 or (types[0] and types[0].concrete and types[0].kind != REAL_KIND):
                 hint = "score it with a divergence, as in `mse(x, 0)`"
-                raise fault("type-mismatch", f"`minimize` needs one real wire, not `{show(types)}`", expr.span, hint)
+                raise user_error(
+                    "type-mismatch", f"`minimize` needs one real wire, not `{show(types)}`", expr.span, hint
+                )
             return types[0] is not None
 
         sketch.require(is_scalar)
@@ -246,7 +252,7 @@ class TaskChecker:
         for option in law.options:
             if law.keyword == "watch" and option.name.text in ("weight", "trains") and option in plain:
                 message = f"a `watch` is never trained, so it takes no `{option.name.text}`"
-                raise fault("bad-value", message, option.name.span, "write `law` to train it")
+                raise user_error("bad-value", message, option.name.span, "write `law` to train it")
         self._set(law.name, plain)
 
     def _set(self, name: Name, options: tuple[tree.Option, ...]) -> None:
@@ -267,9 +273,9 @@ class TaskChecker:
 
     def _objective(self) -> Formula:
         written = [member for member in self._written.members if isinstance(member, tree.Objective)]
-        with self._faults.gathering():
+        with self._errors.gathering():
             if len(written) > 1:
-                raise fault("duplicate", "this task already has an objective", written[1].span, "remove one")
+                raise user_error("duplicate", "this task already has an objective", written[1].span, "remove one")
             if written:
                 terms = {name: Formula("law", value=name) for name in self._laws} | self._terms
                 mentioned = (inner for inner, _ in tree.walk(written[0].value) if isinstance(inner, Name))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from lossloom.compiler.diagnostics import LossloomError, Span, fault, listed
+from lossloom.compiler.diagnostics import LossloomError, Span, listed, user_error
 from lossloom.compiler.graph.diagram import BoxKey, Kind
 from lossloom.compiler.graph.reach import reach
 from lossloom.compiler.graph.task import Law, Task, trainable
@@ -21,7 +21,7 @@ def untrainable(task: Task, used_at: Mapping[str, Span]) -> Iterator[LossloomErr
         nodes = task.bodies[law.path].diagram.ancestors(sum(task.sides(law), ()))
         if has_forall and any(node.box.kind is Kind.FORALL for node in nodes):
             message = f"`{law.name}` uses a `forall` wire, which only `assume` and `claim` can"
-            yield fault("misplaced", message, span, "`draw` it from a source")
+            yield user_error("misplaced", message, span, "`draw` it from a source")
         elif law.weight and not _may_train(law, learners):
             reason = "its gradient reaches no learner"
             if learners:
@@ -30,7 +30,7 @@ def untrainable(task: Task, used_at: Mapping[str, Span]) -> Iterator[LossloomErr
                 )
             hint = "to measure it only, " + (f"`set {law.name} with weight = 0`" if law.path else "write `watch`")
             notes = [(law.span, f"`{law.name}` is written here")]
-            yield fault("trains-nothing", f"`{law.name}` trains nothing: {reason}", span, hint, notes)
+            yield user_error("trains-nothing", f"`{law.name}` trains nothing: {reason}", span, hint, notes)
 
 
 def _may_train(law: Law, reached: frozenset[BoxKey]) -> bool:

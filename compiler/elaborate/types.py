@@ -3,7 +3,7 @@
 from typing import Any
 
 from lossloom.compiler import limits
-from lossloom.compiler.diagnostics import fault, noting
+from lossloom.compiler.diagnostics import noting, user_error
 from lossloom.compiler.elaborate.scope import Scope, TypeName, describe
 from lossloom.compiler.elaborate.values import by_name, evaluate, is_constant
 from lossloom.compiler.literals import Open
@@ -25,17 +25,17 @@ def read_type(expr: Expr, scope: Scope) -> Types:
         case tree.Beside():
             types = tuple(wire for part in expr.parts for wire in read_type(part, scope))
             if len(types) > limits.WIRES:
-                raise fault("limit", f"this stands for more than {limits.WIRES:,} wires", expr.span)
+                raise user_error("limit", f"this stands for more than {limits.WIRES:,} wires", expr.span)
             return types
         case Name() if entity := scope.get(expr.text):
             if not isinstance(entity, TypeName):
-                raise fault("bad-type", f"`{expr.text}` is {describe(entity)}, not a type", expr.span)
+                raise user_error("bad-type", f"`{expr.text}` is {describe(entity)}, not a type", expr.span)
             return entity.types
         case Name():
             return _built_in(tree.Index(expr.span, expr, (), ()), expr, scope)
         case tree.Index(head=Name() as head):
             return _built_in(expr, head, scope)
-    raise fault("bad-type", f"`{expr.span.text}` is not a type", expr.span, "write one such as `real[32]`")
+    raise user_error("bad-type", f"`{expr.span.text}` is not a type", expr.span, "write one such as `real[32]`")
 
 
 def widths(expr: Expr, scope: Scope) -> tuple[int, ...]:
@@ -46,7 +46,7 @@ def widths(expr: Expr, scope: Scope) -> tuple[int, ...]:
 def _built_in(expr: tree.Index, head: Name, scope: Scope) -> Types:
     if head.text not in KINDS:
         if isinstance(scope.get(head.text), TypeName):
-            raise fault("bad-type", f"`{head.text}` takes nothing in brackets", expr.span)
+            raise user_error("bad-type", f"`{head.text}` takes nothing in brackets", expr.span)
         raise scope.missing("type", head, (TypeName,), KINDS)
     kind = KINDS[head.text]
     arguments: list[Any] = []
@@ -66,7 +66,7 @@ def _built_in(expr: tree.Index, head: Name, scope: Scope) -> Types:
     with noting(expr.span, "in this type"):
         types = None if (expr.arguments if has_fields else expr.options) else kind.make(tuple(arguments))
     if types is None:
-        raise fault("bad-type", f"`{expr.span.text}` is not a type", expr.span, f"write {kind.example}")
+        raise user_error("bad-type", f"`{expr.span.text}` is not a type", expr.span, f"write {kind.example}")
     return types
 
 

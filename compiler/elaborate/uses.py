@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
-from lossloom.compiler.diagnostics import Span, counted, fault, noting, unknown
+from lossloom.compiler.diagnostics import Span, counted, noting, unknown, user_error
 from lossloom.compiler.elaborate.arguments import fillers, infer
 from lossloom.compiler.elaborate.instantiate import Instantiation
 from lossloom.compiler.elaborate.scope import NamedWires, Scope
@@ -32,7 +32,7 @@ def parts_of(expr: Expr) -> tuple[Name, tuple[Expr, ...], list[tree.Option]]:
     if isinstance(expr, tree.Call):
         for bare in expr.arguments:
             if not isinstance(bare, Name):
-                raise fault(
+                raise user_error(
                     "bad-value", "this argument doesn't say which hole it fills", bare.span, "write `hole = ...`"
                 )
             arguments.append(tree.Option(bare, bare))
@@ -40,7 +40,7 @@ def parts_of(expr: Expr) -> tuple[Name, tuple[Expr, ...], list[tree.Option]]:
         expr = expr.head
     head, types = (expr.head, expr.arguments) if isinstance(expr, tree.Index) else (expr, ())
     if not isinstance(head, Name):
-        raise fault("bad-value", "this place needs the name of a task", expr.span)
+        raise user_error("bad-value", "this place needs the name of a task", expr.span)
     return head, types, arguments
 
 
@@ -66,7 +66,7 @@ def specialise(pattern: Pattern, expr: Expr, alias: str | None, scope: Scope) ->
             raise _unfilled(name, box.role, box.name, expr.span, box.span)
     if type_arguments and len(type_arguments) != len(task.variables):
         message = f"`{name.text}` takes {counted(len(task.variables), 'type')}, but gets {len(type_arguments)}"
-        raise fault("arity", message, expr.span, f"its parameters are [{', '.join(task.variables)}]")
+        raise user_error("arity", message, expr.span, f"its parameters are [{', '.join(task.variables)}]")
     stated = {key: read_type(value, scope) for key, value in zip(task.variables, type_arguments, strict=False)}
     functor = Instantiation(stated or infer(task.variables, arguments, scope, expr.span))
     diagrams = dict(fillers([(functor.box(hole), value) for hole, value in arguments], scope))
@@ -88,14 +88,16 @@ def specialise(pattern: Pattern, expr: Expr, alias: str | None, scope: Scope) ->
 
 def _unfilled(pattern: Name, role: str, hole: str, span: Span, declared: Span | None) -> Exception:
     notes = [(declared, f"`{hole}` is declared here")]
-    return fault("unfilled-hole", f"`{pattern.text}` needs its {role} `{hole}`", span, f"add `{hole} = ...`", notes)
+    return user_error(
+        "unfilled-hole", f"`{pattern.text}` needs its {role} `{hole}`", span, f"add `{hole} = ...`", notes
+    )
 
 
 def _refuse_wires(expr: Expr, scope: Scope) -> None:
     for inner, _ in tree.walk(expr):
         if isinstance(inner, Name) and isinstance(scope.names.get(inner.text), NamedWires):
             hint = "a used task makes its own draws: pass a source or a diagram, such as `data ; enc`"
-            raise fault("misplaced", f"`{inner.text}` is a wire, so it can't fill a hole", inner.span, hint)
+            raise user_error("misplaced", f"`{inner.text}` is a wire, so it can't fill a hole", inner.span, hint)
 
 
 def _substituted(

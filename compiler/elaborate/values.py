@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Any, TypeGuard
 
 from lossloom.compiler import limits
-from lossloom.compiler.diagnostics import Span, counted, fault, noting, unknown
+from lossloom.compiler.diagnostics import Span, counted, noting, unknown, user_error
 from lossloom.compiler.elaborate.scope import Constant, Scope, TypeName, describe
 from lossloom.compiler.graph.diagram import Spec
 from lossloom.compiler.literals import Open, Text, Value, is_number
@@ -54,11 +54,13 @@ def evaluate(expr: Expr, scope: Scope) -> Value:
             if isinstance(entity, Constant):
                 return entity.value
             if entity:
-                raise fault("bad-value", f"`{name}` is {describe(entity)}, but this place needs a constant", expr.span)
+                raise user_error(
+                    "bad-value", f"`{name}` is {describe(entity)}, but this place needs a constant", expr.span
+                )
             if name in _TRUTH:
                 return _TRUTH[name]
             raise scope.missing("const", expr, (Constant,))
-    raise fault("bad-value", "this place needs a number, a string or a list", expr.span)
+    raise user_error("bad-value", "this place needs a number, a string or a list", expr.span)
 
 
 def _list(expr: tree.Compound, scope: Scope) -> Value:
@@ -71,7 +73,9 @@ def _list(expr: tree.Compound, scope: Scope) -> Value:
             break
         level = [inner for item in level if isinstance(item, tuple) for inner in item]
     if level:
-        raise fault("limit", f"this list has over {limits.LIST_ITEMS:,} items or {limits.NESTING} levels", expr.span)
+        raise user_error(
+            "limit", f"this list has over {limits.LIST_ITEMS:,} items or {limits.NESTING} levels", expr.span
+        )
     return Open(expr.span.text) if any(isinstance(item, Open) for item in items) else items
 
 
@@ -81,7 +85,7 @@ def _calculate(expr: tree.Arithmetic, scope: Scope) -> Value:
         return Open(expr.span.text)
     for part, value in zip(expr.parts, values, strict=True):
         if not is_number(value):
-            raise fault("bad-value", "arithmetic on constants takes numbers", part.span)
+            raise user_error("bad-value", "arithmetic on constants takes numbers", part.span)
     result: float = values[0]
     try:
         for sign, value in zip(expr.operators, values[1:], strict=True):
@@ -91,7 +95,7 @@ def _calculate(expr: tree.Arithmetic, scope: Scope) -> Value:
             return result
     except (ArithmeticError, ValueError):
         pass
-    raise fault("bad-value", f"`{expr.span.text}` has no finite value", expr.span)
+    raise user_error("bad-value", f"`{expr.span.text}` has no finite value", expr.span)
 
 
 def _is_bare_word(expr: Expr, words: Collection[str], scope: Scope) -> TypeGuard[Name]:
@@ -110,7 +114,7 @@ def option_value(name: str, option: Option, expr: Expr, scope: Scope) -> Any:
         return option.default
     if not option.accepts(value):
         shown = "" if isinstance(value, tuple) else f", not {value!r}"
-        raise fault("bad-value", f"`{name}` must be {option.wanted}{shown}", expr.span)
+        raise user_error("bad-value", f"`{name}` must be {option.wanted}{shown}", expr.span)
     return option.convert(value)
 
 
@@ -123,7 +127,7 @@ def by_name(given: Iterable[tree.Option], known: Iterable[str] | None, owner: st
         if names is not None and name.text not in names:
             raise unknown(f"{owner} option", name.text, names, name.span, "" if names else "it takes no options")
         if name.text in exprs:
-            raise fault("duplicate", f"`{name.text}` is given twice", name.span, "remove one")
+            raise user_error("duplicate", f"`{name.text}` is given twice", name.span, "remove one")
         exprs[name.text] = option.value
     return exprs
 
@@ -144,7 +148,7 @@ def names_word(name: Name, words: Mapping[str, Word], scope: Scope) -> bool:
 def require_options(name: str, word: Word, given: Collection[str], span: Span) -> None:
     for key, option in word.options.items():
         if option.default is REQUIRED and key not in given:
-            raise fault("arity", f"`{name}` needs its `{key}`", span, f"give {option.wanted}")
+            raise user_error("arity", f"`{name}` needs its `{key}`", span, f"give {option.wanted}")
 
 
 def spec(expr: Expr, words: Mapping[str, Word], what: str, scope: Scope, dom: Types = (), cod: Types = ()) -> Spec:
@@ -152,7 +156,7 @@ def spec(expr: Expr, words: Mapping[str, Word], what: str, scope: Scope, dom: Ty
     call = expr if isinstance(expr, tree.Call) else tree.Call(expr.span, expr, (), ())
     if not isinstance(call.head, Name):
         hint = f"choose from {', '.join(words)}; name a diagram with `def`"
-        raise fault("bad-value", f"`{expr.span.text}` is no {what}", expr.span, hint)
+        raise user_error("bad-value", f"`{expr.span.text}` is no {what}", expr.span, hint)
     is_bare = names_word(call.head, words, scope) or not is_constant(call.head, scope)
     name = call.head.text if is_bare else evaluate(call.head, scope)
     if name not in words:
@@ -162,7 +166,7 @@ def spec(expr: Expr, words: Mapping[str, Word], what: str, scope: Scope, dom: Ty
         word = words[name]
     if len(call.arguments) > len(word.options):
         message = f"`{name}` takes {counted(len(word.options), 'argument')} without a name"
-        raise fault("arity", message, call.arguments[len(word.options)].span, "write the others as `name = value`")
+        raise user_error("arity", message, call.arguments[len(word.options)].span, "write the others as `name = value`")
     pairs = zip(word.options, call.arguments, strict=False)
     written = [*(tree.Option(Name(value.span, key), value) for key, value in pairs), *call.options]
     given = by_name(written, None if word.takes_any_option else word.options, f"`{name}`")
@@ -171,5 +175,5 @@ def spec(expr: Expr, words: Mapping[str, Word], what: str, scope: Scope, dom: Ty
     require_options(name, word, given, expr.span)
     with noting(expr.span, "it is used here"):
         if misfit := word.misfit(dom, cod, values):
-            raise fault("misfit", f"`{name}` {misfit}")
+            raise user_error("misfit", f"`{name}` {misfit}")
     return Spec(name, values, expr.span)

@@ -13,7 +13,7 @@ from functools import cached_property
 from typing import Any
 
 from lossloom.compiler import limits
-from lossloom.compiler.diagnostics import Span, fault
+from lossloom.compiler.diagnostics import Span, user_error
 from lossloom.compiler.graph.drawable import Drawable
 from lossloom.compiler.types import Types, show
 
@@ -124,7 +124,7 @@ class Diagram(Drawable):
             types += box.cod
             size += 1 + (box.body.size if box.body else 0)
             if size > limits.BOXES:
-                raise fault("limit", f"this makes a diagram of more than {limits.BOXES:,} boxes", node.span)
+                raise user_error("limit", f"this makes a diagram of more than {limits.BOXES:,} boxes", node.span)
             if box.body:
                 mentions.update(box.body.mentions)
             elif box.kind is not Kind.BUILTIN:
@@ -158,7 +158,7 @@ class Diagram(Drawable):
 
     def compose(self, then: Diagram) -> Diagram:
         if self.cod != then.dom:
-            raise fault("type-mismatch", f"a diagram that gives {show(self.cod)} can't feed {show(then.dom)}")
+            raise user_error("type-mismatch", f"a diagram that gives {show(self.cod)} can't feed {show(then.dom)}")
         builder = Builder(self.dom)
         return builder.finish(builder.splice(then, builder.splice(self, builder.inputs)))
 
@@ -223,7 +223,7 @@ class Builder:
         self._wires += len(outputs)
         self._nodes.append(Node(box, tuple(inputs), outputs, span))
         if len(self._nodes) > limits.BOXES:
-            raise fault("limit", f"this makes a diagram of more than {limits.BOXES:,} boxes", span)
+            raise user_error("limit", f"this makes a diagram of more than {limits.BOXES:,} boxes", span)
         return outputs
 
     def splice(self, diagram: Diagram, inputs: Iterable[int], span: Span | None = None) -> Wires:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from lossloom.compiler.diagnostics import SourceFile, Span, fault, unknown
+from lossloom.compiler.diagnostics import SourceFile, Span, unknown, user_error
 from lossloom.compiler.graph.diagram import Box, Diagram, Kind, Selection, Spec
 from lossloom.compiler.graph.task import Task
 
@@ -71,7 +71,9 @@ class Program:
         if self.stages:
             return self.stages[-1].task
         if not self.tasks:
-            raise fault("no-task", f"{self.files[0].path.name} has no task", hint="write one: `task Name { law ... }`")
+            raise user_error(
+                "no-task", f"{self.files[0].path.name} has no task", hint="write one: `task Name { law ... }`"
+            )
         return list(self.tasks.values())[-1]
 
     def stage_of(self, task: Task) -> Stage | None:

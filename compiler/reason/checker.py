@@ -14,9 +14,9 @@ class InvalidProof(Exception):
     pass
 
 
-def _require(condition: object, fault: str) -> None:
+def _require(condition: object, user_error: str) -> None:
     if not condition:
-        raise InvalidProof(fault)
+        raise InvalidProof(user_error)
 
 
 class _Graph:

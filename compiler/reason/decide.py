@@ -71,7 +71,7 @@ class _Goals:
             self.blocked = f"`{equation.name}` can't be proved: {reason}"
             return
         self.all += reading.statements
-        if is_needed and not reading.doubt:
+        if is_needed and not reading.caveat:
             self.exact += reading.statements
 
 
@@ -110,7 +110,7 @@ def _goals(task: Task, claim: Claim, theory: Theory) -> _Goals:
     goals = _Goals(list(games), list(games), "; ".join(unread))
     for law in laws:
         if law in demands.opposed:
-            goals.blocked = f"`{law.name}` can't be proved: {demands.doubt(law)}"
+            goals.blocked = f"`{law.name}` can't be proved: {demands.caveat(law)}"
         else:
             goals.add(translator, claim.goal, law, is_needed=law in demands.needed)
     return goals

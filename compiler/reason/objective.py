@@ -27,7 +27,7 @@ class Demands:
     needed: tuple[Law, ...] = ()
     opposed: tuple[Law, ...] = ()
 
-    def doubt(self, law: Law) -> str:
+    def caveat(self, law: Law) -> str:
         """Why an optimum need not meet the law, if it need not."""
         if law in self.needed:
             return ""

@@ -30,10 +30,10 @@ Statement = Equal | Alike
 
 @dataclass(frozen=True)
 class Reading:
-    """Statements that are enough to meet a law. If it can be met without them, `doubt` says how."""
+    """Statements that are enough to meet a law. If it can be met without them, `caveat` says how."""
 
     statements: tuple[Statement, ...]
-    doubt: str = ""
+    caveat: str = ""
 
 
 class Unsupported(Exception):

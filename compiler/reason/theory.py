@@ -163,7 +163,7 @@ def theory_of(task: Task, demands: Demands, excluding: Collection[BoxKey] = ()) 
     theory.statements += games
     theory.omitted += unread
     for law in kept:
-        _add_equation(theory, task, law, demands.doubt(law))
+        _add_equation(theory, task, law, demands.caveat(law))
     for assumption in task.assumptions:
         if isinstance(assumption, Equation):
             _add_equation(theory, task, assumption)
@@ -184,12 +184,12 @@ def _add_property(theory: Theory, assumption: Property) -> None:
         theory.omitted.append(f"`{name}` is left out: {reason}")
 
 
-def _add_equation(theory: Theory, task: Task, equation: Equation, doubt: str = "") -> None:
+def _add_equation(theory: Theory, task: Task, equation: Equation, caveat: str = "") -> None:
     try:
         reading = theory.translator.read(task, equation)
     except Unsupported as reason:
         reading = Reading((), str(reason))
-    if reading.doubt or doubt:
-        theory.omitted.append(f"`{equation.name}` is left out: {reading.doubt or doubt}")
+    if reading.caveat or caveat:
+        theory.omitted.append(f"`{equation.name}` is left out: {reading.caveat or caveat}")
     else:
         theory.statements += reading.statements

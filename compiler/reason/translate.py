@@ -135,21 +135,21 @@ class Translator:
         if compares_batches:
             return Reading((self.alike(equation.name, left, right),))
         cases = [case for _, case in self.cases(left + right)]
-        doubt = self._doubt(divergence, cases) if isinstance(equation, Law) else ""
+        caveat = self._caveat(divergence, cases) if isinstance(equation, Law) else ""
         statements: list[Statement] = []
         for case in cases:
             for pair in zip(case[: len(left)], case[len(left) :], strict=True):
                 statements += (Equal(equation.name, *sides) for sides in self._split(*pair))
-        return Reading(tuple(dict.fromkeys(statements)), doubt)
+        return Reading(tuple(dict.fromkeys(statements)), caveat)
 
     def is_exact(self, task: Task, law: Law) -> bool:
         """Whether its loss is known to be never negative, and least just where its sides are equal."""
         try:
-            return not self.read(task, law).doubt
+            return not self.read(task, law).caveat
         except Unsupported:
             return False
 
-    def _doubt(self, divergence: Diagram | None, cases: Sequence[Terms]) -> str:
+    def _caveat(self, divergence: Diagram | None, cases: Sequence[Terms]) -> str:
         """Why a law's loss may be least on unequal sides, if it may. Each case is its left side and then its right."""
         signature = self.signature
         compared = [term for case in cases for term in case]

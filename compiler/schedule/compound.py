@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Mapping
 
 import sympy
 
-from lossloom.compiler.diagnostics import fault
+from lossloom.compiler.diagnostics import user_error
 from lossloom.compiler.graph.task import Formula, Task
 from lossloom.compiler.schedule.emit import Emitter
 from lossloom.compiler.schedule.ir import Role
@@ -42,7 +42,7 @@ def compound(task: Task) -> sympy.Expr:
             return expr
     except (ValueError, ArithmeticError):
         pass
-    raise fault("bad-value", f"the objective of `{task.name}` has no finite value", task.span)
+    raise user_error("bad-value", f"the objective of `{task.name}` has no finite value", task.span)
 
 
 def _number(value: float) -> sympy.Expr:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from lossloom.compiler.diagnostics import fault
+from lossloom.compiler.diagnostics import user_error
 from lossloom.compiler.schedule.ir import Op, Phase, Role, cone
 
 
@@ -23,7 +23,9 @@ def differentiated(phases: Sequence[Phase], fresh: Iterator[int]) -> list[Phase]
                 marked.add(op.outputs)
         if gradient.inputs[0] not in following:
             hint = "name the wire with `let`, and compute the first input from that name"
-            raise fault("bad-value", "the first input of `gradient` doesn't depend on its second", gradient.span, hint)
+            raise user_error(
+                "bad-value", "the first input of `gradient` doesn't depend on its second", gradient.span, hint
+            )
 
     def rewritten(op: Op) -> Iterator[Op]:
         inputs = tuple(leaves.get(slot, slot) for slot in op.inputs)

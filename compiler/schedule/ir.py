@@ -130,7 +130,7 @@ def cone(ops: Sequence[Op], slots: Iterable[int]) -> list[Op]:
 def validate(ops: Iterable[Op], after: str) -> None:
     """Checks that each slot is written once, before it is read.
 
-    A failure here is a fault of the pass called `after`, not of the user.
+    A failure here is an error of the pass called `after`, not of the user.
     """
     written: set[int] = set()
     for op in ops:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 
-from lossloom.compiler.diagnostics import fault
+from lossloom.compiler.diagnostics import user_error
 from lossloom.compiler.graph.diagram import Box, Diagram, Kind, Node
 from lossloom.compiler.graph.substitute import expand
 from lossloom.compiler.graph.task import Law, Task, qualified
@@ -206,7 +206,7 @@ def _require_concrete(types: Types, place: Node | Law) -> None:
     for wire in types:
         if not wire.concrete:
             hint = f"give it a shape, as in `type {wire} = real[32]`"
-            raise fault(
+            raise user_error(
                 "abstract", f"`{wire}` is abstract, so this can be reasoned about but not run", place.span, hint
             )
 

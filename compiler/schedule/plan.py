@@ -7,7 +7,7 @@ from functools import partial
 
 import sympy
 
-from lossloom.compiler.diagnostics import fault
+from lossloom.compiler.diagnostics import user_error
 from lossloom.compiler.graph.diagram import Diagram, Kind
 from lossloom.compiler.graph.task import Task
 from lossloom.compiler.schedule.compound import compound, laws_in, lower_compound, terms_with
@@ -27,7 +27,7 @@ def plan(task: Task, setting: Setting | None = None) -> Schedule:
     """The task's schedule, with every pass that the setting allows."""
     if task.is_pattern:
         hint = f"fill its holes in a task of your own: `task Mine {{ use {task.name}(...) }}`"
-        raise fault("unfilled-hole", f"`{task.name}` is a pattern, so it can't be run", task.span, hint)
+        raise user_error("unfilled-hole", f"`{task.name}` is a pattern, so it can't be run", task.span, hint)
     return _Planning(task, setting or Setting()).schedule()
 
 

@@ -11,7 +11,7 @@ from lark.exceptions import VisitError
 from lark.visitors import Transformer_NonRecursive
 
 from lossloom.compiler import limits
-from lossloom.compiler.diagnostics import SourceFile, Span, fault
+from lossloom.compiler.diagnostics import SourceFile, Span, user_error
 from lossloom.compiler.syntax import tree
 from lossloom.compiler.syntax.tree import Expr, Name, Option
 
@@ -40,7 +40,7 @@ class TreeBuilder(Transformer_NonRecursive[Token, Any]):
         depth = 1 + max((self._depths.get(id(child), (0,))[0] for child in expr.children), default=0)
         if depth > limits.NESTING:
             message = f"this is nested more than {limits.NESTING} deep"
-            raise fault("limit", message, expr.span, "name its parts with `let`, or chain them with `;`")
+            raise user_error("limit", message, expr.span, "name its parts with `let`, or chain them with `;`")
         self._depths[id(expr)] = depth, expr
         return expr
 
@@ -63,7 +63,7 @@ class TreeBuilder(Transformer_NonRecursive[Token, Any]):
 
     def number(self, token: Token) -> tree.Literal:
         if not math.isfinite(value := float(token)):
-            raise fault("bad-value", "this number is too large", self._span(token))
+            raise user_error("bad-value", "this number is too large", self._span(token))
         whole = token.replace("_", "").isdigit() and value < 2**53
         return tree.Literal(self._span(token), int(value) if whole else value)
 

@@ -5,7 +5,7 @@ import re
 
 from lark import UnexpectedInput, UnexpectedToken
 
-from lossloom.compiler.diagnostics import LossloomError, SourceFile, Span, fault
+from lossloom.compiler.diagnostics import LossloomError, SourceFile, Span, user_error
 
 TOP_LEVEL = ("import", "const", "type", "source", "learner", "process", "random", "def", "task", "train", "analogy")
 _IN_A_BODY = ("draw", "let", "forall", "law", "watch", "assume", "claim", "use", "set", "objective", "where", "return")
@@ -29,24 +29,24 @@ _LONE_KEYWORD = re.compile(rf"^[ \t]*({'|'.join(_STARTS)})[ \t]+\Z", re.MULTILIN
 
 
 def explain(error: UnexpectedInput, file: SourceFile) -> tuple[LossloomError, int]:
-    """The fault, with the position from which to look for the next statement."""
+    """The error, with the position from which to look for the next statement."""
     text, position = file.text, error.pos_in_stream or 0
     parser = getattr(error, "interactive_parser", None)
     expected = {name.lstrip("_") for name in parser.accepts()} if parser else set()
     if isinstance(error, UnexpectedToken) and error.token.type == "$END":
         span = Span(file, error.token.start_pos or 0, error.token.end_pos or 0)
-        return fault("syntax", "the text ends too soon, after this", span, _expecting(expected)), len(text)
+        return user_error("syntax", "the text ends too soon, after this", span, _expecting(expected)), len(text)
     # The next statement's keyword is read as a name where this statement stops short.
     keyword = _LONE_KEYWORD.search(text, text.rfind("\n", 0, position) + 1, position)
     if keyword and not expected & {"NAME", "STRING"}:
         message = f"the statement before this `{keyword[1]}` is not finished"
         hint = "look for a missing operand or closing bracket above"
-        return fault("syntax", message, Span(file, *keyword.span(1)), hint), keyword.start()
+        return user_error("syntax", message, Span(file, *keyword.span(1)), hint), keyword.start()
     match = _WORD.match(text, position)
     word = match[0] if match else ""
     span = Span(file, position, position + len(word))
     shown = f"`{word}`" if word.isprintable() else f"character U+{ord(word[0]):04X}"
-    return fault("syntax", f"{shown} can't stand here", span, _advice(word, expected)), position
+    return user_error("syntax", f"{shown} can't stand here", span, _advice(word, expected)), position
 
 
 def _advice(word: str, expected: set[str]) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 
 from lark import Lark, UnexpectedInput
 
-from lossloom.compiler.diagnostics import Faults, SourceFile
+from lossloom.compiler.diagnostics import ErrorList, SourceFile
 from lossloom.compiler.syntax import tree
 from lossloom.compiler.syntax.build import TreeBuilder
 from lossloom.compiler.syntax.errors import TOP_LEVEL, explain
@@ -24,21 +24,21 @@ def _parser() -> Lark:
 
 def parse(file: SourceFile) -> tuple[tree.Statement, ...]:
     """The file's statements. After a syntax error it starts again at the next statement, to report several."""
-    faults, start = Faults(), 0
+    errors, start = ErrorList(), 0
     statements: tuple[tree.Statement, ...] = ()
-    while faults.count < _MOST_ERRORS:
+    while errors.count < _MOST_ERRORS:
         try:
-            with faults.gathering():
+            with errors.gathering():
                 statements = _parse(file, start, "file")
             break
         except UnexpectedInput as error:
             diagnostic, position = explain(error, file)
-            faults.add(diagnostic)
+            errors.add(diagnostic)
             following = _STATEMENT_START.search(file.text, max(position, start + 1))
             if not following:
                 break
             start = following.start()
-    faults.raise_any()
+    errors.raise_any()
     return statements
 
 

@@ -10,7 +10,7 @@ from itertools import accumulate
 from typing import Any, Literal
 
 from lossloom.compiler import limits
-from lossloom.compiler.diagnostics import Span, fault
+from lossloom.compiler.diagnostics import Span, user_error
 from lossloom.compiler.literals import is_number, is_whole
 
 UNIT_GAUSSIAN = "unit_gaussian"
@@ -80,12 +80,12 @@ class TypeKind(str):
         if isinstance(value, tuple):
             return _list_elements(value, wire, span)
         if value == UNIT_GAUSSIAN and not wire.labels:
-            raise fault("type-mismatch", f"`unit_gaussian` is a gaussian, but this place needs `{wire}`", span)
+            raise user_error("type-mismatch", f"`unit_gaussian` is a gaussian, but this place needs `{wire}`", span)
         return self._single_constant(value, wire, span)
 
     def _single_constant(self, value: Any, wire: Type, span: Span | None) -> tuple[float, ...]:
         if isinstance(value, str):
-            raise fault("type-mismatch", f'"{value}" is a string, but this place needs `{wire}`', span)
+            raise user_error("type-mismatch", f'"{value}" is a string, but this place needs `{wire}`', span)
         return (float(value),)
 
 
@@ -155,7 +155,7 @@ def from_sizes(kind: TypeKind, sizes: tuple[Any, ...]) -> Types | None:
         return None
     wire = shaped(kind, tuple(map(int, sizes)))
     if wire.size > limits.WIRE_ELEMENTS:
-        raise fault("limit", f"one row of `{wire}` has more than {limits.WIRE_ELEMENTS:,} elements")
+        raise user_error("limit", f"one row of `{wire}` has more than {limits.WIRE_ELEMENTS:,} elements")
     return (wire,)
 
 
@@ -178,5 +178,7 @@ def _list_elements(value: tuple[Any, ...], wire: Type, span: Span | None) -> tup
         shape.append(len(flat[0]))
         flat = [inner for item in flat for inner in item]
     if not all(map(is_number, flat)) or tuple(shape) not in (wire.shape, (wire.size,)):
-        raise fault("bad-value", f"this list doesn't fit `{wire}`", span, f"give numbers of shape {list(wire.shape)}")
+        raise user_error(
+            "bad-value", f"this list doesn't fit `{wire}`", span, f"give numbers of shape {list(wire.shape)}"
+        )
     return tuple(map(float, flat))

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from lossloom.compiler.diagnostics import Span, fault
+from lossloom.compiler.diagnostics import Span, user_error
 from lossloom.compiler.types.base import Type, TypeKind, Types, from_sizes
 
 
@@ -35,7 +35,7 @@ class BitKind(TypeKind):
         (probability,) = super()._single_constant(value, wire, span)
         if not 0 <= probability <= 1:
             message = f"`{wire}` is a probability, so it can't be {value}"
-            raise fault("bad-value", message, span, "use a number from 0 to 1")
+            raise user_error("bad-value", message, span, "use a number from 0 to 1")
         return (probability,)
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from lossloom.compiler.diagnostics import Span, fault, unknown
+from lossloom.compiler.diagnostics import Span, unknown, user_error
 from lossloom.compiler.literals import is_whole
 from lossloom.compiler.types.base import Type, TypeKind, Types, from_sizes
 
@@ -29,7 +29,7 @@ class ClassKind(TypeKind):
         labels = tuple(map(str, arguments))
         if len(set(labels)) < len(labels):
             hint = LABELS_NOT_SIZES if all(map(is_whole, arguments)) else ""
-            raise fault("duplicate", "this class has the same label twice", hint=hint)
+            raise user_error("duplicate", "this class has the same label twice", hint=hint)
         return (Type(f"class[{', '.join(labels)}]", self, (len(labels),), labels),)
 
     def default_divergence(self, wire: Type) -> str:
@@ -51,7 +51,7 @@ def _label_position(value: Any, wire: Type, span: Span | None) -> int:
     if isinstance(value, str) or any(label.isdigit() for label in wire.labels):
         raise unknown(f"`{wire}` label", str(value), wire.labels, span, "" if wire.labels else numbering)
     if not is_whole(value, 0) or value >= wire.size:
-        raise fault("bad-value", f"{value} is not a label of `{wire}`", span, numbering)
+        raise user_error("bad-value", f"{value} is not a label of `{wire}`", span, numbering)
     return int(value)
 
 

@@ -1,7 +1,7 @@
 """`record[age: real, job: Job]`: named fields, flattened and laid side by side. Each has its own type's loss."""
 
 from lossloom.compiler import limits
-from lossloom.compiler.diagnostics import fault
+from lossloom.compiler.diagnostics import user_error
 from lossloom.compiler.types.base import Type, TypeKind, Types
 
 
@@ -18,7 +18,7 @@ class RecordKind(TypeKind):
         parts = tuple(fields.values())
         shape = (sum(part.size for part in parts),) if all(part.concrete for part in parts) else ()
         if shape and shape[0] > limits.WIRE_ELEMENTS:
-            raise fault("limit", f"one row of this record has more than {limits.WIRE_ELEMENTS:,} elements")
+            raise user_error("limit", f"one row of this record has more than {limits.WIRE_ELEMENTS:,} elements")
         written = ", ".join(f"{name}: {part}" for name, part in fields.items())
         return (Type(f"record[{written}]", self, shape, parts=parts, fields=tuple(fields)),)
 

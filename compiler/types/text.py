@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from lossloom.compiler.diagnostics import Span, fault
+from lossloom.compiler.diagnostics import Span, user_error
 from lossloom.compiler.literals import is_whole, model_name
 from lossloom.compiler.types.base import Type, TypeKind, Types
 
@@ -31,7 +31,7 @@ class TextKind(TypeKind):
         return "a record or a text wire"
 
     def constant(self, value: Any, wire: Type, span: Span | None = None) -> tuple[float, ...]:
-        raise fault("type-mismatch", f"`{wire}` is a text, which has no constants", span, "draw it from a source")
+        raise user_error("type-mismatch", f"`{wire}` is a text, which has no constants", span, "draw it from a source")
 
 
 TEXT_KIND = TextKind("text")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from lossloom.compiler.diagnostics import fault
+from lossloom.compiler.diagnostics import user_error
 from lossloom.compiler.graph.diagram import Wires
 from lossloom.compiler.literals import Open
 from lossloom.compiler.types import Type, Types, joined, show
@@ -32,19 +32,19 @@ WIRING: Mapping[str, Wiring] = {
 
 def _check_temper(dom: Types, cod: Types, given: Mapping[str, Any]) -> None:
     if dom[0].concrete and not (dom[0].discrete and dom[1].scalar):
-        raise fault("type-mismatch", f"`temper` takes a class or a bit and a real, not {show(dom)}")
+        raise user_error("type-mismatch", f"`temper` takes a class or a bit and a real, not {show(dom)}")
 
 
 def _check_gradient(dom: Types, cod: Types, given: Mapping[str, Any]) -> None:
     if dom[0].concrete and dom[0].size != 1:
         message = f"`gradient` needs one number a row to differentiate, not `{dom[0]}`"
-        raise fault("type-mismatch", message, hint="reduce it first, as in `gradient(sum(y), x)`")
+        raise user_error("type-mismatch", message, hint="reduce it first, as in `gradient(sum(y), x)`")
 
 
 def _check_convert(dom: Types, cod: Types, given: Mapping[str, Any]) -> None:
     if dom[0].tokenizer != cod[0].tokenizer:
         message = f"`{dom[0]}` and `{cod[0]}` don't share a tokenizer, so one can't become the other"
-        raise fault("type-mismatch", message, hint="give both types the same tokenizer")
+        raise user_error("type-mismatch", message, hint="give both types the same tokenizer")
     _require_same_shape(dom[0], cod[0])
 
 
@@ -55,7 +55,7 @@ def _check_concat(dom: Types, cod: Types, given: Mapping[str, Any]) -> None:
 def _require_same_shape(wire: Type, wanted: Type) -> None:
     if wire.concrete and wanted.concrete and wire.shape != wanted.shape:
         message = f"`{wire}` has shape {list(wire.shape)}, so it can't become `{wanted}`, of {list(wanted.shape)}"
-        raise fault("type-mismatch", message, hint="shapes never broadcast: put a learner between them")
+        raise user_error("type-mismatch", message, hint="shapes never broadcast: put a learner between them")
 
 
 def _check_constant(dom: Types, cod: Types, given: Mapping[str, Any]) -> None:

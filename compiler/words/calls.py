@@ -1,6 +1,6 @@
 """Between words and the graph's boxes: makes the box of a word, and finds the word of a box."""
 
-from lossloom.compiler.diagnostics import Span, fault, noting
+from lossloom.compiler.diagnostics import Span, noting, user_error
 from lossloom.compiler.graph.diagram import Box, Kind, Params
 from lossloom.compiler.types import Types
 from lossloom.compiler.words.records import BoxWord, Source
@@ -17,13 +17,13 @@ def builtin(name: str, dom: Types, cod: Types, params: Params = (), span: Span |
     for wire in dom:
         if wire.kind.dtype != "float" and not word.takes_tokens:
             message = f"`{name}` can't take `{wire}`, a {wire.kind}"
-            raise fault("type-mismatch", message, span, "read it with a learner first")
+            raise user_error("type-mismatch", message, span, "read it with a learner first")
         if word.kinds and wire.kind not in word.kinds and not wire.kind.is_opaque:
             message = f"`{name}` takes {' or '.join(word.kinds)} wires, but `{wire}` is of kind {wire.kind}"
-            raise fault("type-mismatch", message, span, "convert it with a type's name, as in `Label(x)`")
+            raise user_error("type-mismatch", message, span, "convert it with a type's name, as in `Label(x)`")
     with noting(span, "in this call"):
         if misfit := word.misfit(dom, cod, dict(params)):
-            raise fault("misfit", f"`{name}` {misfit}")
+            raise user_error("misfit", f"`{name}` {misfit}")
     return Box(Kind.BUILTIN, name, dom, cod, word.random, params)
 
 

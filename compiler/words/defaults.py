@@ -2,7 +2,7 @@
 
 from functools import reduce
 
-from lossloom.compiler.diagnostics import fault
+from lossloom.compiler.diagnostics import user_error
 from lossloom.compiler.graph.diagram import Box, Builder, Diagram, Kind, Spec, Wires
 from lossloom.compiler.types import REAL, Type, Types
 from lossloom.compiler.words.architectures import has_picture, texts
@@ -22,7 +22,7 @@ def default_architecture(dom: Types, cod: Types) -> Spec:
         name = "mlp"
     word = ARCHITECTURES[name]
     if misfit := word.misfit(dom, cod, word.defaults):
-        raise fault("misfit", f"the default architecture, `{name}`, {misfit}", hint="give it a module of your own")
+        raise user_error("misfit", f"the default architecture, `{name}`, {misfit}", hint="give it a module of your own")
     return Spec(name, word.defaults)
 
 

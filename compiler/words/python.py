@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from lossloom.compiler.diagnostics import fault
+from lossloom.compiler.diagnostics import user_error
 from lossloom.compiler.graph.diagram import Spec
 from lossloom.compiler.literals import Text
 from lossloom.compiler.words.options import REQUIRED, Option
@@ -28,7 +28,7 @@ def require_python_file(spec: Spec) -> None:
     target = spec.options.get("target")
     if isinstance(target, PythonName) and isinstance(target.home, Path) and not target.home.is_file():
         hint = "a relative path starts from the folder of the file that writes it"
-        raise fault("missing-file", f"there is no file {target.home}", spec.span, hint)
+        raise user_error("missing-file", f"there is no file {target.home}", spec.span, hint)
 
 
 def _is_python_name(value: Any) -> bool:

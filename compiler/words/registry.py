@@ -10,7 +10,7 @@ from functools import cache, cached_property
 from importlib.metadata import entry_points
 from typing import Any, TypeVar
 
-from lossloom.compiler.diagnostics import LossloomError, fault, listed
+from lossloom.compiler.diagnostics import LossloomError, listed, user_error
 from lossloom.compiler.types import Types
 from lossloom.compiler.words import architectures, boxes, divergences, processes, sources
 from lossloom.compiler.words.records import Architecture, BoxWord, Divergence, Process, Source, Word
@@ -67,7 +67,7 @@ class _Entry:
 
     def error(self, problem: str) -> LossloomError:
         message = f"`{self.name}`, from the package {self.package}, {problem}"
-        return fault("bad-plugin", message, hint=f"upgrade or uninstall {self.package}")
+        return user_error("bad-plugin", message, hint=f"upgrade or uninstall {self.package}")
 
 
 @cache
@@ -109,7 +109,7 @@ class Vocabulary(Mapping[str, Record]):
         for other in others:
             if other.package != first.package:
                 message = f"`{name}` is a word of both {first.package} and {other.package}"
-                raise fault("bad-plugin", message, hint=f"uninstall {other.package}, or rename its entry point")
+                raise user_error("bad-plugin", message, hint=f"uninstall {other.package}, or rename its entry point")
         if isinstance(first.record, LossloomError):
             raise LossloomError(*first.record.diagnostics)
         return self._records(name)[0]

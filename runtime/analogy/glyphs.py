@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from lossloom.compiler.diagnostics import fault, noting, unknown
+from lossloom.compiler.diagnostics import noting, unknown, user_error
 from lossloom.compiler.graph.diagram import Box, Spec
 from lossloom.runtime.analogy.grid import SIDE, placed, sheared
 from lossloom.runtime.analogy.shapes import characters, question_mark, shapes_in
@@ -28,10 +28,10 @@ def _glyphs(box: Box, spec: Spec, split: Split, device: torch.device) -> Source:
     unseen = box.cod[1].size - 1 if box.cod[1:] else len(shapes)
     if unseen < len(shapes):
         message = f"`{box.cod[1]}` has no room for {len(shapes)} shapes and the label for unseen ones"
-        raise fault("bad-data", message, spec.span, f"make it `class[{len(shapes) + 1}]`")
+        raise user_error("bad-data", message, spec.span, f"make it `class[{len(shapes) + 1}]`")
     drawn_shapes = [number for number, name in enumerate(shapes) if name not in options["without"]]
     if not drawn_shapes or not options["cells"]:
-        raise fault("bad-data", f"`{box.name}` has no shape or no cell left to draw", spec.span)
+        raise user_error("bad-data", f"`{box.name}` has no shape or no cell left to draw", spec.span)
     strokes = characters(_POOL if options["strokes"] else 1, 1 + (split is Split.HELD_OUT))
     pool = torch.cat([torch.stack(list(shapes.values())), strokes])
     labels = torch.full((len(pool),), unseen)

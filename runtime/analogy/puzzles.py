@@ -8,7 +8,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from lossloom.compiler.diagnostics import fault
+from lossloom.compiler.diagnostics import user_error
 from lossloom.runtime.data.images.pixels import fitted, is_on_white, is_picture_file, open_picture
 
 _EXAMPLE = re.compile(r"0*(\d+)[ _-]*(in|out)(?:put)?")
@@ -48,7 +48,7 @@ class Puzzle:
 def pictures_in(folder: Path) -> dict[str, Path]:
     """By the name that each should have, without its suffix."""
     if not folder.is_dir():
-        raise fault(
+        raise user_error(
             "missing-file", f"there is no folder {folder}", hint="name a folder with 0_in.png, 0_out.png and query.png"
         )
     paths: dict[str, Path] = {}
@@ -56,7 +56,7 @@ def pictures_in(folder: Path) -> dict[str, Path]:
         stem = path.stem.strip().lower()
         name = f"{match[1]}_{match[2]}" if (match := _EXAMPLE.fullmatch(stem)) else stem
         if (match or name in ("query", "answer")) and paths.setdefault(name, path) != path:
-            raise fault("bad-input", f"{folder} has both {paths[name].name} and {path.name}", hint="remove one")
+            raise user_error("bad-input", f"{folder} has both {paths[name].name} and {path.name}", hint="remove one")
     return paths
 
 
@@ -67,7 +67,7 @@ def read_picture(path: Path, shape: tuple[int, ...]) -> tuple[Tensor, int]:
         message = (
             f"{path} is {picture.width}x{picture.height}, but must be {width}x{height} or a whole multiple of that"
         )
-        raise fault("bad-input", message)
+        raise user_error("bad-input", message)
     return fitted(picture, height, width) / 255, zoom
 
 
@@ -86,7 +86,7 @@ def read_puzzle(folder: Path, shape: tuple[int, ...], has_ground: bool) -> Puzzl
     names = [f"{number}_{side}" for number in numbers for side in ("in", "out")]
     for name in (*names, "query"):
         if name not in paths:
-            raise fault(
+            raise user_error(
                 "missing-file",
                 f"{folder} has no {name}.png",
                 hint="each example is a pair, as in 0_in.png and 0_out.png",

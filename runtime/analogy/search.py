@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lossloom.compiler.diagnostics import fault
+from lossloom.compiler.diagnostics import user_error
 from lossloom.runtime.analogy.matching import Covers, Seen, Target
 from lossloom.runtime.analogy.puzzles import Puzzle
 from lossloom.runtime.analogy.routes import Routes
@@ -97,7 +97,7 @@ def solve(space: Space, puzzle: Puzzle, most_words: int = MOST_WORDS, doubts: bo
     start = time.perf_counter()
     inputs = [space.objects(picture) for picture in (*(before for before, _ in puzzle.examples), puzzle.query)]
     if not any(map(len, inputs[:-1])):
-        raise fault("bad-input", "the examples' inputs are all blank, so they show nothing")
+        raise user_error("bad-input", "the examples' inputs are all blank, so they show nothing")
     targets = [Target(space, after) for _, after in puzzle.examples]
     states = States(space, inputs)
     pruner, depth = _Pruner(space, states, targets), 0

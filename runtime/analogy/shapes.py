@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from lossloom.compiler.diagnostics import fault
+from lossloom.compiler.diagnostics import user_error
 from lossloom.runtime.analogy.grid import SIDE
 from lossloom.runtime.data.images.pixels import fitted, is_picture_file, open_picture
 
@@ -72,13 +72,15 @@ def shapes_in(folder: Path | None) -> dict[str, Tensor]:
         return {f"character_{number:02}": glyph for number, glyph in enumerate(boldest)} | _outlines()
     paths = sorted(path for path in folder.glob("*") if is_picture_file(Path(path.name)))
     if not paths:
-        raise fault("missing-file", f"there are no pictures in {folder}", hint="name a folder with one for each shape")
+        raise user_error(
+            "missing-file", f"there are no pictures in {folder}", hint="name a folder with one for each shape"
+        )
     shapes = {}
     for path in paths:
         glyph = fitted(open_picture(path, path, 1), SIDE, SIDE)[0] / 255
         glyph = 1 - glyph if glyph.median() > 0.5 else glyph
         if glyph.max() < 0.5:
-            raise fault("bad-data", f"{path} is blank")
+            raise user_error("bad-data", f"{path} is blank")
         shapes[path.stem.lower()] = glyph * (glyph > 0.03)
     return dict(sorted(shapes.items()))
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from lossloom.compiler.diagnostics import fault
+from lossloom.compiler.diagnostics import user_error
 from lossloom.compiler.graph.diagram import Builder
 from lossloom.runtime.analogy.objects import objects_in
 from lossloom.runtime.runs.run import Run
@@ -22,7 +22,7 @@ class Space:
     def __init__(self, run: Run) -> None:
         if run.program.analogy is None:
             message = f"{run.program.files[0].path.name}, which this run trained, has no `analogy` statement"
-            raise fault("no-analogy", message, hint="train one with `lossloom analogy train`")
+            raise user_error("no-analogy", message, hint="train one with `lossloom analogy train`")
         self.run, self.analogy = run, run.program.analogy
         self.words = list(map(word_of, self.analogy.primitives))
         encoder = run.diagram(self.analogy.encoder)

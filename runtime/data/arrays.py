@@ -12,7 +12,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
 
-from lossloom.compiler.diagnostics import counted, fault, listed, noting, unknown
+from lossloom.compiler.diagnostics import counted, listed, noting, unknown, user_error
 from lossloom.compiler.graph.diagram import Box, Spec
 from lossloom.runtime.data.python.samples import checked_wires
 from lossloom.runtime.data.splits import Context, Splits, keyed_by_values, split_table
@@ -26,7 +26,7 @@ def reading_array(path: Path) -> Iterator[None]:
     try:
         yield
     except _DAMAGE as error:
-        raise fault("bad-input", f"{path} can't be read as an array of numbers: {error}") from None
+        raise user_error("bad-input", f"{path} can't be read as an array of numbers: {error}") from None
 
 
 def array_tensor(array: np.ndarray) -> Tensor:
@@ -64,5 +64,5 @@ def _keys(box: Box, path: Path, named: dict[str, Tensor]) -> list[str]:
     has_order = path.suffix.lower() != ".safetensors" or len({wire.shape for wire in box.cod}) == len(box.cod)
     if len(named) not in (len(box.cod), sum(len(wire.fields) or 1 for wire in box.cod)) or not has_order:
         message = f"{path} holds {listed(named)}, and `{box.name}` has {counted(len(box.cod), 'wire')}"
-        raise fault("bad-data", message, hint='say which is which: `keys = ["x", "y"]`')
+        raise user_error("bad-data", message, hint='say which is which: `keys = ["x", "y"]`')
     return list(named)

@@ -12,7 +12,7 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from lossloom.compiler.diagnostics import fault, listed
+from lossloom.compiler.diagnostics import listed, user_error
 from lossloom.compiler.graph.diagram import Spec
 from lossloom.compiler.types import Type
 from lossloom.runtime.data.tables.dates import days_of
@@ -59,7 +59,7 @@ def _default_columns_in(sheet: Sheet, wire: Type) -> list[Column]:
         f"no law ties an input of type `{wire}` to a column of the data, and {sheet.path} has no {listed(lacking, 4)}"
     )
     hint = "type that input's value, or give a .npy file, or a table with such columns, in standardised units"
-    raise fault("bad-input", message, hint=hint)
+    raise user_error("bad-input", message, hint=hint)
 
 
 def _in_multiples(sheets: Iterable[Sheet], rows: int) -> Iterator[Sheet]:
@@ -98,9 +98,9 @@ def _typed_numbers(text: str, wire: Type, notation: Notation | None) -> np.ndarr
         numbers = np.array([np.nan])
     if not np.isfinite(numbers).all():
         hint = 'give a number, a list such as "[0.5, 1]", a table or a .npy file'
-        raise fault("bad-input", f"`{text[:80]}` can't be read as `{wire}`", hint=hint)
+        raise user_error("bad-input", f"`{text[:80]}` can't be read as `{wire}`", hint=hint)
     if len(numbers) not in (1, wire.size):
-        raise fault("bad-input", f"`{wire}` needs {wire.size} numbers, but `{text[:80]}` has {len(numbers)}")
+        raise user_error("bad-input", f"`{wire}` needs {wire.size} numbers, but `{text[:80]}` has {len(numbers)}")
     return numbers
 
 
@@ -110,7 +110,7 @@ def _typed_date(text: str, column: Column) -> float:
         return days[column.notation.date_order]
     if len(set(days.values())) != 1:
         problem = "may have the day or the month first" if days else f"is not a date, as `{column.name}` needs"
-        raise fault("bad-input", f"`{text[:80]}` {problem}", hint="write it like 2024-01-31")
+        raise user_error("bad-input", f"`{text[:80]}` {problem}", hint="write it like 2024-01-31")
     return next(iter(days.values()))
 
 

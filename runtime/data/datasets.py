@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from lossloom.compiler.diagnostics import LossloomError, fault
+from lossloom.compiler.diagnostics import LossloomError, user_error
 from lossloom.compiler.graph.diagram import Box, Diagram, Kind, Selection, Spec
 from lossloom.compiler.graph.program import Program, Stage, specs_of
 from lossloom.compiler.words import SOURCES, source_record
@@ -94,7 +94,7 @@ class Datasets:
     def _open(self, box: Box) -> Splits:
         if not isinstance(box.spec, Spec):
             hint = 'give it one, such as `= python("file.py:name")`, or pass its batches from Python with `build`'
-            raise fault("abstract", f"the source `{box.name}` has no provider", box.span, hint)
+            raise user_error("abstract", f"the source `{box.name}` has no provider", box.span, hint)
         context = Context(
             self._device, self._schemas, False, self.record.rule, self._seed_name(box), self._python_data, self._bases
         )
@@ -106,7 +106,7 @@ class Datasets:
                 splits = open_source(box, box.spec, context)
         if splits.train.size == 0 or splits.held_out.size == 0:
             message = f"the data of `{box.name}` needs at least two rows, since some are held out"
-            raise fault("bad-data", message, box.spec.span)
+            raise user_error("bad-data", message, box.spec.span)
         return splits
 
     def _seed_name(self, box: Box) -> str:
@@ -133,7 +133,7 @@ class Datasets:
             recorded.has_same_values(box, again) if is_in_place else recorded.has_same_sizes(again)
         ):
             message = f"the data of `{box.name}` has changed, so this run can't be resumed"
-            raise fault("changed", message, box.span, "undo that, or train into a new folder with `load`")
+            raise user_error("changed", message, box.span, "undo that, or train into a new folder with `load`")
         return again if again.held_out.size else splits
 
     def _as_loaded(self, box: Box, splits: Splits) -> Splits | None:
@@ -195,6 +195,6 @@ class Datasets:
 
 
 def _changed(box: Box, consequence: str) -> LossloomError:
-    return fault(
+    return user_error(
         "changed", f"the data of `{box.name}` has changed since training, {consequence}", box.span, _OTHER_DATA
     )

@@ -39,7 +39,7 @@ class HeldOutRows:
 
     @staticmethod
     def of(box: Box, splits: Splits, inherited: bool = False) -> "HeldOutRows":
-        """Reads and checks every held-out row, so that a fault in one shows before training."""
+        """Reads and checks every held-out row, so that an error in one shows before training."""
         held_out = splits.held_out
         assert isinstance(held_out, Table)
         few = held_out.subset(torch.arange(min(len(held_out), _ROWS_READ_TWICE), device="cpu"))

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from lossloom.compiler.diagnostics import fault, listed
+from lossloom.compiler.diagnostics import listed, user_error
 from lossloom.runtime.data.formats import TABLE_SUFFIXES, format_of
 
 TRAINING_NAMES = ("train", "training")
@@ -80,7 +80,7 @@ def choose_splits(splits: Mapping[str, SplitName], place: object, hint: str) -> 
     """The name to train on, of which there must be one, and those that could be held out, best first."""
     training = _plainest({name: split for name, split in splits.items() if split.is_training})
     if len(training) > 1:
-        raise fault("bad-data", f"{place} has more than one set to train on: {listed(training)}", hint=hint)
+        raise user_error("bad-data", f"{place} has more than one set to train on: {listed(training)}", hint=hint)
     subject = splits[training[0]].subject
     held_out = []
     for word in HELD_OUT_NAMES:
@@ -132,7 +132,7 @@ def table_files(path: Path, is_format_1: bool = False) -> tuple[Path, list[Path]
     hint = "name the table's own file, or join the parts of one table into one file"
     training, held_out = choose_splits(splits, path, hint)
     if _is_part(training):
-        raise fault("bad-data", f"{path / training} is only a part of the table to train on", hint=hint)
+        raise user_error("bad-data", f"{path / training} is only a part of the table to train on", hint=hint)
     held_out = [name for name in held_out if not _is_part(name)]
 
     facts = [f"`{training}` is for training"]
@@ -165,7 +165,7 @@ def _split_tables(folder: Path) -> dict[str, SplitName]:
     message = f"{folder} is a folder with no table called `train`"
     if tables := [file.name for file in sorted(folder.iterdir()) if format_of(file) in TABLE_SUFFIXES]:
         message += f", among {listed(tables)}"
-    raise fault("missing-file", message, hint="name the table's own file")
+    raise user_error("missing-file", message, hint="name the table's own file")
 
 
 def _table_split(folder: Path, file: Path) -> SplitName | None:
@@ -190,5 +190,5 @@ def _holds_records(file: Path) -> bool:
         with gzip.open(file) if file.suffix.lower() == ".gz" else file.open("rb") as stream:
             beginning = stream.read(1024).decode("ascii", "ignore")
     except (OSError, EOFError, zlib.error) as error:
-        raise fault("bad-data", f"{file} can't be read: {error}") from None
+        raise user_error("bad-data", f"{file} can't be read: {error}") from None
     return re.match(r"[\s\0]*\[[\s\0]*\{", beginning) is not None

@@ -16,7 +16,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lossloom.compiler.diagnostics import fault, listed, noting
+from lossloom.compiler.diagnostics import listed, noting, user_error
 from lossloom.compiler.graph.diagram import Box, Spec
 from lossloom.runtime.data.splits import Context, Splits, split_table
 from lossloom.runtime.data.streams import Table, chained
@@ -48,15 +48,15 @@ def _split(box: Box, spec: Spec, names: tuple[str, ...], device: torch.device) -
         paths = _find(folder, names, "images"), _find(folder, names, "labels")
         images, labels = _read(paths[0], axes=3), _read(paths[1], axes=1)
         if len(images) != len(labels):
-            raise fault(
+            raise user_error(
                 "bad-data", f"{paths[0]} has {len(images):,} images, but {paths[1].name} has {len(labels):,} labels"
             )
         picture, (height, width) = box.cod[0], images.shape[1:]
         if picture.shape not in ((1, height, width), (height, width), (height * width,)):
             message = f"the images in {folder} don't fit `{picture}`, of shape {list(picture.shape)}"
-            raise fault("bad-data", message, hint=f"give it the type `image[1, {height}, {width}]`")
+            raise user_error("bad-data", message, hint=f"give it the type `image[1, {height}, {width}]`")
         if box.cod[1:] and (most := int(labels.max())) >= box.cod[1].size:
-            raise fault(
+            raise user_error(
                 "bad-data", f"{paths[1]} has the label {most}, past `{box.cod[1]}`", hint=f"use `class[{most + 1}]`"
             )
     stored = Table.of((images.reshape(-1, *picture.shape).to(device), labels.long().to(device)))
@@ -75,12 +75,12 @@ def _find(folder: Path, splits: tuple[str, ...], kind: str) -> Path:
         matches = sorted(path for path in folder.glob(depth) if pattern.fullmatch(path.name) and path.is_file())
         if len({str(path).removesuffix(".gz").replace(".idx", "-idx") for path in matches}) > 1:
             message = f"{folder} holds more than one data set: {listed(path.relative_to(folder) for path in matches)}"
-            raise fault("bad-data", message, hint="name a folder that holds only one")
+            raise user_error("bad-data", message, hint="name a folder that holds only one")
         if matches:
             return matches[0]
     wanted = f"{splits[0]}-{kind}-idx{3 if kind == 'images' else 1}-ubyte"
     hint = "name the folder of the four IDX files, or an empty one to download them into"
-    raise fault("missing-file", f"there is no {wanted} or {wanted}.gz in {folder}", hint=hint)
+    raise user_error("missing-file", f"there is no {wanted} or {wanted}.gz in {folder}", hint=hint)
 
 
 def _read(path: Path, axes: int) -> Tensor:
@@ -91,12 +91,14 @@ def _read(path: Path, axes: int) -> Tensor:
             stream = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
             magic, *shape = struct.unpack(f">{1 + axes}I", stream.read(4 + 4 * axes))
             if magic != 0x800 + axes or not 0 < math.prod(shape) <= _MOST_BYTES:
-                raise fault("bad-data", f"{path} is not an IDX file of bytes with {axes} axes, up to 2 GiB", hint=hint)
+                raise user_error(
+                    "bad-data", f"{path} is not an IDX file of bytes with {axes} axes, up to 2 GiB", hint=hint
+                )
             content = stream.read(math.prod(shape) + 1)
     except (*_DAMAGE, struct.error) as error:
-        raise fault("bad-data", f"{path} is damaged or can't be read: {error}", hint=hint) from None
+        raise user_error("bad-data", f"{path} is damaged or can't be read: {error}", hint=hint) from None
     if len(content) != math.prod(shape):
-        raise fault("bad-data", f"{path} is not as long as its header says: it may be cut short", hint=hint)
+        raise user_error("bad-data", f"{path} is not as long as its header says: it may be cut short", hint=hint)
     return torch.from_numpy(np.frombuffer(content, np.uint8).reshape(shape).copy())
 
 
@@ -111,11 +113,11 @@ def download(url: str, folder: Path) -> None:
             with urllib.request.urlopen(address, timeout=30) as reply, gzip.GzipFile(fileobj=reply) as stream:
                 files[name] = stream.read(_MOST_DOWNLOAD)
         except (*_DAMAGE, ValueError, http.client.HTTPException) as error:
-            raise fault(
+            raise user_error(
                 "download", f"{folder} has no MNIST files, and fetching {address} failed: {error}", hint=hint
             ) from None
         if hashlib.sha256(files[name]).hexdigest() != checksum:
-            raise fault("download", f"{address} doesn't match MNIST's checksum, so nothing was saved", hint=hint)
+            raise user_error("download", f"{address} doesn't match MNIST's checksum, so nothing was saved", hint=hint)
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder, prefix=".") as partial:
         for name, content in files.items():

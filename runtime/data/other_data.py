@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from lossloom.compiler.diagnostics import fault, listed, unknown
+from lossloom.compiler.diagnostics import listed, unknown, user_error
 from lossloom.compiler.graph.diagram import Box, Spec
 from lossloom.compiler.words import SOURCES, is_plugin, source_record
 from lossloom.compiler.words.python import PythonName
@@ -66,7 +66,7 @@ def _sources_of_one_dataset(sources: Sequence[Box]) -> list[str]:
     if len(sources) == 1:
         return [source_name(sources[0])]
     message = f"it isn't clear which of {listed(map(source_name, sources))} the data is for"
-    raise fault("bad-input", message, hint="name the source: `--data SOURCE=PATH`, or a dict in Python")
+    raise user_error("bad-input", message, hint="name the source: `--data SOURCE=PATH`, or a dict in Python")
 
 
 def _spec_for(box: Box, own: Spec, written: str) -> Spec:
@@ -75,7 +75,7 @@ def _spec_for(box: Box, own: Spec, written: str) -> Spec:
         target = PythonName(Path(python_name[1]).expanduser().absolute(), python_name[2])
         return Spec("python", {"target": target})
     if not (path := Path(written).expanduser()).exists():
-        raise fault("missing-file", f"there is no {path}")
+        raise user_error("missing-file", f"there is no {path}")
     has_own_format = own.name == "table" or (is_plugin(own.name) and SOURCES[own.name].path_option)
     if has_own_format or (own.name == "mnist" and any(path.rglob("*ubyte*"))):
         name = own.name
@@ -85,5 +85,5 @@ def _spec_for(box: Box, own: Spec, written: str) -> Spec:
     options = {**(own.options if name == own.name else word.defaults), word.path_option: path}
     if word.misfit((), box.cod, options) or (name == "images" and path.is_file() and path.suffix.lower() != ".zip"):
         hint = "give an array file, or `file.py:name` for a data set in Python"
-        raise fault("bad-input", f"{path} can't stand for `{source_name(box)}`, which is no table", hint=hint)
+        raise user_error("bad-input", f"{path} can't stand for `{source_name(box)}`, which is no table", hint=hint)
     return Spec(name, options)

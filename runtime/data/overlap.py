@@ -9,7 +9,7 @@ from functools import cache, partial
 import numpy as np
 import torch
 
-from lossloom.compiler.diagnostics import fault, listed
+from lossloom.compiler.diagnostics import listed, user_error
 from lossloom.compiler.graph.diagram import Box
 from lossloom.runtime.data.digests import combined, identifies_rows
 from lossloom.runtime.data.splits import PLACE, RowKeys, Splits
@@ -101,6 +101,6 @@ def _without(box: Box, train: Table, shared: Mapping[str, np.ndarray]) -> Table:
     kept = np.flatnonzero(~np.any(list(shared.values()), 0))
     if not len(kept):
         message = f"`{box.name}` would train only on rows that {listed(shared)} holds out"
-        raise fault("bad-data", message, box.span, "give it other data, or use it only in a `watch`")
+        raise user_error("bad-data", message, box.span, "give it other data, or use it only in a `watch`")
     print(f"`{box.name}` leaves out {len(train) - len(kept):,} rows, which {listed(shared)} holds out", file=sys.stderr)
     return train.subset(torch.from_numpy(kept))

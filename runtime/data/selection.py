@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from lossloom.compiler import limits
-from lossloom.compiler.diagnostics import LossloomError, fault
+from lossloom.compiler.diagnostics import LossloomError, user_error
 from lossloom.compiler.graph.diagram import Box, Kind, Selection
 from lossloom.compiler.schedule.missing import class_columns
 from lossloom.compiler.types import Type
@@ -34,14 +34,14 @@ def selected(box: Box, selection: Selection, split: Split, planner: Planner, sou
             message = (
                 f"{rows:,} rows of `{box.name}` are past the limit of {limits.SUBSET_ELEMENTS:,} numbers in memory"
             )
-            raise fault("limit", message, box.span, "ask for fewer rows, or leave the source endless")
+            raise user_error("limit", message, box.span, "ask for fewer rows, or leave the source endless")
         # In chunks, so that the steps on the way to a row take little memory.
         chunk = min(rows, _CHUNK)
         batches = (whole.batch(("subset", split.value), step, chunk) for step in range(steps_per_epoch(rows, chunk)))
         return Table.of(_first_rows(batches, rows))
     if split is Split.TRAIN and rows > (whole.size or 0):
         message = f"`{box.name}` asks for {rows:,} rows, but there are only {whole.size:,} to train on"
-        raise fault("bad-data", message, box.span)
+        raise user_error("bad-data", message, box.span)
     return whole.subset(torch.from_numpy(generator(("subset",)).permutation(whole.size or 0)[:rows]))
 
 
@@ -115,7 +115,7 @@ class _Candidates:
         hint = "check the condition against the data"
         if any(wire.scalar for wire in self._selection.candidates.cod[len(self._box.cod) :]):
             hint += ". A table's `real` column is standardised, so its 1 is no longer 1: read a 0/1 column as a `bit`"
-        return fault("no-rows", message, self._box.span, hint)
+        return user_error("no-rows", message, self._box.span, hint)
 
 
 def _meets(wire: Type, left: Tensor, right: Tensor) -> Tensor:

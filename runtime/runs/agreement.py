@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 import torch
 
-from lossloom.compiler.diagnostics import fault
+from lossloom.compiler.diagnostics import user_error
 from lossloom.compiler.graph.diagram import Box
 from lossloom.compiler.graph.program import Stage
 from lossloom.compiler.words import is_plugin
@@ -37,7 +37,7 @@ def require_agreement(model: Model, facts: Facts, only_shared: bool = False) -> 
     ]
     if differences:
         message = "\n  ".join(["the ranks differ, so this would not be one training:", *differences[:12]])
-        raise fault("ranks-differ", message, hint="give every host the same files, data and options")
+        raise user_error("ranks-differ", message, hint="give every host the same files, data and options")
 
 
 def _checksum(content: bytes) -> str:

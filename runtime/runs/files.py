@@ -7,7 +7,7 @@ from pathlib import Path
 
 from safetensors import SafetensorError
 
-from lossloom.compiler.diagnostics import fault
+from lossloom.compiler.diagnostics import user_error
 
 
 @contextmanager
@@ -26,6 +26,6 @@ def replacing(final: Path) -> Iterator[Path]:
         partial.replace(final)
     except (OSError, SafetensorError) as error:
         hint = "if the disk is full, make room and go on with `--resume`"
-        raise fault("file", f"{final} can't be written: {error}", hint=hint) from None
+        raise user_error("file", f"{final} can't be written: {error}", hint=hint) from None
     finally:
         partial.unlink(missing_ok=True)

@@ -13,7 +13,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 from safetensors import SafetensorError
 
-from lossloom.compiler.diagnostics import SourceFile, fault, unknown
+from lossloom.compiler.diagnostics import SourceFile, unknown, user_error
 from lossloom.compiler.elaborate.files import Snapshot
 from lossloom.compiler.elaborate.overrides import Settings, settings_of
 from lossloom.compiler.elaborate.program import load_program
@@ -105,7 +105,7 @@ def require_free(path: Path) -> None:
         hint = "choose another `--out`"
         if "run.json" in names:
             hint += ", or add `--resume` to go on with it"
-        raise fault("run-exists", f"{path} already exists, and a run is never overwritten", hint=hint)
+        raise user_error("run-exists", f"{path} already exists, and a run is never overwritten", hint=hint)
 
 
 @contextmanager
@@ -115,7 +115,7 @@ def locked(path: Path) -> Iterator[None]:
     try:
         lock = FileLock(path / _LOCK).acquire(timeout=0)
     except Timeout:
-        raise fault(
+        raise user_error(
             "run-exists", f"another training is writing to {path}", hint="wait for it, or choose another `--out`"
         ) from None
     with lock:
@@ -159,13 +159,13 @@ class RunFolder:
     @staticmethod
     def open(path: Path) -> "RunFolder":
         if not (path / "run.json").is_file():
-            raise fault(
+            raise user_error(
                 "no-run", f"{path} is not a run: it has no run.json", hint="name the `--out` folder of `lossloom train`"
             )
         try:
             stored = json.loads((path / "run.json").read_text(encoding="utf-8"))
             if (version := stored.pop("format")) not in range(1, FORMAT + 1):
-                raise fault(
+                raise user_error(
                     "no-run",
                     f"{path} is in format {version}, and this lossloom reads up to {FORMAT}",
                     hint="upgrade lossloom",
@@ -174,7 +174,7 @@ class RunFolder:
             stored["schemas"] = read_schemas(stored["schemas"])
             return RunFolder(path, Manifest(**stored))
         except (ValueError, KeyError, TypeError, AttributeError) as error:
-            raise fault("no-run", f"{path / 'run.json'} is damaged: {error!r}") from None
+            raise user_error("no-run", f"{path / 'run.json'} is damaged: {error!r}") from None
 
     def program(self, changes: Settings | None = None) -> Program:
         """The program as it was trained, from the stored copies. `changes` override its settings."""
@@ -188,13 +188,13 @@ class RunFolder:
             )
             imports = {(at, name): to for at, file in enumerate(manifest.files) for name, to in file["imports"].items()}
         except (OSError, ValueError, KeyError, TypeError) as error:
-            raise fault("no-run", f"the stored source of {self.path} is damaged: {error}") from None
+            raise user_error("no-run", f"the stored source of {self.path} is damaged: {error}") from None
         settings = settings_of(manifest.settings, Path(manifest.working_directory))
         program = load_program(Snapshot(files, imports), {**settings, **(changes or {})})
         try:
             self._code = self._code or stored_code(self.path, program, manifest.python, manifest.modules)
         except (OSError, TypeError, AttributeError) as error:
-            raise fault("no-run", f"the stored source of {self.path} is damaged: {error}") from None
+            raise user_error("no-run", f"the stored source of {self.path} is damaged: {error}") from None
         bind(program, self._code)
         return program
 
@@ -220,14 +220,16 @@ class RunFolder:
         try:
             return SplitRecord.from_bytes(path.read_bytes())
         except (SafetensorError, KeyError, TypeError, ValueError) as error:
-            raise fault("no-run", f"{path} is damaged: {error}") from None
+            raise user_error("no-run", f"{path} is damaged: {error}") from None
 
     def saved_stage(self, name: str | None) -> SavedStage:
         """That stage, or else the last to be saved."""
         saved = {stage.name: stage for stage in self.manifest.stages}
         if not saved:
             hint = "go on with `lossloom train --resume`"
-            raise fault("no-run", f"{self.path} has no weights: its training ended before a stage was saved", hint=hint)
+            raise user_error(
+                "no-run", f"{self.path} has no weights: its training ended before a stage was saved", hint=hint
+            )
         if name is not None and name not in saved:
             raise unknown("saved stage", name, saved)
         return saved[name] if name else self.manifest.stages[-1]
@@ -250,11 +252,11 @@ class RunFolder:
         try:
             load_weights(modules, self._weights(stage.name), list(modules))
         except (OSError, SafetensorError, KeyError, TypeError, ValueError) as error:
-            raise fault("no-run", f"{self._weights(stage.name)} can't be read: {error}") from None
+            raise user_error("no-run", f"{self._weights(stage.name)} can't be read: {error}") from None
         except RuntimeError as error:
             reason = " ".join(str(error).split())[:400]
             message = f"the weights in {self._weights(stage.name)} don't fit the modules: {reason}"
-            raise fault("no-run", message, hint="has a network changed since it was trained?") from None
+            raise user_error("no-run", message, hint="has a network changed since it was trained?") from None
 
     def log(self, record: Mapping[str, Any]) -> None:
         with (self.path / "metrics.jsonl").open("a", encoding="utf-8") as file:
@@ -270,7 +272,7 @@ class RunFolder:
         try:
             return list(map(json.loads, path.read_text(encoding="utf-8").split("\n")[:-1])) if path.exists() else []
         except ValueError as error:
-            raise fault("no-run", f"{path} is damaged: {error}") from None
+            raise user_error("no-run", f"{path} is damaged: {error}") from None
 
     def _write_manifest(self) -> None:
         with replacing(self.path / "run.json") as partial:

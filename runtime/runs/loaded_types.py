@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 
-from lossloom.compiler.diagnostics import fault, listed
+from lossloom.compiler.diagnostics import listed, user_error
 from lossloom.compiler.graph.diagram import Box
 from lossloom.compiler.types import Type
 from lossloom.runtime.types.schema import label_key
@@ -24,7 +24,7 @@ def require_same_places(learner: Box, loaded: Box, run: object) -> None:
             continue
         message = f"`{ours}` has {difference} in {run}, so the loaded weights of `{learner.name}` would mix them up"
         declaration = f"type {ours} = {definition}" if ours.name.isidentifier() else definition
-        raise fault("type-mismatch", message, learner.span, f"declare it as that run does: `{declaration}`")
+        raise user_error("type-mismatch", message, learner.span, f"declare it as that run does: `{declaration}`")
 
 
 def _with_parts(ours: Type, theirs: Type) -> Iterator[tuple[Type, Type]]:

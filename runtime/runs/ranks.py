@@ -12,7 +12,7 @@ import torch
 from safetensors.torch import load, save
 from torch import distributed as dist
 
-from lossloom.compiler.diagnostics import fault
+from lossloom.compiler.diagnostics import user_error
 from lossloom.runtime.distributed import add_up
 from lossloom.runtime.nets.holder import Modules
 from lossloom.runtime.runs.weights import flatten, restore
@@ -25,7 +25,7 @@ def joined(model: Model) -> Iterator[None]:
         yield
         return
     if model.device.type == "mps":
-        raise fault("device", "several ranks can't train on MPS", hint="leave out `--device`, or give `cpu`")
+        raise user_error("device", "several ranks can't train on MPS", hint="leave out `--device`, or give `cpu`")
     if model.device.type == "cuda":
         torch.cuda.set_device(model.device)
     # An optimizer would import this later, and its default arguments would then keep the group alive. The group's

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lossloom.compiler.diagnostics import counted, fault, listed
+from lossloom.compiler.diagnostics import counted, listed, user_error
 from lossloom.compiler.elaborate.overrides import settings_of
 from lossloom.compiler.elaborate.program import load_program
 from lossloom.compiler.graph.diagram import Box, Diagram, Kind
@@ -46,7 +46,7 @@ class Run:
         self.definitions = load_program(file, settings_of(consts)) if file else self.program
         stages = {declared.name: declared for declared in self.program.stages}
         if self.saved.name not in stages:
-            raise fault("no-run", f"the stored source of {folder.path} has no stage `{self.saved.name}`")
+            raise user_error("no-run", f"the stored source of {folder.path} has no stage `{self.saved.name}`")
         self.stage = stages[self.saved.name]
         boxes = modules_of({key: box for declared in stages.values() for key, box in declared.task.mentions.items()})
         self.model = Model(self.program, folder.manifest.seed, device, dict(folder.manifest.schemas))
@@ -69,15 +69,15 @@ class Run:
             diagram = self.definitions.diagram(name)
             if any(ANY in (wire, *wire.parts) for wire in diagram.dom + diagram.cod):
                 hint = f"state them: `def {name}(x : A) -> B = ...`"
-                raise fault("cannot-infer", f"the types of `{name}` depend on its caller", hint=hint)
+                raise user_error("cannot-infer", f"the types of `{name}` depend on its caller", hint=hint)
             learners = (box.name for box in modules_of(diagram.mentions).values() if box.kind is Kind.LEARNER)
             if untrained := [learner for learner in learners if learner not in self.saved.modules]:
                 message = f"this run has no weights for {listed(untrained)}: no stage up to `{self.stage.name}` used it"
-                raise fault("untrained", message, diagram.nodes[0].box.span)
+                raise user_error("untrained", message, diagram.nodes[0].box.span)
             for box in modules_of(diagram.mentions).values():
                 if box != (trained := self.model.planner.boxes.get(box.name, box)):
                     message = f"`{box.name}` is not the {trained.kind} `{trained.signature}` that this run trained"
-                    raise fault(
+                    raise user_error(
                         "type-mismatch",
                         message,
                         box.span,
@@ -103,7 +103,7 @@ class Run:
         if len(wires) != len(diagram.dom):
             box = diagram.nodes[0].box
             message = f"`{name}` takes {counted(len(diagram.dom), 'input')}, but got {len(wires)}"
-            raise fault("arity", message, hint=f"its signature is `{box.signature}`")
+            raise user_error("arity", message, hint=f"its signature is `{box.signature}`")
         arguments = read_wires(wires, Box(Kind.SOURCE, name, (), diagram.dom)) if wires else ()
         rows = len(arguments[0]) if arguments else rows
         key = (int(torch.randint(2**62, (), device="cpu")),) if diagram.random else ()

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from platformdirs import user_state_path
 
-from lossloom.compiler.diagnostics import fault
+from lossloom.compiler.diagnostics import user_error
 from lossloom.compiler.graph.program import Program
 from lossloom.runtime.runs.folder import RunFolder
 from lossloom.runtime.user_code.loading import targets_of
@@ -45,5 +45,5 @@ def require_consent(folder: RunFolder, program: Program, is_given: bool) -> None
         if not is_given and not _record(folder).exists():
             message = f"{folder.path} was not trained by you on this machine, and opening it would execute {targets}"
             hint = f"read that code in {folder.path / 'source'}, then add `--trust`, or `trust=True` in Python"
-            raise fault("untrusted", message, hint=hint)
+            raise user_error("untrusted", message, hint=hint)
         print(f"{folder.path} uses the Python code {targets}", file=sys.stderr)

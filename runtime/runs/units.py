@@ -18,13 +18,13 @@ from lossloom.runtime.types.schema import Column, label_key
 class Units:
     """`columns` describe the wire, if some data set does. `table` is how that one's cells were written.
 
-    `doubt` says why it has no columns, or why these may be the wrong ones.
+    `caveat` says why it has no columns, or why these may be the wrong ones.
     """
 
     type: Type
     columns: list[Column] | None = None
     table: Spec | None = None
-    doubt: str = ""
+    caveat: str = ""
 
     @property
     def labelled(self) -> Type:
@@ -60,7 +60,7 @@ def _as_difference(units: Units) -> Units:
     """The units of a difference between two such values: the same scale, with no mean."""
     columns = units.columns or []
     if any(column.log_width or column.labels for column in columns):
-        return Units(units.type, doubt="is in standardised units, since it is a difference of logarithms or labels")
+        return Units(units.type, caveat="is in standardised units, since it is a difference of logarithms or labels")
     columns = [replace(column, mean=0.0, is_date=False, is_whole=False) for column in columns]
     return replace(units, columns=columns)
 
@@ -108,25 +108,25 @@ class _Columns:
         of_type = list(dict.fromkeys(self._by_type.get(wire, ())))
         candidates = [data for data in tie.candidates if data in of_type or self._fits(wire, data)]
         if not candidates and tie.is_derived and kind.has_units:
-            return None, Units(wire, doubt="is in standardised units, since no law equates it with one column")
+            return None, Units(wire, caveat="is in standardised units, since no law equates it with one column")
         if not candidates and not _is_unnamed(wire):
             candidates = of_type
         if not candidates:
             is_of_data = wire.kind.is_distribution and self._is_named_data(wire.parts[0])
-            return None, Units(wire, doubt="is in standardised units, as every gaussian is" if is_of_data else "")
+            return None, Units(wire, caveat="is in standardised units, as every gaussian is" if is_of_data else "")
         columns, tables = zip(*(self._columns[number] for number in candidates[0].columns), strict=True)
         units = Units(wire, list(columns), tables[0])
         if tie.is_difference:
             return None, _as_difference(units)
         if tie.literals and tables[0] and kind.is_standardised:
             numbers = ", ".join(f"{number:g}" for number in tie.literals)
-            units = replace(units, doubt=f"is computed with {numbers}, and numbers in a .diag file are standardised")
+            units = replace(units, caveat=f"is computed with {numbers}, and numbers in a .diag file are standardised")
         if not candidates[1:] or not kind.has_table_columns:
             return candidates[0], units
         names = listed(", ".join(self._columns[number][0].name for number in data.columns[:3]) for data in candidates)
         if kind.is_standardised:
-            return None, Units(wire, doubt=f"is in standardised units, since it could stand for any of {names}")
-        return candidates[0], replace(units, doubt=f"could stand for any of {names}, and is taken for the first")
+            return None, Units(wire, caveat=f"is in standardised units, since it could stand for any of {names}")
+        return candidates[0], replace(units, caveat=f"could stand for any of {names}, and is taken for the first")
 
     def _is_named_data(self, wire: Type) -> bool:
         return wire in self._by_type and runtime_type(wire).has_units and not _is_unnamed(wire)

@@ -5,14 +5,14 @@ from typing import Any
 
 from torch import Tensor
 
-from lossloom.compiler.diagnostics import LossloomError, counted, fault
+from lossloom.compiler.diagnostics import LossloomError, counted, user_error
 from lossloom.compiler.graph.diagram import Box
 from lossloom.compiler.schedule.ir import Draw
 from lossloom.compiler.types import Types, show
 from lossloom.runtime.nets.layers import one_or_all
 from lossloom.runtime.nets.records import Layout, by_wire
 from lossloom.runtime.types import runtime_type
-from lossloom.runtime.types.tensors import BatchError, Placement, require_same_rows, to_wire
+from lossloom.runtime.types.tensors import BatchError, Placement, listed_draws, require_same_rows, to_wire
 
 __all__ = ["Batch", "Draws", "Placement", "as_given", "as_wires", "layouts_of", "read_draws", "read_wires", "sizes_of"]
 
@@ -24,24 +24,14 @@ Batch = dict[Draw, tuple[Tensor, ...]]
 def read_draws(draws: Draws, sources: Mapping[str, Box]) -> Batch:
     if not isinstance(draws, Mapping):
         hint = f"pass a dict such as {{{next(iter(sources), 'data')!r}: [batch]}}"
-        raise fault("bad-batch", f"the draws must be given by source, not as a {type(draws).__name__}", hint=hint)
+        raise user_error("bad-batch", f"the draws must be given by source, not as a {type(draws).__name__}", hint=hint)
     batch = {}
     for name, box in sources.items():
-        given = draws.get(name, ())
-        if _is_one_draw(given, box):
-            given = [given]
-        for number, draw in enumerate(given):
+        specs = [runtime_type(wire).spec for wire in box.cod]
+        for number, draw in enumerate(listed_draws(draws.get(name, ()), specs)):
             if draw is not None:
                 batch[name, number] = read_wires(draw, box)
     return batch
-
-
-def _is_one_draw(given: Any, box: Box) -> bool:
-    """Whether it is a draw, and not a list of them. Several wires, or a record's fields, come as a tuple of tensors."""
-    if not isinstance(given, list | tuple):
-        return True
-    has_several_tensors = len(box.cod) > 1 or (box.cod[0].fields and isinstance(given, tuple))
-    return bool(has_several_tensors and given and isinstance(given[0], Tensor))
 
 
 def read_wires(draw: Any, box: Box) -> tuple[Tensor, ...]:
@@ -90,4 +80,4 @@ def as_wires(tensors: Sequence[Tensor], box: Box, place: Placement, check_labels
 
 
 def _bad(box: Box, problem: str) -> LossloomError:
-    return fault("bad-batch", f"a batch of `{box.name}` {problem}", box.span)
+    return user_error("bad-batch", f"a batch of `{box.name}` {problem}", box.span)

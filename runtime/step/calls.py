@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from lossloom.compiler.diagnostics import Diagnostic, counted, fault, warn
+from lossloom.compiler.diagnostics import Diagnostic, counted, user_error, warn
 from lossloom.compiler.graph.diagram import Box
 from lossloom.compiler.schedule.ir import Op
 from lossloom.compiler.types import Type
@@ -83,12 +83,12 @@ class Call(BoxCall):
     def fitted(self, output: Tensor, position: int, rows: int | None) -> Tensor:
         if position in self._unchecked_logits and output.grad_fn is not None:
             self._unchecked_logits.remove(position)
-            self._doubt_probabilities(output.grad_fn.name(), self._box.cod[position])
+            self._warn_of_probabilities(output.grad_fn.name(), self._box.cod[position])
         if self._autocasts and output.is_floating_point():
             output = output.to(self._place.dtype)
         return output if position in self._text_lengths else super().fitted(output, position, rows)
 
-    def _doubt_probabilities(self, last_node: str, wire: Type) -> None:
+    def _warn_of_probabilities(self, last_node: str, wire: Type) -> None:
         activation = wire.kind.activation
         if last_node == _ACTIVATION_NODES.get(activation):
             message = f"`{self.name}` ends in a {activation}, but `{wire}` takes logits, so it is applied twice"
@@ -98,9 +98,9 @@ class Call(BoxCall):
         box = self._box
         message = f"`{box.name}` is declared `{box.signature}`, but it returned {returned}"
         if position is None:
-            return fault("bad-output", message, box.span, f"return {counted(len(box.cod), 'tensor')}")
+            return user_error("bad-output", message, box.span, f"return {counted(len(box.cod), 'tensor')}")
         wire = box.cod[position]
-        return fault("bad-output", f"{message} for `{wire}`", box.span, f"return {wire.kind.returned} {how}")
+        return user_error("bad-output", f"{message} for `{wire}`", box.span, f"return {wire.kind.returned} {how}")
 
     def _blanks(self, *inputs: Any) -> Wires:
         """Zeros in the shapes of its outputs."""

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lossloom.compiler.diagnostics import LossloomError, counted, fault
+from lossloom.compiler.diagnostics import LossloomError, counted, user_error
 from lossloom.compiler.schedule.ir import Draw, Op, Role
 from lossloom.runtime.distributed import Shard
 from lossloom.runtime.nets.layers import one_or_all
@@ -94,4 +94,4 @@ class InputReader:
         given = sum(name == source for name, _ in self._inputs.batch)
         message = f"this needs {counted(needed, 'draw')} of `{source}`, but got {given}"
         hint = f'pass them in order, as in {{"{source}": [{", ".join(["batch"] * min(needed, 3))}]}}'
-        return fault("bad-batch", message, missing.span, hint)
+        return user_error("bad-batch", message, missing.span, hint)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from lossloom.compiler import limits
-from lossloom.compiler.diagnostics import LossloomError, fault, noting, unknown
+from lossloom.compiler.diagnostics import LossloomError, noting, unknown, user_error
 from lossloom.compiler.graph.diagram import Box, Kind, Spec
 from lossloom.compiler.graph.program import follows
 from lossloom.compiler.schedule.ir import Weights
@@ -28,7 +28,7 @@ def adopt(name: str, given: object, boxes: Mapping[str, Box]) -> nn.Module:
     if callable(given) and not isinstance(given, type) and boxes[name].kind is Kind.PROCESS:
         return Function(given)
     given_kind = f"the class {given.__name__}" if isinstance(given, type) else f"a {type(given).__name__}"
-    raise fault("bad-module", f"`{name}` needs an instance of torch.nn.Module, not {given_kind}", boxes[name].span)
+    raise user_error("bad-module", f"`{name}` needs an instance of torch.nn.Module, not {given_kind}", boxes[name].span)
 
 
 def make_module(box: Box, modules: Mapping[str, nn.Module], is_format_1: bool = False) -> nn.Module:
@@ -39,7 +39,7 @@ def make_module(box: Box, modules: Mapping[str, nn.Module], is_format_1: bool = 
     for wire in box.dom + box.cod:
         if not wire.concrete:
             hint = f"give it a shape, as in `type {wire} = real[32]`"
-            raise fault("abstract", f"`{wire}` is abstract, so `{box.name}` can't be built", box.span, hint)
+            raise user_error("abstract", f"`{wire}` is abstract, so `{box.name}` can't be built", box.span, hint)
     if learner := follows(box):
         if learner.name not in modules:
             raise LossloomError()
@@ -48,7 +48,7 @@ def make_module(box: Box, modules: Mapping[str, nn.Module], is_format_1: bool = 
     if not isinstance(spec := box.spec, Spec):
         if box.kind is Kind.PROCESS:
             hint = 'write `= python("file.py:name")` after it, or pass it to `build` in `learners=`'
-            raise fault("abstract", f"the process `{box.name}` has no implementation", box.span, hint)
+            raise user_error("abstract", f"the process `{box.name}` has no implementation", box.span, hint)
         with noting(box.span, "it is declared here"):
             spec = default_architecture(box.dom, box.cod)
     if spec.name == "python":
@@ -68,7 +68,7 @@ def _from_word(box: Box, spec: Spec, is_format_1: bool) -> nn.Module:
             _require_few_parameters(box, build)
         module = build()
     if not isinstance(module, nn.Module):
-        raise fault("bad-plugin", f"`{spec.name}` built a {type(module).__name__}, not a torch.nn.Module")
+        raise user_error("bad-plugin", f"`{spec.name}` built a {type(module).__name__}, not a torch.nn.Module")
     if is_plugin(spec.name):
         vars(module)["takes_flat_records"] = True
         return module
@@ -80,14 +80,14 @@ def _require_few_parameters(box: Box, build: Callable[[], nn.Module]) -> None:
         count = sum(parameter.numel() for parameter in build().parameters())
     if count > limits.PARAMETERS:
         message = f"`{box.name}` would have {count:,} parameters, past the limit of {limits.PARAMETERS:,}"
-        raise fault("limit", message, hint="use narrower layers, or a module of your own")
+        raise user_error("limit", message, hint="use narrower layers, or a module of your own")
 
 
 def _from_python(box: Box, spec: Spec) -> nn.Module:
     target, options = loading.load(spec)
     if isinstance(target, nn.Module) or not callable(target):
         if options:
-            raise fault("bad-module", "this object is already made, so it takes no options", spec.span)
+            raise user_error("bad-module", "this object is already made, so it takes no options", spec.span)
     elif box.kind is Kind.PROCESS and not isinstance(target, type) and loading.accepts(target, len(box.dom), options):
         target = partial(target, **options)
     else:

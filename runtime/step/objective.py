@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from lossloom.compiler.diagnostics import Faults, SourceFile, fault, warn
+from lossloom.compiler.diagnostics import ErrorList, SourceFile, user_error, warn
 from lossloom.compiler.elaborate.curvature import flat_derivatives
 from lossloom.compiler.elaborate.overrides import settings_of
 from lossloom.compiler.elaborate.pairs import require_few_pairs
@@ -155,24 +155,24 @@ def build(
     and noise follow `torch.manual_seed`. `without` switches off optimisation passes by name.
     """
     if (file is None) == (text is None) or "\n" in str(file):
-        raise fault("bad-value", "`build` takes the name of a file, or else the task itself as `text=`")
+        raise user_error("bad-value", "`build` takes the name of a file, or else the task itself as `text=`")
     program = load_program(file or SourceFile(Path.cwd() / "<text>", text or ""), settings_of(consts))
     chosen = program.task(task)
     plan(chosen)  # A task that can't run is refused before any module is made.
     boxes = modules_of(chosen.mentions)
     declared = {name: box for name, box in program.boxes.items() if box.kind in (Kind.LEARNER, Kind.PROCESS)}
-    modules, faults, given = {}, Faults(), learners or {}
+    modules, errors, given = {}, ErrorList(), learners or {}
     for name, module in given.items():
-        with faults.gathering():
+        with errors.gathering():
             modules[name] = adopt(name, module, declared | boxes)
     placed = next(
         (weight for module in modules.values() for weight in module.parameters() if weight.is_floating_point()), None
     )
     for name in (name for name in boxes if name not in given):
-        with faults.gathering(), nullcontext() if seed is None else seeded((seed, name)):
+        with errors.gathering(), nullcontext() if seed is None else seeded((seed, name)):
             module = make_module(boxes[name], modules)
             modules[name] = module if placed is None else module.to(placed.device, placed.dtype)
-    faults.raise_any()
+    errors.raise_any()
     objective = Objective(program, chosen, modules, (torch.initial_seed() if seed is None else seed,), without)
     copies = objective.moving_copies
     copies.start_at_first_call(copies.pairs.keys() - given.keys(), objective.planner.modules)

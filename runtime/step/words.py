@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from lossloom.compiler.diagnostics import Span, fault
+from lossloom.compiler.diagnostics import Span, user_error
 from lossloom.compiler.graph.diagram import Box, Diagram, Kind
 from lossloom.compiler.graph.substitute import expand
 from lossloom.compiler.graph.task import Task
@@ -53,4 +53,4 @@ def _try_box(box: Box, span: Span | None) -> None:
     returned = list(result.shape) if isinstance(result, torch.Tensor) else f"a {type(result).__name__}"
     if returned != wanted:
         message = f"`{box.name}` returned {returned} for {_TRIAL_SAMPLES} samples, not a tensor of shape {wanted}"
-        raise fault("bad-plugin", message, span, f"{word.implementation} doesn't match its record")
+        raise user_error("bad-plugin", message, span, f"{word.implementation} doesn't match its record")

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from lossloom.compiler.diagnostics import fault, listed
+from lossloom.compiler.diagnostics import listed, user_error
 from lossloom.runtime.nets.layers import Port
 
 
@@ -17,7 +17,7 @@ def own_head_order(config: Any, task: str, outputs: Sequence[Port], is_fixed: bo
     if [port.shape for port in outputs] != [(len(own),)]:
         if is_fixed and any(port.is_discrete for port in outputs):
             message = f"`{model}` classifies into {listed(own)}, so a head for other labels would be random"
-            raise fault("bad-model", message, hint=f"give it a `class[{len(own)}]`, or make it a `learner`")
+            raise user_error("bad-model", message, hint=f"give it a `class[{len(own)}]`, or make it a `learner`")
         return None
 
     keys, labels = list(map(_key, own)), outputs[0].labels
@@ -27,7 +27,7 @@ def own_head_order(config: Any, task: str, outputs: Sequence[Port], is_fixed: bo
     if has_names and labels:
         message = f"`{model}` calls its labels {listed(own)}, which are not {listed(labels)}"
         hint = f"use its names, in any order, or `class[{len(own)}]` for its outputs as they come"
-        raise fault("bad-model", message, hint=hint)
+        raise user_error("bad-model", message, hint=hint)
     if has_names and outputs[0].is_discrete and keys != sorted(keys):
         # A `class[n]` sorts the names that it learns from data.
         print(f"`{model}` gives its labels in its own order: {listed(own, 6)}", file=sys.stderr)

@@ -7,7 +7,7 @@ from typing import Any, Self
 import torch
 from torch import nn
 
-from lossloom.compiler.diagnostics import fault
+from lossloom.compiler.diagnostics import user_error
 
 
 @contextmanager
@@ -17,7 +17,7 @@ def loading(name: str) -> Iterator[Any]:
         import transformers
     except ImportError:
         hint = 'in your copy of lossloom, run: pip install ".[text]"'
-        raise fault("missing-extra", f"`{name}` needs the transformers library", hint=hint) from None
+        raise user_error("missing-extra", f"`{name}` needs the transformers library", hint=hint) from None
     logging = transformers.utils.logging
     verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
@@ -27,7 +27,7 @@ def loading(name: str) -> Iterator[Any]:
     except (OSError, ValueError, ImportError) as error:
         reason = " ".join(str(error).split())[:300]
         hint = "give a model's name on the Hugging Face hub, or a folder with its config.json and safetensors"
-        raise fault("bad-model", f"`{name}` can't be loaded: {reason}", hint=hint) from None
+        raise user_error("bad-model", f"`{name}` can't be loaded: {reason}", hint=hint) from None
     finally:
         logging.set_verbosity(verbosity)
         if had_bars:

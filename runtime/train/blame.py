@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from lossloom.compiler.diagnostics import Diagnostic, LossloomError, fault, listed
+from lossloom.compiler.diagnostics import Diagnostic, LossloomError, listed, user_error
 from lossloom.compiler.schedule.ir import Role
 from lossloom.compiler.schedule.setting import Setting
 from lossloom.runtime.step.inputs import StepInputs
@@ -17,7 +17,7 @@ from lossloom.runtime.train.rerun import Rerun, rerunning
 
 
 class _Finding(NamedTuple):
-    """What was not finite, and why. `law` is None if the fault lies in the objective that combines the laws."""
+    """What was not finite, and why. `law` is None if the error lies in the objective that combines the laws."""
 
     problem: str
     law: str | None
@@ -35,9 +35,9 @@ def blame(objective: Objective, setting: Setting, parts: Sequence[StepInputs]) -
     message = f"at step {parts[0].step}, {problem}, so training stopped before that update"
     place = task.laws[law].span if law else task.span
     if cause is None:
-        return fault("not-finite", message, place, SLOW_DOWN)
+        return user_error("not-finite", message, place, SLOW_DOWN)
     notes = [(place, f"`{law or task.name}` is written here")]
-    return fault(cause.code, f"{message}: {cause.message}", cause.span or place, cause.hint, notes)
+    return user_error(cause.code, f"{message}: {cause.message}", cause.span or place, cause.hint, notes)
 
 
 def _bad_value(objective: Objective, rerun: Rerun) -> _Finding | None:

@@ -52,7 +52,7 @@ def cause_of_value(op: Op, inputs: Sequence[Tensor], result: Tensor, module: nn.
         return _cause(op, f"`{op.name}` returned {value} for inputs that are finite", hint)
     if op.name in _OF_PROBABILITIES:
         return _out_of_range(op, inputs[0].detach())
-    return _cause(op, *_arithmetic_fault(_written(op), [wire.detach() for wire in inputs], value))
+    return _cause(op, *_arithmetic_error(_written(op), [wire.detach() for wire in inputs], value))
 
 
 def _out_of_range(op: Op, wire: Tensor) -> Diagnostic:
@@ -65,7 +65,7 @@ def _out_of_range(op: Op, wire: Tensor) -> Diagnostic:
     return replace(_cause(op, message, hint), code="out-of-range")
 
 
-def _arithmetic_fault(word: str, inputs: Sequence[Tensor], value: float) -> tuple[str, str]:
+def _arithmetic_error(word: str, inputs: Sequence[Tensor], value: float) -> tuple[str, str]:
     """A message and a hint."""
     least = float(inputs[0].min()) if inputs else 0.0
     if word in ("log", "sqrt") and least < 0:

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import torch
 
-from lossloom.compiler.diagnostics import LossloomError, fault
+from lossloom.compiler.diagnostics import LossloomError, user_error
 
 Result = TypeVar("Result")
 
@@ -29,7 +29,7 @@ def choose_device(name: str | torch.device | None) -> torch.device:
         return torch.zeros(1, device=name).device
     except (RuntimeError, AssertionError, ImportError) as error:
         reason = str(error).partition("\n")[0][:120]
-        raise fault("device", f"the device `{name}` can't be used: {reason}", hint="try `cpu` or `cuda`") from None
+        raise user_error("device", f"the device `{name}` can't be used: {reason}", hint="try `cpu` or `cuda`") from None
 
 
 def on_working_device(
@@ -52,7 +52,7 @@ def on_working_device(
     except Exception as error:
         problem = f"{type(error).__name__}: {error}"
     result = work("cpu")
-    # Only now is it known that the fault was the device's, and not the input's.
+    # Only now is it known that the error was the device's, and not the input's.
     if problem_of(result) != problem:
         print(f"using the CPU, since this doesn't run on MPS: {problem.splitlines()[0][:200]}", file=sys.stderr)
     return result

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor, nn
 
-from lossloom.compiler.diagnostics import Diagnostic, excusing, listed
+from lossloom.compiler.diagnostics import Diagnostic, listed, suppressing
 from lossloom.compiler.graph.diagram import Kind
 from lossloom.compiler.graph.program import Stage
 from lossloom.compiler.schedule.emit import mixes_samples
@@ -84,7 +84,7 @@ def _unless_empty(laws: Sequence[str], most_rows: int | None) -> AbstractContext
         if most_rows is None:
             print(f"no held-out figures for {listed(laws)}: {problem.message}", file=sys.stderr)
 
-    return excusing("no-rows", tell)
+    return suppressing("no-rows", tell)
 
 
 def _ancestors(makers: Mapping[int, Op], slot: int) -> list[Op]:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.lazy import LazyModuleMixin
 
-from lossloom.compiler.diagnostics import Faults
+from lossloom.compiler.diagnostics import ErrorList
 from lossloom.compiler.graph.diagram import Box, BoxKey
 from lossloom.compiler.graph.program import Program, Stage, modules_of
 from lossloom.runtime.data.catalog import Catalog
@@ -41,9 +41,9 @@ class Model:
 
     def make(self, mentions: Mapping[BoxKey, Box]) -> None:
         """Makes the modules that these boxes need, unless they are made."""
-        faults = Faults()
+        errors = ErrorList()
         for name, box in modules_of(mentions).items():
-            with faults.gathering():
+            with errors.gathering():
                 if name not in self.modules:
                     with seeded((self.seed, name)), self.code.active():
                         module = make_module(box, self.modules, self._is_format_1)
@@ -54,7 +54,7 @@ class Model:
                     self._initial |= {
                         tensor: tensor.detach().clone() for tensor in tensors if not nn.parameter.is_lazy(tensor)
                     }
-        faults.raise_any()
+        errors.raise_any()
 
     def use(self, stage: Stage) -> None:
         for name in modules_of(stage.task.mentions):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import nn
 
-from lossloom.compiler.diagnostics import fault
+from lossloom.compiler.diagnostics import user_error
 from lossloom.compiler.graph.program import Stage
 from lossloom.compiler.schedule.ir import Op
 from lossloom.compiler.schedule.setting import Goal, Setting
@@ -73,7 +73,7 @@ class StageRun:
             return stage.steps or 0
         if epoch is None:
             message = f"stage `{stage.name}` counts `epochs`, but none of its sources is finite"
-            raise fault("no-epochs", message, stage.span, "give it `steps` instead")
+            raise user_error("no-epochs", message, stage.span, "give it `steps` instead")
         return math.ceil(stage.epochs * epoch)
 
     def _require_enough_rows(self) -> None:
@@ -86,7 +86,7 @@ class StageRun:
                 message = (
                     f"batches of {sorted(totals)} rows can't be split {parts * ranks} ways, by ranks and `accumulate`"
                 )
-                raise fault("bad-batch", message, self.stage.span, f"make each a multiple of {parts * ranks}")
+                raise user_error("bad-batch", message, self.stage.span, f"make each a multiple of {parts * ranks}")
 
     def _step_inputs(
         self, draws: list[Op], key: RngKey, step: int, shard: Shard, number: int | None = None

@@ -10,7 +10,7 @@ import torch
 from torch import nn
 from torch.optim import Optimizer
 
-from lossloom.compiler.diagnostics import counted, fault, unknown, warn
+from lossloom.compiler.diagnostics import counted, unknown, user_error, warn
 from lossloom.compiler.graph.diagram import Diagram, Kind, Spec
 from lossloom.compiler.schedule.ir import Op
 from lossloom.compiler.schedule.setting import Setting
@@ -60,12 +60,16 @@ class Trainer:
         compiled = self._compiled()
         if not any(trained_in(compiled, phase) for phase in compiled.schedule.phases):
             hint = "it needs a law on a learner that isn't frozen, and has parameters with `requires_grad` on"
-            raise fault("trains-nothing", f"`{objective.task.name}` has nothing to train", objective.task.span, hint)
+            raise user_error(
+                "trains-nothing", f"`{objective.task.name}` has nothing to train", objective.task.span, hint
+            )
         warn(switched_off(objective, self.setting))
         self._groups = groups or [tuple(objective.learners)]
         choices: Any = optimizer if isinstance(optimizer, list | tuple) else [optimizer or "adam"] * len(self._groups)
         if len(choices) != len(self._groups):
-            raise fault("bad-value", f"there are {len(choices)} optimizers for {counted(len(self._groups), 'phase')}")
+            raise user_error(
+                "bad-value", f"there are {len(choices)} optimizers for {counted(len(self._groups), 'phase')}"
+            )
         self.by_phase = [
             self._optimizer(choice, group, lr) for choice, group in zip(choices, self._groups, strict=True)
         ]

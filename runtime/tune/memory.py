@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 @cache
 def keep_freed_memory() -> None:
-    """Stops glibc handing a step's activations back to the system, to fault them in again on the next step.
+    """Stops glibc handing a step's activations back to the system, to error them in again on the next step.
 
     It keeps freed memory up to twice the largest block that it has freed, of 32 MiB at most. See mallopt(3).
     """

@@ -3,7 +3,7 @@
 An export carries this file's definitions as source, with each kind's `..._wire` function.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -58,3 +58,11 @@ def require_same_rows(batches: list[Tensor]) -> None:
     if len(rows) > 1 or 0 in rows:
         shapes = [list(batch.shape) for batch in batches]
         raise BatchError(f"needs the same rows, at least one, on each wire, but got shapes {shapes}")
+
+
+def listed_draws(given: Any, specs: Sequence[WireSpec]) -> Sequence[Any]:
+    """A source's draws in a list, even if its only one came bare. Several wires or fields are a tuple."""
+    if not isinstance(given, list | tuple):
+        return [given]
+    has_several_tensors = len(specs) > 1 or (specs[0].fields and isinstance(given, tuple))
+    return [given] if has_several_tensors and given and isinstance(given[0], Tensor) else given

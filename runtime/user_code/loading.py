@@ -16,7 +16,7 @@ from typing import Any
 
 import torch
 
-from lossloom.compiler.diagnostics import LossloomError, Span, fault, unknown
+from lossloom.compiler.diagnostics import LossloomError, Span, unknown, user_error
 from lossloom.compiler.graph.diagram import Kind, Spec
 from lossloom.compiler.graph.program import Program, specs_of
 from lossloom.compiler.words.python import PythonName, require_python_file
@@ -85,10 +85,10 @@ def code_of(program: Program) -> LocalCode:
 
 
 def failure(error: Exception, doing: str, span: Span | None) -> LossloomError:
-    """An exception of the user's code as a located fault, which names their last line in its traceback."""
+    """An exception of the user's code as a located error, which names their last line in its traceback."""
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(_LIBRARIES)]
     hint = f"it was raised at {frames[-1].filename}:{frames[-1].lineno}: {frames[-1].line}" if frames else ""
-    return fault("python", f"{doing} failed with {type(error).__name__}: {error}", span, hint)
+    return user_error("python", f"{doing} failed with {type(error).__name__}: {error}", span, hint)
 
 
 @contextmanager

@@ -16,14 +16,14 @@ import atheris
 with atheris.instrument_imports(include=["lossloom.compiler"]):
     from lossloom.compiler import LossloomError, load_program
     from lossloom.compiler.diagnostics import LossloomWarning, SourceFile, warn
-    from lossloom.compiler.elaborate.doubts import network_doubts
     from lossloom.compiler.elaborate.files import LIBRARY
+    from lossloom.compiler.elaborate.lint import network_warnings
     from lossloom.compiler.explain.document import explain
     from lossloom.compiler.words import BOXES
     from lossloom.compiler.words.boxes import WIRING
 
 TOKEN = re.compile(r'"[^"\n]*"|[\w.]+|->|~~|\*\*|\S')
-FILES = [*LIBRARY.glob("*/*.diag"), *Path(__file__).parents[1].glob("language/faults/*.diag")]
+FILES = [*LIBRARY.glob("*/*.diag"), *Path(__file__).parents[1].glob("language/errors/*.diag")]
 SEEDS = [" ".join(TOKEN.findall(re.sub("#.*", "", path.read_text("utf-8")))) for path in FILES]
 ODD = [
     *BOXES,
@@ -78,7 +78,7 @@ def compile_or_refuse(text):
     try:
         program = load_program(SourceFile(LIBRARY / "examples/fuzzed.diag", text))
         explain(task := program.task(), program.stage_of(task))
-        warn(network_doubts(program))
+        warn(network_warnings(program))
     except LossloomError as error:
         if not error.diagnostics:
             raise

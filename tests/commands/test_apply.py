@@ -121,7 +121,7 @@ def test_a_result_is_the_same_in_blocks_of_any_size(apply, monkeypatch, suffix):
     np.testing.assert_allclose(numbers(f"blocks{suffix}"), numbers(f"whole{suffix}"), rtol=1e-4, atol=1e-6)
 
 
-def test_a_late_fault_leaves_the_old_result(apply, monkeypatch):
+def test_a_late_error_leaves_the_old_result(apply, monkeypatch):
     monkeypatch.setattr("lossloom.runtime.apps.cli.applying._BLOCK_ELEMENTS", 15)
     np.save("rows.npy", np.vstack([np.zeros((20, 2)), [[0, np.inf]]]))
     np.save("fewer.npy", np.zeros((19, 2)))

@@ -75,7 +75,7 @@ def test_a_named_device_is_obeyed(cli, chosen, monkeypatch):
     assert not Path("run").exists()
 
 
-def test_a_fault_in_the_input_is_not_blamed_on_the_device(cli, chosen):
+def test_an_error_in_the_input_is_not_blamed_on_the_device(cli, chosen):
     assert "using the CPU" not in cli("eval", "nowhere", status=1).stderr
 
 

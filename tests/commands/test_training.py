@@ -102,7 +102,7 @@ def test_a_run_is_never_overwritten(cli, stages, write):
     assert list(kept.parent.iterdir()) == [kept]
 
 
-def test_a_fault_in_a_later_stage_shows_before_any_training(cli, stages, write, tmp_path):
+def test_an_error_in_a_later_stage_shows_before_any_training(cli, stages, write, tmp_path):
     write("import torch\ndef head(width): return torch.nn.Linear(width, 9)", "nets.py")
     assert "`read` is declared `Code -> Label`" in cli("train", stages, "--out", "run", status=1).stderr
     assert not (tmp_path / "run").exists()

@@ -135,7 +135,7 @@ def test_a_curved_module_gets_no_warning_though_its_head_is_zero(activation):
 
 
 def failure(laws, bad, wire="real", f=None):
-    """The fault at a step whose first row is `bad`, after enough good steps for a recording."""
+    """The error at a step whose first row is `bad`, after enough good steps for a recording."""
     text = f"source s : real learner f : real -> {wire} = linear() task T {{ draw x from s {laws} }}"
     trainer = Trainer(build(text=text, learners={"f": f} if f else {}), lr=1e-6)
     for _ in range(4):
@@ -166,9 +166,9 @@ def failure(laws, bad, wire="real", f=None):
     ],
 )
 def test_a_value_that_is_not_finite_names_its_operation(device, laws, bad, place, cause):
-    fault = failure(laws, bad)
-    assert (fault.code, fault.span.text) == ("not-finite", place)
-    assert cause in fault.message
+    user_error = failure(laws, bad)
+    assert (user_error.code, user_error.span.text) == ("not-finite", place)
+    assert cause in user_error.message
 
 
 class Root(nn.Module):
@@ -182,9 +182,9 @@ class Root(nn.Module):
 
 @pytest.mark.parametrize(("bad", "cause"), [(-1.0, "`f` returned nan"), (0.0, "derivative of `sqrt` inside `f`")])
 def test_a_learner_that_is_not_finite_is_named(device, bad, cause):
-    fault = failure("law A: f(x) ~ 1", bad, f=Root())
-    assert cause in fault.message
-    assert fault.span.text == "f"
+    user_error = failure("law A: f(x) ~ 1", bad, f=Root())
+    assert cause in user_error.message
+    assert user_error.span.text == "f"
 
 
 def test_weights_that_are_not_finite_are_named():
@@ -208,9 +208,9 @@ def test_weights_that_are_not_finite_are_named():
     ],
 )
 def test_a_probability_outside_the_unit_range_stops_training(device, wire, law, bad):
-    fault = failure(f"law A: {law}", bad, wire)
-    assert fault.code == "out-of-range"
-    assert fault.message.endswith(f"probabilities in [0, 1], but got {bad:g}")
+    user_error = failure(f"law A: {law}", bad, wire)
+    assert user_error.code == "out-of-range"
+    assert user_error.message.endswith(f"probabilities in [0, 1], but got {bad:g}")
 
 
 MISSING = """source s : (real, real) learner f : real -> bit = linear()

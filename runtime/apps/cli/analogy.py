@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from lossloom.compiler.diagnostics import counted, fault
+from lossloom.compiler.diagnostics import counted, user_error
 from lossloom.runtime.apps.cli.launching import start_torch
 from lossloom.runtime.apps.cli.options import DEVICE, JSON, RESUME, RUN, SEED, SET, STEPS, TRAINING_SEED, TRUST
 from lossloom.runtime.apps.cli.writing import program_inputs, replacing_output, require_replaceable, write_text
@@ -74,7 +74,7 @@ def generate(
     from lossloom.runtime.rng import generator
 
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise fault("bad-input", f"{out} already exists, and is never overwritten", hint="choose another `--out`")
+        raise user_error("bad-input", f"{out} already exists, and is never overwritten", hint="choose another `--out`")
     maker = Maker(shapes, not no_affines)
     for number in range(count):
         generated = maker.make(generator((seed, length, number)), length, examples)
@@ -162,7 +162,9 @@ def bench(run: Path, folder: Path, baseline: float | None, most_words: int, trus
     pictures_in(folder)
     puzzles = [path for path in (folder, *sorted(folder.iterdir())) if path.is_dir() and pictures_in(path)]
     if not puzzles:
-        raise fault("bad-input", f"there are no puzzles in {folder}", hint="make some with `lossloom analogy generate`")
+        raise user_error(
+            "bad-input", f"there are no puzzles in {folder}", hint="make some with `lossloom analogy generate`"
+        )
     fitted, correct, seconds = 0, 0, []
     with redirect_stdout(sys.stderr):
         solver = _solver(run, trust)

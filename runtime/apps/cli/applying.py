@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 import torch
 
-from lossloom.compiler.diagnostics import counted, fault
+from lossloom.compiler.diagnostics import counted, user_error
 from lossloom.compiler.graph.diagram import Diagram, Kind
 from lossloom.compiler.graph.substitute import expand
 from lossloom.compiler.words import BOXES
@@ -47,8 +47,8 @@ def apply_box(
         )
     for side, wires in (("input", takes), ("output", gives)):
         for number, units in enumerate(wires, 1):
-            if units.doubt:
-                click.echo(f"note: {side} {number} of `{box}` {units.doubt}", err=True)
+            if units.caveat:
+                click.echo(f"note: {side} {number} of `{box}` {units.caveat}", err=True)
     flat = expand(diagram)
     most_rows = max(2, _BLOCK_ELEMENTS // max((wire.size for wire in flat.types), default=1))
     batch = min([most_rows, *(runtime_type(wire).apply_batch_size for wire in flat.types)])
@@ -69,7 +69,7 @@ def _for_each_wire(box: str, diagram: Diagram, inputs: Sequence[str], takes: Seq
         inputs = [*inputs[:first], *repeat(inputs[first], lacking), *inputs[first:]]
     if len(inputs) != len(takes):
         message = f"`{box}` takes {counted(len(takes), 'input')}, but got {len(inputs)}"
-        raise fault("arity", message, hint=f"its signature is `{diagram.nodes[0].box.signature}`")
+        raise user_error("arity", message, hint=f"its signature is `{diagram.nodes[0].box.signature}`")
     return inputs
 
 
@@ -79,7 +79,7 @@ def _side_by_side(
     """The wires of all inputs. An input of one row is repeated to match the others."""
     firsts = [first for stream in streams for first in islice(stream, 1)]
     if len(firsts) < len(streams):
-        raise fault("bad-input", f"there are no rows in {' or '.join(dict.fromkeys(inputs))}")
+        raise user_error("bad-input", f"there are no rows in {' or '.join(dict.fromkeys(inputs))}")
     # The inputs that set the number of rows, by their place. `--rows` is one with no place and no wires.
     leading: dict[int | None, Iterator[Block]] = {
         at: chain([first], streams[at]) for at, first in enumerate(firsts) if first.rows > 1
@@ -94,7 +94,7 @@ def _side_by_side(
         if len({block.rows for block in blocks}) > 1:
             rest = (sum(block.rows for block in stream) for stream in leading.values())
             totals = sorted({done + block.rows + more for block, more in zip(blocks, rest, strict=True)})
-            raise fault("bad-input", f"the inputs have different numbers of rows: {totals}")
+            raise user_error("bad-input", f"the inputs have different numbers of rows: {totals}")
         size, current = blocks[0].rows, dict(zip(leading, blocks, strict=True))
         wires = (wire for at, first in enumerate(firsts) for wire in current.get(at, first).wires)
         files = next((block.files for block in blocks if block.files), ())

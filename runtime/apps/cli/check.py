@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 import click
 
-from lossloom.compiler.diagnostics import Faults, counted, warn
-from lossloom.compiler.elaborate.doubts import network_doubts
+from lossloom.compiler.diagnostics import ErrorList, counted, warn
+from lossloom.compiler.elaborate.lint import network_warnings
 from lossloom.compiler.elaborate.overrides import settings_of
 from lossloom.compiler.elaborate.program import load_program
 from lossloom.compiler.graph.diagram import Kind, Spec
@@ -19,13 +19,13 @@ from lossloom.runtime.apps.cli.options import SET, TASK
 @SET
 def check(file: str, task: str | None, settings: Mapping[str, str]) -> None:
     """Parse and type-check FILE."""
-    program, faults = load_program(file, settings_of(settings)), Faults()
+    program, errors = load_program(file, settings_of(settings)), ErrorList()
     for box in program.boxes.values():
-        with faults.gathering():
+        with errors.gathering():
             if isinstance(box.spec, Spec):
                 require_python_file(box.spec)
-    faults.raise_any()
-    warn(network_doubts(program))
+    errors.raise_any()
+    warn(network_warnings(program))
     summary = f"{program.files[0].path.name} is well typed"
     if task or program.tasks:
         chosen = program.task(task)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from lossloom.compiler import limits
-from lossloom.compiler.diagnostics import LossloomError, fault
+from lossloom.compiler.diagnostics import LossloomError, user_error
 from lossloom.runtime.apps.cli.writing import require_new, write_task_file
 
 if TYPE_CHECKING:
@@ -68,7 +68,7 @@ def init(
     )
     if len(text.encode()) > limits.FILE_BYTES:
         message = f"{data} has more columns and labels than fit in a .diag file of {limits.FILE_BYTES // 2**20} MiB"
-        raise fault("limit", message, hint="remove some columns")
+        raise user_error("limit", message, hint="remove some columns")
     write_task_file(out, text)
 
 

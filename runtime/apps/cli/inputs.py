@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lossloom.compiler.diagnostics import fault
+from lossloom.compiler.diagnostics import user_error
 from lossloom.compiler.graph.diagram import Box, Kind
 from lossloom.compiler.types import UNIT_GAUSSIAN, Type, gaussian
 from lossloom.runtime.data.arrays import array_tensor, reading_array
@@ -82,7 +82,7 @@ def _blocks(text: str, units: Units, rows: int) -> Iterator[Block]:
         batches = picture_batches(Path(text), wire, rows, units.columns or ())
         return (Block.of(pixels, files=files) for pixels, files in batches)
     hint = "give a table" if wire.fields else 'give a number, a list such as "[0.5, 1]", or a .npy file'
-    raise fault("bad-input", f"`{text}` can't be read as `{wire}`", hint=hint)
+    raise user_error("bad-input", f"`{text}` can't be read as `{wire}`", hint=hint)
 
 
 def _table(path: Path, units: Sequence[Units], rows: int) -> Iterator[Block]:
@@ -139,14 +139,14 @@ def _array(path: Path, wire: Type, rows: int) -> Iterator[Block]:
 
     array = mapped()
     if not isinstance(array, np.ndarray) or not array.size:
-        raise fault("bad-input", f"{path} is empty, or is not one array")
+        raise user_error("bad-input", f"{path} is empty, or is not one array")
     if (sample := runtime_type(wire).single_sample(array)) is not None:
         yield Block.of(_checked(path, sample, wire))
         return
     if runtime_type(wire).is_standardised and array.shape[1:] == gaussian(wire).shape:
         message = f"{path} has shape {list(array.shape)}, which fits `{gaussian(wire)}`, but the input is `{wire}`"
         hint = f"to take the means, write the gaussian to a .csv or .parquet file, or keep `array[:, :{wire.shape[0]}]`"
-        raise fault("bad-input", message, hint=hint)
+        raise user_error("bad-input", message, hint=hint)
     for start in range(0, len(np.atleast_1d(array)), rows):
         yield Block.of(_checked(path, np.atleast_1d(mapped())[start : start + rows], wire))
 
@@ -160,5 +160,5 @@ def _checked(path: Path, array: np.ndarray, wire: Type) -> Tensor:
     is_out_of_range = kind.holds_fractions(rows) and not 0 <= rows.min() <= rows.max() <= 1
     if is_out_of_range or not rows.isfinite().all():
         message = f"{path} has values from {rows.min():g} to {rows.max():g}, which `{wire}` can't hold"
-        raise fault("bad-input", message, hint=kind.range_hint)
+        raise user_error("bad-input", message, hint=kind.range_hint)
     return rows

@@ -14,7 +14,7 @@ import torch
 from PIL import Image
 
 from lossloom.compiler import limits
-from lossloom.compiler.diagnostics import fault
+from lossloom.compiler.diagnostics import user_error
 from lossloom.compiler.types import show
 from lossloom.runtime.apps.cli import cells
 from lossloom.runtime.apps.cli.inputs import Block
@@ -30,11 +30,11 @@ Writer = Callable[[Blocks, Sequence[Units], Path], None]
 
 def write_outputs(blocks: Blocks, units: Sequence[Units], out: Path | None, zoom: int) -> None:
     """A file appears only when it is whole, so a bad row late in the input leaves any old one as it was."""
-    blocks = chain([next(blocks)], blocks)  # A fault in the inputs is told before one in the output's name.
+    blocks = chain([next(blocks)], blocks)  # An error in the inputs is told before one in the output's name.
     has_pictures = any(is_picture(output.type) for output in units)
     if out is None:
         if has_pictures:
-            raise fault("bad-input", "the result is a picture, so it needs a file", hint="add `-o result.png`")
+            raise user_error("bad-input", "the result is a picture, so it needs a file", hint="add `-o result.png`")
         has_header = any(output.type.fields for output in units)
         for text in _delimited(blocks, units, ",") if has_header else _lines(blocks, units):
             click.echo(text, nl=False)
@@ -60,7 +60,7 @@ def _writer_for(out: Path, units: Sequence[Units], has_pictures: bool, zoom: int
     if has_pictures and not suffix:
         if out.exists() and (not out.is_dir() or any(out.iterdir())):
             message = f"{out} already exists, and a folder is never overwritten"
-            raise fault("bad-input", message, hint="choose another `-o`")
+            raise user_error("bad-input", message, hint="choose another `-o`")
         return partial(_write_folder, zoom=zoom)
     if has_pictures and Image.registered_extensions().get(suffix) in Image.SAVE:
         return partial(_write_grid, zoom=zoom)
@@ -69,7 +69,7 @@ def _writer_for(out: Path, units: Sequence[Units], has_pictures: bool, zoom: int
     if suffix not in fitting:
         choices = [".png", *fitting] if has_pictures else list(fitting)
         message = f"`{show(output.type for output in units)}` can't be written to {out.name}"
-        raise fault("bad-input", message, hint=f"end its name in {' or '.join(choices)}")
+        raise user_error("bad-input", message, hint=f"end its name in {' or '.join(choices)}")
     return fitting[suffix]
 
 
@@ -91,7 +91,7 @@ def _write_grid(blocks: Blocks, units: Sequence[Units], path: Path, zoom: int) -
         pixels += sum(wire[:, 0].numel() for wire in block.wires) * zoom**2
         if pixels > limits.PICTURE_PIXELS:
             message = f"a grid of these pictures would have more than {limits.PICTURE_PIXELS:,} pixels"
-            raise fault(
+            raise user_error(
                 "limit", message, hint="give `-o` a name with no suffix, for a folder with a picture for each row"
             )
     grid_of([torch.cat(pieces) for pieces in zip(*parts, strict=True)], zoom).save(path)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import click
 
-from lossloom.compiler.diagnostics import LossloomError, fault
+from lossloom.compiler.diagnostics import LossloomError, user_error
 from lossloom.compiler.graph.program import Program, specs_of
 from lossloom.compiler.literals import Text
 from lossloom.compiler.words.python import PythonName
@@ -104,7 +104,7 @@ def _with_contents(inputs: Iterable[Path]) -> Iterator[Path]:
 
 
 def _refusal(message: str) -> LossloomError:
-    return fault("bad-input", message, hint="choose another `-o`")
+    return user_error("bad-input", message, hint="choose another `-o`")
 
 
 def stamped(code: str) -> str:
@@ -118,7 +118,7 @@ def _require_generated(out: Path) -> None:
     if text != stamped(code):
         reason = "has been edited since `compile` wrote it" if stamp else "is source code that may be your own work"
         message = f"{out} {reason}, so it is not overwritten"
-        raise fault("bad-input", message, hint="choose another `-o`, or delete that file first")
+        raise user_error("bad-input", message, hint="choose another `-o`, or delete that file first")
 
 
 @contextmanager
@@ -136,7 +136,7 @@ def replacing_output(out: Path) -> Iterator[Path]:
             shutil.copymode(target, partial)
         partial.replace(target)
     except OSError as error:
-        raise fault("file", f"{out} can't be written: {error.strerror or error}") from None
+        raise user_error("file", f"{out} can't be written: {error.strerror or error}") from None
     finally:
         partial.unlink(missing_ok=True)
 
@@ -154,7 +154,7 @@ def write_text(out: Path | None, text: str, inputs: Iterable[Path] = ()) -> None
 
 def require_new(out: Path) -> None:
     if out.exists():
-        raise fault("bad-input", f"{out} already exists, and is never overwritten", hint="choose another `-o`")
+        raise user_error("bad-input", f"{out} already exists, and is never overwritten", hint="choose another `-o`")
 
 
 def write_task_file(out: Path, text: str) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from torch import nn
 
-from lossloom.compiler.diagnostics import fault
+from lossloom.compiler.diagnostics import user_error
 from lossloom.compiler.explain.document import formulas_text
 from lossloom.compiler.graph.diagram import Box, Kind, Spec
 from lossloom.compiler.graph.program import Program, follows
@@ -155,7 +155,7 @@ def _require_no_text(task: Task) -> None:
     for box in task.mentions.values():
         if any(wire.tokenizer for wire in box.dom + box.cod):
             hint = "use `build` from Python, which gives the same objective as a module"
-            raise fault("misfit", f"`{box.name}` has a text wire, which needs lossloom's decoding", box.span, hint)
+            raise user_error("misfit", f"`{box.name}` has a text wire, which needs lossloom's decoding", box.span, hint)
 
 
 def _without_spare_wires(schedule: Schedule) -> Schedule:
@@ -263,7 +263,9 @@ def _plugin_maker(box: Box, spec: Spec) -> str:
     """Another package's architecture is imported from that package, with all of its options."""
     if any(isinstance(value, Path) for value in spec.options.values()):
         message = f"`{spec.name}` reads a path, which an exported file can't carry"
-        raise fault("misfit", message, spec.span, "use `build` from Python, which gives the same objective as a module")
+        raise user_error(
+            "misfit", message, spec.span, "use `build` from Python, which gives the same objective as a module"
+        )
     function = call_text("resolve_name", [literal(ARCHITECTURES[spec.name].implementation)])
     return f"lambda: {call_text(function, [repr(ports(box.dom)), repr(ports(box.cod))], spec.options)}"
 

@@ -15,7 +15,7 @@ from lossloom.runtime.nets.holder import Function, Modules, parameter_sets
 from lossloom.runtime.nets.layers import one_or_all
 from lossloom.runtime.nets.records import by_wire
 from lossloom.runtime.rng import noise
-from lossloom.runtime.types.tensors import BatchError, Placement, WireSpec, require_same_rows, to_wire
+from lossloom.runtime.types.tensors import BatchError, Placement, WireSpec, listed_draws, require_same_rows, to_wire
 
 
 class Losses(NamedTuple):
@@ -94,14 +94,6 @@ class NoisyInputs(Inputs):
 
     def noise(self, name: str, distribution: str, shape: tuple[int, ...], batch: int = 0) -> Tensor:
         return noise((self._seed, self._step, name), distribution, (self.rows(batch), *shape)).to(self._like)
-
-
-def listed_draws(given: Any, specs: Sequence[WireSpec]) -> Sequence[Any]:
-    """A source's draws in a list, even if its only one came bare."""
-    if not isinstance(given, list | tuple):
-        return [given]
-    has_several_tensors = len(specs) > 1 or (specs[0].fields and isinstance(given, tuple))
-    return [given] if has_several_tensors and given and isinstance(given[0], Tensor) else given
 
 
 def drawn_wires(draw: Any, specs: Sequence[WireSpec], place: Placement) -> list[Tensor]:

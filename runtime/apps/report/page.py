@@ -9,7 +9,7 @@ import jinja2
 import torch
 from torch import Tensor
 
-from lossloom.compiler.diagnostics import LossloomError, excusing
+from lossloom.compiler.diagnostics import LossloomError, suppressing
 from lossloom.compiler.draw.page import compose
 from lossloom.compiler.draw.palette import palette_of
 from lossloom.compiler.draw.sheet import task_sheet
@@ -84,7 +84,7 @@ def _section(run: Run, records: Sequence[Mapping[str, Any]]) -> Section:
         section.sides = [_sides(run, subject) for subject in subjects.image_laws(task)]
         section.codes = [chart for subject in subjects.code_spaces(task) for chart in _codes(run, subject)]
         for shown in subjects.showcases(run.program):
-            with excusing("untrained"):
+            with suppressing("untrained"):
                 section.showcases.append({"name": shown.name, **_picture(_sample(run, run.diagram(shown.name), 6))})
     except LossloomError as error:
         section.problem = error.diagnostics[0].message

@@ -2,7 +2,7 @@
 
 from pathlib import Path, PurePosixPath
 
-from lossloom.compiler.diagnostics import fault, listed
+from lossloom.compiler.diagnostics import listed, user_error
 from lossloom.runtime.data.images.folders import ImageFolder
 from lossloom.runtime.data.images.pixels import is_hidden
 
@@ -35,10 +35,10 @@ def attributes(image_folder: ImageFolder) -> tuple[list[str], dict[str, list[str
     """The names in the attribute list, and each picture's values by its stem."""
     rows = listing(image_folder, ATTRIBUTE_LIST)
     if not rows or len(rows) < 2:
-        raise fault("missing-file", f"there is no {ATTRIBUTE_LIST}.txt or .csv in or beside {image_folder.path}")
+        raise user_error("missing-file", f"there is no {ATTRIBUTE_LIST}.txt or .csv in or beside {image_folder.path}")
     names = rows[0][len(rows[0]) - len(rows[1]) + 1 :]
     if ragged := [row[0] for row in rows[1:] if len(row) != len(names) + 1]:
-        raise fault("bad-data", f"the attribute list has the wrong number of values for {listed(ragged, 3)}")
+        raise user_error("bad-data", f"the attribute list has the wrong number of values for {listed(ragged, 3)}")
     return names, {PurePosixPath(row[0]).stem: row[1:] for row in rows[1:]}
 
 

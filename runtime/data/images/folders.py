@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import IO
 
-from lossloom.compiler.diagnostics import fault
+from lossloom.compiler.diagnostics import user_error
 from lossloom.runtime.data.images.pixels import is_hidden, is_picture_file
 
 _LARGEST_FILE = 2**28
@@ -41,9 +41,9 @@ class ImageFolder:
             with _reading(path):
                 self._entries = _zip_entries(zipfile.ZipFile(path))
         elif path.exists():
-            raise fault("missing-file", f"{path} is not a folder or a zip file")
+            raise user_error("missing-file", f"{path} is not a folder or a zip file")
         else:
-            raise fault("missing-file", f"there is no {path}")
+            raise user_error("missing-file", f"there is no {path}")
 
         for _ in range(_DEEPEST_ZIP):
             if self.packed() and sum(map(is_picture_file, self._entries)) < _FEWEST_UNPACKED_PICTURES:
@@ -51,7 +51,7 @@ class ImageFolder:
         self.files = sorted(self._entries)
         self.pictures = list(filter(is_picture_file, self.files))
         if not self.pictures:
-            raise fault("bad-data", f"there are no pictures in {path}")
+            raise user_error("bad-data", f"there are no pictures in {path}")
 
     def packed(self) -> list[PurePosixPath]:
         """The zip files in it that were not opened."""
@@ -62,7 +62,7 @@ class ImageFolder:
         inner = [entry[1] for name in packed if isinstance(entry := self._entries[name], tuple)]
         if sum(info.file_size for info in inner) > _MOST_UNPACKED_BYTES:
             message = f"the zip files inside {self.path} are larger than {_MOST_UNPACKED_BYTES // 2**30} GiB"
-            raise fault("limit", message, hint="unpack it")
+            raise user_error("limit", message, hint="unpack it")
         for name in packed:
             with _reading(self.where(name)):
                 entries = _zip_entries(zipfile.ZipFile(self._seekable(name)))
@@ -91,7 +91,7 @@ class ImageFolder:
 
     def read(self, name: PurePosixPath) -> bytes:
         if self.size(name) > _LARGEST_FILE:
-            raise fault("limit", f"{self.where(name)} is larger than {_LARGEST_FILE // 2**20} MiB")
+            raise user_error("limit", f"{self.where(name)} is larger than {_LARGEST_FILE // 2**20} MiB")
         entry = self._entries[name]
         with _reading(self.where(name)):
             return entry.read_bytes() if isinstance(entry, Path) else entry[0].read(entry[1])
@@ -107,7 +107,7 @@ def _reading(path: Path) -> Iterator[None]:
     try:
         yield
     except (zipfile.BadZipFile, zlib.error, RuntimeError, OSError, EOFError) as error:
-        raise fault("bad-data", f"{path} can't be read: {error}") from None
+        raise user_error("bad-data", f"{path} can't be read: {error}") from None
 
 
 def _folder_entries(folder: Path) -> dict[PurePosixPath, Entry]:

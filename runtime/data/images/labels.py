@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 import torch
 from torch import Tensor
 
-from lossloom.compiler.diagnostics import LossloomError, counted, fault, listed, unknown
+from lossloom.compiler.diagnostics import LossloomError, counted, listed, unknown, user_error
 from lossloom.compiler.types import Type
 from lossloom.runtime.data.images import celeba
 from lossloom.runtime.data.images.folders import ImageFolder
@@ -38,7 +38,9 @@ def class_names(image_folder: ImageFolder, classes: Iterable[str], wire: Type) -
         message = f"{image_folder.path} has {counted(len(names), 'class folder')} for `{wire}`: {listed(names)}".rstrip(
             ": "
         )
-        raise fault("bad-data", message, hint="put each class in a folder of its own, and give `class[n]` their number")
+        raise user_error(
+            "bad-data", message, hint="put each class in a folder of its own, and give `class[n]` their number"
+        )
     is_numbered = all(name.isdecimal() and int(name) < count for name in names)
     return list(map(str, range(count))) if is_numbered else names
 
@@ -60,7 +62,9 @@ def _no_label(
         problem = f"is named after `{name}`, which is no label"
     else:
         problem = f"is in the folder `{name}`, which is no label"
-    return fault("bad-data", f"{image_folder.where(picture)} {problem}", hint=f"the labels are {listed(labels.names)}")
+    return user_error(
+        "bad-data", f"{image_folder.where(picture)} {problem}", hint=f"the labels are {listed(labels.names)}"
+    )
 
 
 def every_labelled(image_folder: ImageFolder, labels: Labels) -> Subset:
@@ -107,12 +111,12 @@ class Attributes:
     def of(self, pictures: Sequence[PurePosixPath]) -> list[Tensor]:
         for picture in pictures:
             if not self.lists(picture):
-                raise fault("bad-data", f"{self._image_folder.where(picture)} is not in the attribute list")
+                raise user_error("bad-data", f"{self._image_folder.where(picture)} is not in the attribute list")
         tensors = []
         for (attribute, column), wire in zip(self._columns, self._wires, strict=True):
             cells = [self._values[picture.stem][column] for picture in pictures]
             if wire.size > 2 or not {"1", "0", "-1"}.issuperset(cells):
                 message = f"`{attribute}` must hold 1 and -1, and be a bit or a class of two, absent first"
-                raise fault("bad-data", message)
+                raise user_error("bad-data", message)
             tensors.append(torch.tensor([cell == "1" for cell in cells]).long())
         return tensors

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
-from lossloom.compiler.diagnostics import LossloomError, fault, listed
+from lossloom.compiler.diagnostics import LossloomError, listed, user_error
 from lossloom.runtime.data.images import celeba
 from lossloom.runtime.data.images.folders import ImageFolder
 from lossloom.runtime.data.layouts import (
@@ -240,7 +240,7 @@ class _Finder:
         return folder
 
     def _refusal(self, folder: _Folder, problem: str) -> LossloomError:
-        return fault("bad-data", f"in {self._image_folder.path / folder.path}, {problem}", hint=_HINT)
+        return user_error("bad-data", f"in {self._image_folder.path / folder.path}, {problem}", hint=_HINT)
 
 
 def _holds_only_splits(folder: _Folder) -> bool:

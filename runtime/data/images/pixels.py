@@ -14,7 +14,7 @@ from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
 from torch import Tensor
 
 from lossloom.compiler import limits
-from lossloom.compiler.diagnostics import fault
+from lossloom.compiler.diagnostics import user_error
 from lossloom.runtime.data.images.depths import PixelRange, own_range
 
 MODES = {1: "L", 3: "RGB", 4: "RGBA"}
@@ -65,13 +65,13 @@ def _opened(file: File, name: object) -> Iterator[ImageFile.ImageFile]:
     try:
         with warnings.catch_warnings(action="ignore"), Image.open(file, formats=_FORMATS) as opened:
             if opened.width * opened.height > limits.PICTURE_PIXELS:
-                raise fault("limit", f"{name} has more than {limits.PICTURE_PIXELS:,} pixels")
+                raise user_error("limit", f"{name} has more than {limits.PICTURE_PIXELS:,} pixels")
             yield opened
     except FileNotFoundError:
-        raise fault("missing-file", f"there is no picture {name}") from None
+        raise user_error("missing-file", f"there is no picture {name}") from None
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         reason = "it is damaged, or of another format" if isinstance(error, UnidentifiedImageError) else error
-        raise fault("bad-input", f"{name} can't be read as a picture: {reason}") from None
+        raise user_error("bad-input", f"{name} can't be read as a picture: {reason}") from None
 
 
 def _raw_mode(opened: ImageFile.ImageFile) -> Any:

@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 import torch
 from torch import Tensor
 
-from lossloom.compiler.diagnostics import counted, fault, listed, noting
+from lossloom.compiler.diagnostics import counted, listed, noting, user_error
 from lossloom.compiler.graph.diagram import Box, Spec
 from lossloom.compiler.types import Type
 from lossloom.runtime.data.digests import digest_texts
@@ -94,7 +94,7 @@ class _Opening:
             subset = Subset("", dict.fromkeys(pictures, ""))
         if not subset.classes:
             hint = f"put each in a folder with its label's name: {listed(self._labels().names)}"
-            raise fault(
+            raise user_error(
                 "bad-data", f"no picture in {image_folder.path} has a label", hint=hint if self._has_classes else ""
             )
         if skipped := [str(name) for name in image_folder.pictures if name not in subset.classes]:

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lossloom.compiler.diagnostics import fault
+from lossloom.compiler.diagnostics import user_error
 from lossloom.runtime.data.digests import combined, digest_wires
 from lossloom.runtime.data.splits import Splits
 from lossloom.runtime.data.streams import Generated, Rows, Source, Table, in_blocks, joined_rows, steps_per_epoch
@@ -129,7 +129,7 @@ class _Reread(Table):
         epoch = step // steps_per_epoch(len(self), rows)
         columns = self._read(epoch) if epoch else self._first
         if len(columns[0]) != len(self._first[0]):
-            raise fault(
+            raise user_error(
                 "bad-data", f"`{self._name}` no longer gives the {len(self._first[0]):,} rows of its first pass"
             )
         return Table.of(columns).take(self._places[self.indices(key, step, rows, own or range(rows))])
@@ -173,7 +173,7 @@ class _Stream:
                 yield block if is_kept.all() else tuple(column[is_kept] for column in block)
             if is_empty:
                 hint = "name the function that makes it, so that it can start again"
-                raise fault("bad-data", "this iterator is used up", hint=hint)
+                raise user_error("bad-data", "this iterator is used up", hint=hint)
 
     def block(self, key: RngKey, rows: int) -> Rows:
         number = int(key[-1])

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from lossloom.compiler.diagnostics import fault
+from lossloom.compiler.diagnostics import user_error
 from lossloom.compiler.graph.diagram import Box
 from lossloom.runtime.data.python.places import beneath
 from lossloom.runtime.types.schema import label_key
@@ -18,7 +18,9 @@ def require_label_order(dataset: Any, box: Box) -> None:
             if declared != keys and sorted(declared) == sorted(keys):
                 message = f"the data of `{box.name}` numbers the labels of `{wire}` in another order"
                 quoted = ", ".join(f'"{name}"' for name in names)
-                raise fault("bad-data", message, box.span, f"declare it as `class[{quoted}]`, or renumber the data")
+                raise user_error(
+                    "bad-data", message, box.span, f"declare it as `class[{quoted}]`, or renumber the data"
+                )
 
 
 def _label_names(dataset: Any) -> Iterator[Sequence[str]]:

@@ -7,7 +7,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from lossloom.compiler.diagnostics import counted, fault, unknown
+from lossloom.compiler.diagnostics import counted, unknown, user_error
 from lossloom.compiler.graph.diagram import Box
 from lossloom.compiler.types import Type, show
 from lossloom.runtime.data.images.pixel_ranges import ranges_in
@@ -30,7 +30,7 @@ def wire_values(item: Any, box: Box) -> list[Any]:
     values = [item] if is_one_value else by_wire(item, layouts_of(box.cod))
     if len(values) != len(box.cod):
         message = f"a row of `{box.name}` has {counted(len(values), 'value')}, but its type is {show(box.cod)}"
-        raise fault("bad-row", message, box.span, "keep only the columns that it needs, in that order")
+        raise user_error("bad-row", message, box.span, "keep only the columns that it needs, in that order")
     return values
 
 
@@ -61,5 +61,5 @@ def checked_wires(data: Any, box: Box) -> Rows:
             least, most = map(float, values.detach().float().nan_to_num().aminmax())
             if least < -1e-4 or most > 1 + 1e-4:
                 message = f"`{box.name}` gives values from {least:g} to {most:g} for `{wire}`, which holds 0 to 1"
-                raise fault("bad-data", message, box.span, "scale them, or give the wire a `real` type")
+                raise user_error("bad-data", message, box.span, "scale them, or give the wire a `real` type")
     return wires

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, IterableDataset
 
-from lossloom.compiler.diagnostics import excusing, fault, noting
+from lossloom.compiler.diagnostics import noting, suppressing, user_error
 from lossloom.compiler.graph.diagram import Box, Spec
 from lossloom.runtime.data.digests import digest_wires
 from lossloom.runtime.data.layouts import named_splits
@@ -36,7 +36,7 @@ def python(box: Box, spec: Spec, context: Context) -> Splits:
         return _sampler(box, spec, lambda rows: named(rows, **options))
     if isinstance(named, Iterator):
         hint = "name the function that makes it"
-        raise fault("bad-data", f"`{box.name}` names an iterator, which can be read only once", spec.span, hint)
+        raise user_error("bad-data", f"`{box.name}` names an iterator, which can be read only once", spec.span, hint)
     return python_data(box, spec, context, partial(named, **options) if callable(named) else lambda: named)
 
 
@@ -101,7 +101,7 @@ class _Reader:
     ) -> tuple[str, Source] | None:
         """The first of the named data sets that has every wire. A test set may lack its labels, or have -1 for all."""
         for name in names:
-            with excusing("bad-row"):
+            with suppressing("bad-row"):
                 rows = self.unsplit(datasets[name], partial(_member, again, name)).held_out
                 with seeded((name,)):
                     wires = zip(self._box.cod, rows.batch((), 0, _FEW), strict=True)
@@ -115,7 +115,7 @@ class _Reader:
             return _sampler(self._box, self._spec, data)
         if isinstance(data, tuple | list) and any(isinstance(part, DataLoader) for part in data[:1]):
             hint = 'give a dict, as in `{"train": train_loader, "test": test_loader}`'
-            raise fault("bad-data", f"`{self._box.name}` is given a sequence of loaders", self._spec.span, hint)
+            raise user_error("bad-data", f"`{self._box.name}` is given a sequence of loaders", self._spec.span, hint)
         if self._context.rule > 1:
             require_label_order(data, self._box)
         if (table := self._table(data)) is not None:
@@ -175,7 +175,7 @@ class _Reader:
         box, name = self._box, self._context.seed_name
         if not isinstance(data := make(), Iterable) or isinstance(data, Mapping | str):
             hint = "give tensors, a data set, an iterable, or a function of the number of rows"
-            raise fault("bad-data", f"`{box.name}` can't draw from a {type(data).__name__}", self._spec.span, hint)
+            raise user_error("bad-data", f"`{box.name}` can't draw from a {type(data).__name__}", self._spec.span, hint)
         items: Iterator[Any] | None = None
         size = 1
         for number in count():
@@ -218,7 +218,7 @@ def _sampler(box: Box, spec: Spec, sample: Callable[[int], Any]) -> Splits:
             wires = checked_wires(sample(rows), box)
         if len(wires[0]) != rows:
             message = f"the function of `{box.name}` was asked for {rows} rows, but gave {len(wires[0])}"
-            raise fault("bad-data", message, spec.span, "its first argument is the number of rows to return")
+            raise user_error("bad-data", message, spec.span, "its first argument is the number of rows to return")
         return tuple(wire.detach() for wire in wires)
 
     source = Generated(make, min(256, block_rows(sum(wire.size for wire in box.cod))))

@@ -5,7 +5,7 @@ from pathlib import Path, PurePosixPath
 
 import click
 
-from lossloom.compiler.diagnostics import fault, listed, unknown
+from lossloom.compiler.diagnostics import listed, unknown, user_error
 from lossloom.runtime.data.images import celeba
 from lossloom.runtime.data.images.folders import ImageFolder
 from lossloom.runtime.data.images.labels import Labels, class_numbers
@@ -30,7 +30,7 @@ def survey_pictures(path: Path, attribute: str | None, needs_attribute: bool) ->
     labels = sorted({label_key(name): name for name in layout.train.classes.values() if name}.values())
     if has_classes and len(labels) < 2:
         hint = "put each class in a folder of its own, or use `--pattern autoencoder`"
-        raise fault("bad-data", f"{path} has no labels", hint=hint)
+        raise user_error("bad-data", f"{path} has no labels", hint=hint)
     subsets = chosen_splits(image_folder, layout, lambda subset: subset.is_labelled or not has_classes)
 
     pictures = list(layout.train.classes)

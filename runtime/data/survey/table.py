@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from lossloom.compiler.diagnostics import fault
+from lossloom.compiler.diagnostics import user_error
 from lossloom.runtime.data.layouts import table_files
 from lossloom.runtime.data.survey.columns import ColumnSurvey, Finding, Role
 from lossloom.runtime.data.survey.declarations import TAKEN, Survey, field_name, quoted, type_name
@@ -31,7 +31,7 @@ def survey_table(
     training_path, candidates = table_files(path)
     sheet = open_table(training_path, reading)
     if len(sheet) < 2:
-        raise fault("bad-data", f"{training_path} needs at least two rows, since some are held out")
+        raise user_error("bad-data", f"{training_path} needs at least two rows, since some are held out")
     target_name = sheet.name(attribute) if attribute else None
     findings = _findings(sheet, target_name, set(map(sheet.name, classes)))
     target = next((finding for finding in findings if finding.name == target_name), None)
@@ -41,12 +41,12 @@ def survey_table(
         message = (
             f"{training_path} has {others:,} columns of labels or dates, and this pattern takes {_MOST_WRITTEN_FIELDS}"
         )
-        raise fault("limit", message, hint="remove some columns")
+        raise user_error("limit", message, hint="remove some columns")
     if target and target.role is Role.LEFT_OUT:
-        raise fault("bad-data", f"`{target.name}` can't be the attribute: {target.summary}")
+        raise user_error("bad-data", f"`{target.name}` can't be the attribute: {target.summary}")
     if not inputs:
         reasons = [f"`{finding.name}`: {finding.summary}" for finding in findings[:5] if finding is not target]
-        raise fault("bad-data", f"{training_path} has no column to learn from", hint="; ".join(reasons))
+        raise user_error("bad-data", f"{training_path} has no column to learn from", hint="; ".join(reasons))
 
     wires = [inputs, [target]] if target else [inputs]
     held_out = held_out_table(candidates, sheet, [[finding.name for finding in wire] for wire in wires])

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from lossloom.compiler.diagnostics import fault
+from lossloom.compiler.diagnostics import user_error
 from lossloom.runtime.data.tables.sheets import Sheet
 
 UNSETTLED = "auto"
@@ -65,7 +65,7 @@ class Convention:
 
     option: str
     noun: str
-    doubt: str
+    caveat: str
     parse: Callable[[Sheet, str], Readings]
     presumed: Callable[[Sheet, Readings], str]
 
@@ -91,7 +91,7 @@ class Convention:
         hint = f"say which it is with {options}, or rewrite the column so that it is clear"
         if sheet.reading.is_fixed:
             hint = "the training table didn't settle which, so rewrite the column so that it is clear"
-        raise sheet.wrong(name, int(readings.is_ambiguous.argmax()), self.doubt, hint)
+        raise sheet.wrong(name, int(readings.is_ambiguous.argmax()), self.caveat, hint)
 
     def of_table(self, sheet: Sheet) -> str:
         """The convention that the table's columns agree on, if they do."""
@@ -144,12 +144,12 @@ class ConventionReader:
             self._ambiguous[group] = sheet.rows(slice(index, index + 1)), name
         if group in self._contrary and group in self._ambiguous:
             row, name = self._ambiguous[group]
-            message = f"{row.describe(name, 0)} {self._convention.doubt}"
+            message = f"{row.describe(name, 0)} {self._convention.caveat}"
             hint = (
                 f"its {option.replace('_', ' ')} was settled as `{choice}`, but it also has {self._contrary[group]!r}: "
                 f"rewrite every {self._convention.noun} in the first way"
             )
-            raise fault("bad-data", message, hint=hint)
+            raise user_error("bad-data", message, hint=hint)
 
 
 def require_readable(sheet: Sheet, name: str, readings: Readings, noun: str) -> None:

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, cast
 
-from lossloom.compiler.diagnostics import fault
+from lossloom.compiler.diagnostics import user_error
 
 _BLOCK_BYTES = 2**20
 _WESTERN = ["utf_8", "utf_16", "utf_32", "cp1252"]
@@ -33,7 +33,7 @@ def encoding_of(path: Path, given: str = "") -> str:
         try:
             "a".encode(given)
         except (LookupError, ValueError):
-            raise fault("encoding", f"there is no encoding `{given}`", hint=_HINT) from None
+            raise user_error("encoding", f"there is no encoding `{given}`", hint=_HINT) from None
         return "utf_8" if codecs.lookup(given).name in ("utf-8", "utf-8-sig") else given
     with open_bytes(path) as file:
         blocks = iter(lambda: file.read(_BLOCK_BYTES), b"")
@@ -48,7 +48,7 @@ def encoding_of(path: Path, given: str = "") -> str:
     # Its ranking is made for prose, and would take a table's minus signs in UTF-8 for Windows-1252.
     match = next((match for match in matches if "utf_8" in match.could_be_from_charset), matches.best())
     if match is None:
-        raise fault("encoding", f"{path} is not text in a usual encoding", hint=_HINT)
+        raise user_error("encoding", f"{path} is not text in a usual encoding", hint=_HINT)
     return "utf_8" if "utf_8" in match.could_be_from_charset else match.encoding
 
 
@@ -58,11 +58,11 @@ def open_text(path: Path, encoding: str) -> IO[str]:
 
 
 @contextmanager
-def naming_faults(path: Path) -> Iterator[None]:
+def naming_errors(path: Path) -> Iterator[None]:
     """Turns what reading a file may raise into a message that names it."""
     try:
         yield
     except UnicodeError as error:
-        raise fault("encoding", f"{path} can't be decoded: {error}", hint=_HINT) from None
+        raise user_error("encoding", f"{path} can't be decoded: {error}", hint=_HINT) from None
     except (OSError, EOFError, zlib.error) as error:
-        raise fault("bad-data", f"{path} can't be read: {error}") from None
+        raise user_error("bad-data", f"{path} can't be read: {error}") from None

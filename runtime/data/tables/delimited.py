@@ -14,7 +14,7 @@ import pyarrow as pa
 from pyarrow import compute as pc
 from pyarrow import csv
 
-from lossloom.compiler.diagnostics import fault
+from lossloom.compiler.diagnostics import user_error
 from lossloom.runtime.data.formats import format_of
 from lossloom.runtime.data.tables.decoding import encoding_of, is_gzipped, open_text
 from lossloom.runtime.data.tables.headers import Header
@@ -49,7 +49,7 @@ class _File:
         self._encoding = encoding_of(path, reading.encoding)
         head = self._head()
         if not head.strip(f' \n"{_DELIMITERS}'):
-            raise fault("bad-data", f"{path} is empty")
+            raise user_error("bad-data", f"{path} is empty")
         # A block must hold any row, and a wide table is slow in small ones.
         row_size = len(head) // head.count("\n")
         self._block_bytes = min(max(_BLOCK_BYTES, 256 * row_size), _LONGEST_LINE)
@@ -213,7 +213,7 @@ class _File:
         is_suspect = len(last) and self._is_quoted and re.search("[\r\n]", last.table.columns[-1][-1].as_py())
         if is_suspect and sum(block.count('"') for block in self._blocks()) % 2:
             row = last.row_of(int(last.places[-1]))
-            raise fault("bad-data", f"{self._path}, row {row}: a quote is opened and never closed")
+            raise user_error("bad-data", f"{self._path}, row {row}: a quote is opened and never closed")
 
 
 def _in_memory(text: str) -> tuple[pa.NativeFile, csv.ReadOptions]:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from lossloom.compiler.diagnostics import counted, fault, listed
+from lossloom.compiler.diagnostics import counted, listed, user_error
 from lossloom.compiler.graph.diagram import Spec
 from lossloom.compiler.types import Type
 from lossloom.runtime.data.streams import Table
@@ -134,14 +134,14 @@ def _with_columns(sheet: Sheet, columns: Sequence[Column]) -> Sheet:
     if not sheet.header.is_written and width != trained_width:
         if width != len(names):
             message = f"{sheet.path} has no header and {counted(width, 'column')}, but training had {trained_width}"
-            raise fault("bad-data", message, hint=f"give the same columns, or only {listed(names)}")
+            raise user_error("bad-data", message, hint=f"give the same columns, or only {listed(names)}")
         in_order = [name for name in map(placeholder_name, range(trained_width)) if name in names]
         return replace(sheet, header=Header(in_order))
     owners: dict[int, str] = {}
     for name in names:
         owner = owners.setdefault(sheet.header.position(name, sheet.path), name)
         if owner != name:
-            raise fault(
+            raise user_error(
                 "bad-data", f"{sheet.path} needs both `{owner}` and `{name}`, but has only `{sheet.name(name)}`"
             )
     return sheet

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from functools import cached_property
 
-from lossloom.compiler.diagnostics import fault, unknown
+from lossloom.compiler.diagnostics import unknown, user_error
 
 
 def tidy_name(name: str) -> str:
@@ -65,5 +65,5 @@ class Header:
             first, second = positions[:2]
             hint = f"write `{self.names[first]}` or `{self.names[second]}`"
             message = f"columns {first + 1} and {second + 1} of {owner} are both called `{name}`"
-            raise fault("bad-data", message, hint=hint)
+            raise user_error("bad-data", message, hint=hint)
         return positions[0]

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from lossloom.compiler.diagnostics import fault
+from lossloom.compiler.diagnostics import user_error
 from lossloom.runtime.data.formats import format_of
 from lossloom.runtime.data.tables.decoding import encoding_of, open_text
 from lossloom.runtime.data.tables.headers import Header, column_key
@@ -26,18 +26,18 @@ def read_json(path: Path, reading: Reading, wanted: Sequence[str]) -> Iterator[S
         for number, record in _lines(path, encoding) if document is None else enumerate(document, 1):
             if not isinstance(record, dict):
                 hint = 'each row must be an object, such as {"age": 31, "job": "clerk"}'
-                raise fault("bad-data", f"{path}, row {number}: this is not a record", hint=hint)
+                raise user_error("bad-data", f"{path}, row {number}: this is not a record", hint=hint)
             yield number, record
 
     keys = _keys((record for _, record in records()), wanted)
     if not keys:
-        raise fault("bad-data", f"{path} is empty")
+        raise user_error("bad-data", f"{path} is empty")
     header, remaining = Header(keys), records()
     while batch := list(islice(remaining, _BATCH_ROWS)):
         try:
             table = typed_table([[record.get(key) for _, record in batch] for key in keys])
         except OverflowError:
-            raise fault("bad-data", f"{path} has a number that is too large") from None
+            raise user_error("bad-data", f"{path} has a number that is too large") from None
         yield Sheet(path, reading, header, table, np.array([number for number, _ in batch]))
 
 
@@ -85,7 +85,9 @@ def _pandas_records(frame: Record, path: Path) -> list[Any]:
     is_by_index, is_by_columns = all(map(str.isdecimal, frame)), all(map(str.isdecimal, inner_keys))
     if is_by_index == is_by_columns:
         message = f"{path} is an object of objects, and it is not clear which keys name its rows"
-        raise fault("bad-data", message, hint='save it as a list of records: in pandas, `to_json(orient="records")`')
+        raise user_error(
+            "bad-data", message, hint='save it as a list of records: in pandas, `to_json(orient="records")`'
+        )
     if is_by_index:
         return list(frame.values())
     return [{name: column.get(index) for name, column in frame.items()} for index in inner_keys]
@@ -102,8 +104,8 @@ def _loaded(text: str, path: Path, first_line: int) -> Any:
     try:
         return json.loads(text)
     except json.JSONDecodeError as error:
-        raise fault(
+        raise user_error(
             "bad-data", f"{path}, line {first_line + error.lineno - 1}: this is not JSON: {error.msg}"
         ) from None
     except (RecursionError, ValueError):
-        raise fault("bad-data", f"{path}, line {first_line}: a value is too large, or nested too deeply") from None
+        raise user_error("bad-data", f"{path}, line {first_line}: a value is too large, or nested too deeply") from None

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lossloom.compiler.diagnostics import LossloomError, fault, listed
+from lossloom.compiler.diagnostics import LossloomError, listed, user_error
 from lossloom.runtime.data.tables.cells import distinct_cells, labels_by_count
 from lossloom.runtime.data.tables.conventions import Convention, require_readable
 from lossloom.runtime.data.tables.dates import DATE_ORDER
@@ -51,7 +51,7 @@ def _empty(sheet: Sheet, name: str) -> LossloomError:
     is_workbook = sheet.column(name).type == TYPED_CELL and ".xls" in sheet.path.name.lower()
     hint = "a formula has no value until a spreadsheet program has saved the file" if is_workbook else ""
     message = f"the column `{sheet.name(name)}` of {sheet.path} has no value in the training rows"
-    return fault("bad-data", message, hint=hint)
+    return user_error("bad-data", message, hint=hint)
 
 
 def _learn_scale(column: Column, known: np.ndarray, is_log: bool) -> None:

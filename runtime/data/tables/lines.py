@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from itertools import repeat
 from pathlib import Path
 
-from lossloom.runtime.data.tables.decoding import encoding_of, naming_faults, open_text
+from lossloom.runtime.data.tables.decoding import encoding_of, naming_errors, open_text
 
 
 def read_lines(path: Path) -> Iterator[str]:
     """Each line, trimmed. Blank lines count, so that results line up with the file, unless they end it."""
-    with naming_faults(path), open_text(path, encoding_of(path)) as file:
+    with naming_errors(path), open_text(path, encoding_of(path)) as file:
         blank_lines = 0
         for line in file:
             if sentence := line.strip():

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import compute as pc
 
-from lossloom.compiler.diagnostics import fault, listed
+from lossloom.compiler.diagnostics import listed, user_error
 from lossloom.runtime.data.tables.conventions import UNSETTLED, Convention, Readings
 from lossloom.runtime.data.tables.sheets import TYPED_CELL, Reading, Sheet
 
@@ -134,7 +134,9 @@ def _formatted(reading: Reading, texts: pa.ChunkedArray) -> Readings:
 def require_one_currency(sheet: Sheet, name: str, currencies: Collection[str]) -> None:
     if len(currencies) > 1:
         message = f"the column `{sheet.name(name)}` of {sheet.path} mixes the currencies {listed(sorted(currencies))}"
-        raise fault("bad-data", message, hint="convert the amounts to one, or put the currency in a column of its own")
+        raise user_error(
+            "bad-data", message, hint="convert the amounts to one, or put the currency in a column of its own"
+        )
 
 
 def typed_number(text: str, mark: str) -> float:
@@ -142,11 +144,11 @@ def typed_number(text: str, mark: str) -> float:
     readings = _written(Reading(), pa.chunked_array([[text.strip()]]))
     with_point, with_comma = float(readings.values["."][0]), float(readings.values[","][0])
     # People type a point out of habit, even where their tables have commas.
-    is_doubtful = (mark == "," and "." in text) or (mark == UNSETTLED and "," in text)
-    if is_doubtful and readings.is_ambiguous[0]:
+    needs_caveat = (mark == "," and "." in text) or (mark == UNSETTLED and "," in text)
+    if needs_caveat and readings.is_ambiguous[0]:
         small, large = sorted([with_point, with_comma], key=abs)
         message = f"`{text}` may have a decimal mark or a thousands separator"
-        raise fault("bad-input", message, hint=f"write {large:.15g} or {unambiguous(f'{small:.15g}')}")
+        raise user_error("bad-input", message, hint=f"write {large:.15g} or {unambiguous(f'{small:.15g}')}")
     return float(readings.under(mark)[0]) if mark == "," else with_point
 
 

@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from lossloom.compiler.diagnostics import fault
+from lossloom.compiler.diagnostics import user_error
 from lossloom.runtime.data.formats import format_of
-from lossloom.runtime.data.tables.decoding import is_gzipped, naming_faults, open_bytes
+from lossloom.runtime.data.tables.decoding import is_gzipped, naming_errors, open_bytes
 from lossloom.runtime.data.tables.delimited import read_delimited
 from lossloom.runtime.data.tables.footers import data_rows
 from lossloom.runtime.data.tables.headers import Header
@@ -28,24 +28,24 @@ def open_table(path: Path, reading: Reading, wanted: Sequence[str] = ()) -> Shee
         sheets.append(sheet)
         size += sheet.table.get_total_buffer_size()
         if size > _MOST_BYTES:
-            raise fault("limit", f"{path} holds more than {_MOST_BYTES // 2**30} GiB")
+            raise user_error("limit", f"{path} holds more than {_MOST_BYTES // 2**30} GiB")
     return joined(sheets)
 
 
 def stream_table(path: Path, reading: Reading, wanted: Sequence[str] = ()) -> Iterator[Sheet]:
     """Its rows, some at a time. Only a workbook and a JSON array are ever whole in memory."""
     if not path.is_file():
-        raise fault("missing-file", f"there is no table {path}")
+        raise user_error("missing-file", f"there is no table {path}")
     rows = 0
     try:
-        with naming_faults(path):
+        with naming_errors(path):
             for sheet in filter(len, _sheets(path, reading, wanted)):
                 rows += len(sheet)
                 yield sheet
     except pa.ArrowException as error:
-        raise fault("bad-data", f"{path} can't be read: {error}") from None
+        raise user_error("bad-data", f"{path} can't be read: {error}") from None
     if not rows:
-        raise fault("bad-data", f"{path} has no rows")
+        raise user_error("bad-data", f"{path} has no rows")
 
 
 def _sheets(path: Path, reading: Reading, wanted: Sequence[str]) -> Iterator[Sheet]:

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import compute as pc
 
-from lossloom.compiler.diagnostics import LossloomError, fault
+from lossloom.compiler.diagnostics import LossloomError, user_error
 from lossloom.runtime.data.tables.headers import Header
 
 _SPREADSHEET_ERRORS = ("#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!")
@@ -103,7 +103,7 @@ class Sheet:
             return as_texts(column)
         except pa.ArrowException:
             message = f"the column `{self.name(name)}` of {self.path} holds `{column.type}`, not single values"
-            raise fault("bad-data", message) from None
+            raise user_error("bad-data", message) from None
 
     def describe(self, name: str, index: int) -> str:
         """A cell, with its place."""
@@ -111,7 +111,7 @@ class Sheet:
         return f"{place}: {self.texts(name)[index].as_py()[:80]!r}"
 
     def wrong(self, name: str, index: int, problem: str, hint: str = "") -> LossloomError:
-        return fault("bad-data", f"{self.describe(name, index)} {problem}", hint=hint)
+        return user_error("bad-data", f"{self.describe(name, index)} {problem}", hint=hint)
 
 
 def as_texts(column: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -135,7 +135,7 @@ def blank_rows(table: pa.Table) -> np.ndarray:
 
 def ragged_row(path: Path, row: int, cells: int, width: int) -> LossloomError:
     hint = "put a cell that holds the separator in quotes, and close every quote"
-    return fault("bad-data", f"{path}, row {row}: it has {cells} cells, but the header has {width}", hint=hint)
+    return user_error("bad-data", f"{path}, row {row}: it has {cells} cells, but the header has {width}", hint=hint)
 
 
 def joined(sheets: Sequence[Sheet]) -> Sheet:

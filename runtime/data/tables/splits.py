@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from lossloom.compiler.diagnostics import fault, listed
+from lossloom.compiler.diagnostics import listed, user_error
 from lossloom.compiler.graph.diagram import Box, Spec
 from lossloom.compiler.types import Type
 from lossloom.runtime.data.digests import digest_rows, digest_texts
@@ -101,10 +101,10 @@ def _learned_schema(sheet: Sheet, box: Box, spec: Spec, names: Names, is_trainin
     dates, logs = (_chosen(sheet, spec, option, numbers) for option in ("dates", "log"))
     for name, part in pairs:
         if part.is_standardised and part.size > 1 and name not in dates:
-            raise fault("misfit", f"`{part}` is read from the one column `{name}`, which is not among the `dates`")
+            raise user_error("misfit", f"`{part}` is read from the one column `{name}`, which is not among the `dates`")
         if part.label_count and part.size > 1 and not part.is_one_label:
             hint = "give it a wire of its own, and list a column for each of its labels"
-            raise fault("misfit", f"`{part}` can't be read from the one column `{name}`", hint=hint)
+            raise user_error("misfit", f"`{part}` can't be read from the one column `{name}`", hint=hint)
 
     def learn(name: str, part: RuntimeType) -> Column:
         is_number = part.is_standardised
@@ -119,7 +119,7 @@ def _chosen(sheet: Sheet, spec: Spec, option: str, numbers: Collection[str]) -> 
     """The columns that an option lists."""
     names = list(map(sheet.name, spec.options[option]))
     if others := [name for name in names if name not in numbers]:
-        raise fault("misfit", f"`{option}` lists {listed(others)}, which the source doesn't read as `real`")
+        raise user_error("misfit", f"`{option}` lists {listed(others)}, which the source doesn't read as `real`")
     return set(names)
 
 

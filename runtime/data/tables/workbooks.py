@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-from lossloom.compiler.diagnostics import fault, listed, unknown
+from lossloom.compiler.diagnostics import listed, unknown, user_error
 from lossloom.runtime.data.tables.decoding import open_bytes
 from lossloom.runtime.data.tables.headers import Header
 from lossloom.runtime.data.tables.preamble import FIRST_ROWS, table_start
@@ -20,10 +20,10 @@ def read_workbook(path: Path, reading: Reading, wanted: Sequence[str]) -> Iterat
     try:
         rows, top = _rows(path, reading.sheet, is_unknown=not wanted)
     except CalamineError as error:
-        raise fault("bad-data", f"{path} can't be read as a workbook: {error}") from None
+        raise user_error("bad-data", f"{path} can't be read as a workbook: {error}") from None
     head = [list(map(cell_text, row)) for row in rows[:FIRST_ROWS]]
     if not any(cell.strip() for row in head for cell in row):
-        raise fault("bad-data", f"{path} is empty", hint='if the table is on another sheet, add `sheet = "..."`')
+        raise user_error("bad-data", f"{path} is empty", hint='if the table is on another sheet, add `sheet = "..."`')
     index, start = table_start(head, wanted, reading, path)
     header = Header([""] * len(head[0]), is_written=False) if index is None else Header(head[index])
     columns = [[_with_time(row[position]) for row in rows[start:]] for position in range(len(header.names))]

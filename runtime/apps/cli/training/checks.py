@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 
-from lossloom.compiler.diagnostics import excusing, fault, noting, unknown, warn
-from lossloom.compiler.elaborate.doubts import network_doubts
+from lossloom.compiler.diagnostics import noting, suppressing, unknown, user_error, warn
+from lossloom.compiler.elaborate.lint import network_warnings
 from lossloom.compiler.graph.diagram import Box, Diagram, Kind, Spec
 from lossloom.compiler.graph.program import Program, Stage, modules_of
 from lossloom.runtime.nets.holder import Modules
@@ -21,13 +21,13 @@ def chosen_stages(program: Program, names: str | None, task: str | None) -> Sequ
     if not stages:
         name = program.task(task).name
         hint = f"add one: `train main = {name} with steps = 1000, batch = 64`"
-        raise fault("no-stage", f"{program.files[0].path.name} has no `train` statement for `{name}`", hint=hint)
+        raise user_error("no-stage", f"{program.files[0].path.name} has no `train` statement for `{name}`", hint=hint)
     known = [stage.name for stage in stages]
     wanted = known if names is None else [name.strip() for name in names.strip(", ").split(",")]
     for name in wanted:
         if name not in known:
             raise unknown("stage", name, known)
-    warn(network_doubts(program))
+    warn(network_warnings(program))
     return [stage for stage in stages if stage.name in wanted]
 
 
@@ -80,7 +80,7 @@ def load_weights_for(model: Model, stage: Stage) -> None:
             shared = [name for name in modules_of(stage.task.mentions) if name in saved.modules]
             if not shared:
                 message = f"{stage.load} has none of the learners of `{stage.task.name}`"
-                raise fault("no-run", message, hint=f"they go by name, and it has {', '.join(saved.modules)}")
+                raise user_error("no-run", message, hint=f"they go by name, and it has {', '.join(saved.modules)}")
             alike = _declared_alike(model.program, other.program().boxes, saved)
             shared += [box.name for box in alike if box.name not in model.used]
             for name in shared:
@@ -89,10 +89,10 @@ def load_weights_for(model: Model, stage: Stage) -> None:
 
 
 def try_stages(model: Model, stages: Sequence[Stage]) -> None:
-    """Tries every stage on a copy of the modules, so that a fault shows before any training and leaves no trace."""
+    """Tries every stage on a copy of the modules, so that an error shows before any training and leaves no trace."""
     try:
         twin = model.copy()
-    except Exception:  # A module that can't be copied shows its faults when its stage starts.
+    except Exception:  # A module that can't be copied shows its errors when its stage starts.
         require_storable(model)
         return
     for stage in stages:
@@ -100,7 +100,7 @@ def try_stages(model: Model, stages: Sequence[Stage]) -> None:
         run = StageRun(twin, stage, without=("tape", "kernels"))
         run.trainer.examines_every_law = True
         # A later stage's values depend on the training before it.
-        with excusing("not-finite"), nullcontext() if stage is stages[0] else excusing("out-of-range"):
+        with suppressing("not-finite"), nullcontext() if stage is stages[0] else suppressing("out-of-range"):
             run.try_batch()
     require_storable(twin)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from lossloom.compiler.diagnostics import fault
+from lossloom.compiler.diagnostics import user_error
 from lossloom.runtime.apps.cli.display import progress_display, show_figures
 from lossloom.runtime.runs import trust
 from lossloom.runtime.runs.checkpoints import Position, save_checkpoint
@@ -22,7 +22,7 @@ def tensorboard_writer() -> Any:
     try:
         from torch.utils.tensorboard import SummaryWriter
     except ImportError:
-        raise fault("missing-extra", "`--tensorboard` needs TensorBoard", hint="pip install tensorboard") from None
+        raise user_error("missing-extra", "`--tensorboard` needs TensorBoard", hint="pip install tensorboard") from None
     return SummaryWriter
 
 

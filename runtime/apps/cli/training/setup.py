@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from lossloom.compiler.diagnostics import fault
+from lossloom.compiler.diagnostics import user_error
 from lossloom.compiler.elaborate.overrides import settings_of
 from lossloom.compiler.graph.diagram import Diagram
 from lossloom.compiler.graph.program import Program, Stage
@@ -101,14 +101,14 @@ def require_same_training(earlier: RunFolder, differences: Iterable[str], remedy
     if lines := list(differences):
         message = "\n  ".join([f"{earlier.path} can't be resumed, since this is not the same training:", *lines])
         hint = f'{remedy}, or train into a new folder with `load = "{earlier.path}"` on a stage'
-        raise fault("changed", message, hint=hint)
+        raise user_error("changed", message, hint=hint)
 
 
 @contextmanager
 def _comparing_imports(earlier: RunFolder | None, model: Model) -> Iterator[None]:
     """They are compared after the block has run the code, which may change the path on which its modules are found.
 
-    An edited import is also the likelier cause of any fault in the block.
+    An edited import is also the likelier cause of any error in the block.
     """
     try:
         yield

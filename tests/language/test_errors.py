@@ -1,4 +1,4 @@
-"""Each file in `faults/` ends with the messages that it must get. `UPDATE_SNAPSHOTS=1` rewrites them."""
+"""Each file in `errors/` ends with the messages that it must get. `UPDATE_SNAPSHOTS=1` rewrites them."""
 
 import os
 from pathlib import Path
@@ -7,7 +7,7 @@ import pytest
 
 from lossloom.compiler.elaborate.files import LIBRARY
 
-FOLDER = Path(__file__).with_name("faults")
+FOLDER = Path(__file__).with_name("errors")
 MARK = "\n# Expected:\n"
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from functools import partial
 
-from lossloom.compiler.diagnostics import Diagnostic, excusing
+from lossloom.compiler.diagnostics import Diagnostic, suppressing
 from lossloom.compiler.elaborate.computed import OpenLaw, open_laws, word_of
 from lossloom.compiler.elaborate.curvature import flat_derivatives
 from lossloom.compiler.elaborate.sameness import laws_with_one_value
@@ -15,7 +15,7 @@ from lossloom.compiler.types import REAL_KIND
 from lossloom.compiler.words import ARCHITECTURES, default_architecture, passes_gradient, record_of
 
 
-def law_doubts(program: Program) -> Iterator[Diagnostic]:
+def law_warnings(program: Program) -> Iterator[Diagnostic]:
     """The warnings that hold whichever modules the learners are given."""
     for task in _own_tasks(program):
         yield from laws_with_one_value(task)
@@ -26,7 +26,7 @@ def law_doubts(program: Program) -> Iterator[Diagnostic]:
             yield from _lone_positives(stage)
 
 
-def network_doubts(program: Program) -> Iterator[Diagnostic]:
+def network_warnings(program: Program) -> Iterator[Diagnostic]:
     """The warnings that hold for the networks that the file declares, which a caller in Python may replace."""
     for task in _own_tasks(program):
         networks = _layered_networks(task, with_defaults=program.stage_of(task) is not None)
@@ -70,7 +70,7 @@ def _layered_networks(task: Task, with_defaults: bool) -> dict[str, Spec]:
     for name, box in task.boxes(Kind.LEARNER).items():
         spec = box.spec
         if spec is None and with_defaults:
-            with excusing("misfit"):
+            with suppressing("misfit"):
                 spec = default_architecture(box.dom, box.cod)
         gives_reals = all(wire.kind == REAL_KIND for wire in box.cod)
         if isinstance(spec, Spec) and ARCHITECTURES[spec.name].ends_in_linear_layer and gives_reals:
