@@ -49,23 +49,22 @@ def evaluate(stage: Stage, planner: Planner, held_out: Catalog, most_rows: int |
     figures: Figures = {name: {"loss": math.nan, "rows": 0} for name in stage.task.laws}
     with _staying_random(stage, planner), torch.no_grad():
         # Stacked calls would join the laws, and hide which draws each of them reads.
-        schedule = planner.for_task(
-            stage.task, replace(setting, passes=PASSES - {"stack"}), StepInputs({}, KEY)
-        ).schedule
+        unstacked = replace(setting, passes=PASSES - {"stack"})
+        schedule = planner.for_task(stage.task, unstacked, StepInputs({}, KEY)).schedule
         makers = {slot: op for op in schedule.ops for slot in op.outputs}
         passes: dict[_Pass, list[str]] = {}
         batches = {}
         for name, slot in schedule.figures.items():
             ops = _ancestors(makers, slot)
             with _unless_empty([name], most_rows):
-                own = _pass_for(stage, ops, planner, held_out, most_rows)
-                passes.setdefault(own, []).append(name)
+                data_pass = _pass_for(stage, ops, planner, held_out, most_rows)
+                passes.setdefault(data_pass, []).append(name)
                 if any(map(_compares_samples, ops)):
-                    batches[name] = own.size
-        for own, names in passes.items():
+                    batches[name] = data_pass.size
+        for data_pass, names in passes.items():
             sums = {}
             with _unless_empty(names, most_rows):
-                sums = _sums(stage, planner, held_out, replace(setting, measured=frozenset(names)), own)
+                sums = _sums(stage, planner, held_out, replace(setting, measured=frozenset(names)), data_pass)
             for name, (loss, rows, right, labelled) in sums.items():
                 figures[name] = {"loss": loss / rows if rows else math.nan, "rows": round(rows)}
                 if makers[schedule.figures[name]].inputs[3:]:
@@ -131,29 +130,31 @@ def _pass_for(stage: Stage, ops: Sequence[Op], planner: Planner, held_out: Catal
         for draw, size in trained.items()
     }
     size = sizes[largest.draw] if largest else max(1, stage.batch // stage.accumulate)
-    others = tuple((draw, own) for draw, own in sizes.items() if own != size)
+    others = tuple((draw, other_size) for draw, other_size in sizes.items() if other_size != size)
     return _Pass(total if finite_total else max(total, size), size, True, others)
 
 
-def _sums(stage: Stage, planner: Planner, held_out: Catalog, setting: Setting, own: _Pass) -> dict[str, list[float]]:
+def _sums(
+    stage: Stage, planner: Planner, held_out: Catalog, setting: Setting, data_pass: _Pass
+) -> dict[str, list[float]]:
     """For each law, the sums over a pass of the four numbers that `sample_figures` gives."""
     compiled = planner.for_task(stage.task, setting, StepInputs({}, KEY))
     draws = compiled.draws
-    sizes, sums = dict(own.other_sizes), dict[str, Tensor]()
+    sizes, sums = dict(data_pass.other_sizes), dict[str, Tensor]()
     with seeded(KEY, compiled.place.device):
-        for step, start in enumerate(range(0, own.total, own.size)):
-            new_rows = min(own.size, own.total - start)
+        for step, start in enumerate(range(0, data_pass.total, data_pass.size)):
+            new_rows = min(data_pass.size, data_pass.total - start)
             batch = {}
             for op in draws:
-                (wires,) = held_out.batch([op], KEY, step, sizes.get(op.draw, own.size)).values()
-                batch[op.draw] = wires if own.fills_last_batch else tuple(wire[:new_rows] for wire in wires)
-            inputs = StepInputs(batch, KEY, step, own.size if own.fills_last_batch else new_rows)
+                (wires,) = held_out.batch([op], KEY, step, sizes.get(op.draw, data_pass.size)).values()
+                batch[op.draw] = wires if data_pass.fills_last_batch else tuple(wire[:new_rows] for wire in wires)
+            inputs = StepInputs(batch, KEY, step, data_pass.size if data_pass.fills_last_batch else new_rows)
             compiled = planner.for_task(stage.task, setting, inputs)
-            with planner.kernels(compiled, own.size):
+            with planner.kernels(compiled, data_pass.size):
                 values = compiled.forward(inputs)
             for name, slot in compiled.schedule.figures.items():
                 rows = values[slot].cpu().double()
-                is_leading = len(rows) in (own.size, new_rows)
+                is_leading = len(rows) in (data_pass.size, new_rows)
                 sums[name] = sums.get(name, 0) + (rows[:new_rows].sum(0) if is_leading else new_rows * rows.mean(0))
     return {name: total.tolist() for name, total in sums.items()}
 

@@ -62,7 +62,9 @@ class Encoder:
     def tell_unseen(self, path: Path) -> None:
         if self._unseen:
             columns = [f"{listed(cells, _UNSEEN_SHOWN)} in `{name}`" for name, cells in self._unseen.items()]
-            unseen = "; ".join(columns[:_UNSEEN_SHOWN] + ["..."] * (len(columns) > _UNSEEN_SHOWN))
+            unseen = "; ".join(columns[:_UNSEEN_SHOWN])
+            if len(columns) > _UNSEEN_SHOWN:
+                unseen += "; ..."
             tell(path, f"counted {counted(self._unseen_count, 'cell')} as missing, as no training row has {unseen}")
 
     def note_unseen(self, column: Column, count: int, cells: Iterable[str]) -> None:

@@ -98,7 +98,7 @@ def _label_names(sheet: Sheet, name: str, part: RuntimeType, labels: Sequence[st
     """For a class that names none. `labels` come rarest first, so the commonest spelling of each wins."""
     size = part.label_count
     spellings = {cell_key(cell): cell for cell in labels}
-    if len(spellings) > size:  # With no room for it, `NA` is not a label after all.
+    if len(spellings) > size:  # With no place for it, `NA` is not a label after all.
         labels = [cell for cell in labels if not sheet.reading.is_missing(cell)]
         spellings = {cell_key(cell): cell for cell in labels}
     for standard in (tuple(map(str, range(size))), *(_TRUTHS if size == 2 else ())):

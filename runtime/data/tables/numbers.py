@@ -144,8 +144,8 @@ def typed_number(text: str, mark: str) -> float:
     readings = _written(Reading(), pa.chunked_array([[text.strip()]]))
     with_point, with_comma = float(readings.values["."][0]), float(readings.values[","][0])
     # People type a point out of habit, even where their tables have commas.
-    needs_caveat = (mark == "," and "." in text) or (mark == UNSETTLED and "," in text)
-    if needs_caveat and readings.is_ambiguous[0]:
+    may_be_either = (mark == "," and "." in text) or (mark == UNSETTLED and "," in text)
+    if may_be_either and readings.is_ambiguous[0]:
         small, large = sorted([with_point, with_comma], key=abs)
         message = f"`{text}` may have a decimal mark or a thousands separator"
         raise user_error("bad-input", message, hint=f"write {large:.15g} or {unambiguous(f'{small:.15g}')}")
