@@ -38,11 +38,13 @@ class Catalog:
             assert op.box
             source, stream = self.source(op.box), (*key, self._split.value, *op.draw)
             total = rows_of(op, rows) if shard else rows
-            own = shard.own(total) if shard else range(total)
+            shard_rows = shard.own(total) if shard else range(total)
             if isinstance(source, Table):
-                batch[op.draw] = source.batch(stream, step, total, own)
+                batch[op.draw] = source.batch(stream, step, total, shard_rows)
             else:
-                batch[op.draw] = tuple(wire[own.start : own.stop] for wire in source.batch(stream, step, total))
+                batch[op.draw] = tuple(
+                    wire[shard_rows.start : shard_rows.stop] for wire in source.batch(stream, step, total)
+                )
         return batch
 
 

@@ -52,13 +52,14 @@ class Table:
     def epoch_order(self, key: RngKey) -> Tensor:
         return torch.from_numpy(generator(key).permutation(self._size))
 
-    def batch(self, key: RngKey, step: int, rows: int, own: range | None = None) -> Rows:
-        """Only the `own` rows of the batch, if they are given."""
-        return self.take(self.indices(key, step, rows, own or range(rows)))
+    def batch(self, key: RngKey, step: int, rows: int, shard_rows: range | None = None) -> Rows:
+        """The rows of one batch, or only its `shard_rows` if they are given."""
+        return self.take(self.indices(key, step, rows, shard_rows or range(rows)))
 
-    def indices(self, key: RngKey, step: int, rows: int, own: range) -> Tensor:
+    def indices(self, key: RngKey, step: int, rows: int, shard_rows: range) -> Tensor:
         epoch, position = divmod(step, steps_per_epoch(self._size, rows))
-        order, start, end = self._order((*key, epoch)), position * rows + own.start, position * rows + own.stop
+        order = self._order((*key, epoch))
+        start, end = position * rows + shard_rows.start, position * rows + shard_rows.stop
         return order[start:end] if end <= self._size else order[torch.arange(start, end, device="cpu") % self._size]
 
 
@@ -68,18 +69,19 @@ class Prefetched(Table):
     def __init__(self, size: int, take: Callable[[Tensor], Rows]) -> None:
         super().__init__(size, take)
         self._pool = ThreadPoolExecutor(1)
-        self._coming: dict[tuple[RngKey, int, range], tuple[int, Future[Rows]]] = {}
+        self._pending: dict[tuple[RngKey, int, range], tuple[int, Future[Rows]]] = {}
 
     def subset(self, indices: Tensor) -> "Prefetched":
         return Prefetched(len(indices), lambda chosen: self.take(indices[chosen]))
 
-    def batch(self, key: RngKey, step: int, rows: int, own: range | None = None) -> Rows:
-        own = own or range(rows)
-        expected, future = self._coming.pop((key, rows, own), (None, None))
-        batch = future.result() if future and expected == step else super().batch(key, step, rows, own)
-        if len(self._coming) >= _STREAMS_KEPT:
-            self._coming.clear()
-        self._coming[key, rows, own] = step + 1, self._pool.submit(self.take, self.indices(key, step + 1, rows, own))
+    def batch(self, key: RngKey, step: int, rows: int, shard_rows: range | None = None) -> Rows:
+        shard_rows = shard_rows or range(rows)
+        expected, future = self._pending.pop((key, rows, shard_rows), (None, None))
+        batch = future.result() if future and expected == step else super().batch(key, step, rows, shard_rows)
+        if len(self._pending) >= _STREAMS_KEPT:
+            self._pending.clear()
+        next_indices = self.indices(key, step + 1, rows, shard_rows)
+        self._pending[key, rows, shard_rows] = step + 1, self._pool.submit(self.take, next_indices)
         return batch
 
 

@@ -11,7 +11,7 @@ from lossloom.runtime.nets.layers import Port, linear_head, one_or_all
 from lossloom.runtime.text.hub import first_blocks, loading, weights_of
 from lossloom.runtime.text.language import OnText
 from lossloom.runtime.text.networks import pooled
-from lossloom.runtime.text.preprocessing import as_stated
+from lossloom.runtime.text.preprocessing import from_saved_settings
 from lossloom.runtime.text.vision import ImageFeatures
 from lossloom.runtime.text.wires import Generator
 
@@ -88,7 +88,7 @@ def pretrained_in_format_1(
             settings = own or hub.ImageProcessingMixin.get_image_processor_dict(model)[0]
             blocks = first_blocks(weights_of(hub.AutoModel, model), layers)
             _, height, width = inputs[0].shape
-            return ImageFeatures(blocks, as_stated(settings, (height, width), resize), inputs[0], outputs)
+            return ImageFeatures(blocks, from_saved_settings(settings, (height, width), resize), inputs[0], outputs)
         if outputs[0].tokenizer and config.is_encoder_decoder:
             return _Translator(weights_of(hub.AutoModelForSeq2SeqLM, model), inputs)
         if outputs[0].tokenizer:

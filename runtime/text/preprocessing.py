@@ -11,36 +11,36 @@ from torch.nn import functional as F
 
 Size = tuple[int, int]
 _INTERPOLATIONS = {Image.Resampling.NEAREST: "nearest-exact", Image.Resampling.BILINEAR: "bilinear"}
-# From this size on, ConvNeXt's processor, which ResNets share, no longer crops.
+# From this size on, ConvNeXt's processor, which ResNets crop_fraction, no longer crops.
 _UNCROPPED_SIDE = 384
 
 
 class Resizing(NamedTuple):
-    """A picture is scaled to `scaled`, and then its middle is cut to `cropped`."""
+    """A resize to `scaled`, and then a centre crop to `cropped`."""
 
     scaled: Size
     cropped: Size
     interpolation: str = "bilinear"
-    # Where an odd number of pixels is cut, transformers rounds the first part down, and torchvision to even.
-    rounded: Callable[[float], int] = math.floor
+    # Where an odd number of pixels is cut, transformers rounds the offset down, and torchvision to even.
+    round_offset: Callable[[float], int] = math.floor
 
     def matrix(self, axis: int, length: int) -> Tensor:
-        """What it does along one axis. A matrix product has a backward pass on every device, which resizing lacks."""
+        """The resize and crop along one axis, as a matrix. Unlike `interpolate`, it has a backward on every device."""
         identity = torch.eye(length, device="cpu")[None, None]
-        is_smooth = self.interpolation != "nearest-exact"
-        weights = F.interpolate(identity, (self.scaled[axis], length), mode=self.interpolation, antialias=is_smooth)
-        spare = self.scaled[axis] - self.cropped[axis]
-        before = self.rounded(spare / 2)
-        return F.pad(weights[0, 0], (0, 0, -before, before - spare)).to(torch.get_default_device())
+        antialias = self.interpolation != "nearest-exact"
+        weights = F.interpolate(identity, (self.scaled[axis], length), mode=self.interpolation, antialias=antialias)
+        excess = self.scaled[axis] - self.cropped[axis]
+        offset = self.round_offset(excess / 2)
+        return F.pad(weights[0, 0], (0, 0, -offset, offset - excess)).to(torch.get_default_device())
 
 
 class Preprocessing(nn.Module):
-    """From a picture in [0, 1] to a model's `pixel_values`. A colour becomes `mixing @ colour + black`."""
+    """From an image in [0, 1] to a model's `pixel_values`. A colour becomes `mixing @ colour + black`."""
 
     mixing: Tensor
     black: Tensor
-    rows: Tensor | None
-    columns: Tensor | None
+    height_matrix: Tensor | None
+    width_matrix: Tensor | None
 
     def __init__(self, mixing: Tensor, black: Tensor, resizing: Resizing | None, size: Size) -> None:
         super().__init__()
@@ -48,23 +48,27 @@ class Preprocessing(nn.Module):
         self.register_buffer("black", black.view(-1, 1, 1), persistent=False)
         if resizing and resizing.scaled == resizing.cropped == size:
             resizing = None
-        self.register_buffer("rows", resizing.matrix(0, size[0]) if resizing else None, persistent=False)
-        self.register_buffer("columns", resizing.matrix(1, size[1]).T if resizing else None, persistent=False)
+        self.register_buffer("height_matrix", resizing.matrix(0, size[0]) if resizing else None, persistent=False)
+        self.register_buffer("width_matrix", resizing.matrix(1, size[1]).T if resizing else None, persistent=False)
         self._overshoots = resizing is not None and resizing.interpolation == "bicubic"
 
-    def forward(self, pictures: Tensor) -> Tensor:
-        if self.rows is not None and self.columns is not None:
-            pictures = self._clipped(self.rows @ self._clipped(pictures @ self.columns))
-        pixels = torch.einsum("oc,bchw->bohw", self.mixing, pictures.expand(-1, 3, -1, -1)) + self.black
+    def forward(self, images: Tensor) -> Tensor:
+        if self.height_matrix is not None and self.width_matrix is not None:
+            images = self._clamp(images @ self.width_matrix)
+            images = self._clamp(self.height_matrix @ images)
+        pixels = torch.einsum("oc,bchw->bohw", self.mixing, images.expand(-1, 3, -1, -1)) + self.black
         return pixels.contiguous(memory_format=torch.channels_last)
 
-    def _clipped(self, pictures: Tensor) -> Tensor:
-        """As Pillow clips its bytes after each axis."""
-        return pictures.clamp(0, 1) if self._overshoots else pictures
+    def _clamp(self, images: Tensor) -> Tensor:
+        """Clamps the overshoot of bicubic resizing, as Pillow does after each axis."""
+        return images.clamp(0, 1) if self._overshoots else images
 
 
-def as_processor_does(processor: Any, size: Size, resize: bool) -> Preprocessing:
-    """Measured on flat colours, so that each processor's own defaults, offsets and channel order hold."""
+def from_processor(processor: Any, size: Size, resize: bool) -> Preprocessing:
+    """The preprocessing of a transformers image processor.
+
+    It is measured on flat colours, so that the processor's own defaults, offsets and channel order hold.
+    """
 
     def processed(colour: str, **options: bool) -> Tensor:
         pixels = processor(Image.new("RGB", size[::-1], colour), return_tensors="np", **options)["pixel_values"][0]
@@ -80,14 +84,15 @@ def as_processor_does(processor: Any, size: Size, resize: bool) -> Preprocessing
     elif getattr(processor, "crop_pct", None) and processor.do_resize and cropped[0] < _UNCROPPED_SIDE:
         scaled = _with_shorter_side(size, int(cropped[0] / processor.crop_pct))
     interpolation = _INTERPOLATIONS.get(getattr(processor, "resample", Image.Resampling.BILINEAR), "bicubic")
-    return Preprocessing(mixing, black[middle], Resizing(scaled, cropped, interpolation) if resize else None, size)
+    resizing = Resizing(scaled, cropped, interpolation) if resize else None
+    return Preprocessing(mixing, black[middle], resizing, size)
 
 
-def as_timm_does(settings: Mapping[str, Any], size: Size, resize: bool) -> Preprocessing:
+def from_timm_config(settings: Mapping[str, Any], size: Size, resize: bool) -> Preprocessing:
     """From the `pretrained_cfg` of a model of the timm library."""
     _, height, width = settings["input_size"]
-    share = settings.get("crop_pct") or 0.875
-    scaled = (int(height / share), int(width / share))
+    crop_fraction = settings.get("crop_pct") or 0.875
+    scaled = (int(height / crop_fraction), int(width / crop_fraction))
     if settings.get("crop_mode") != "squash":
         scaled = _with_shorter_side(size, min(scaled))
     interpolation = "bilinear" if settings.get("interpolation") == "bilinear" else "bicubic"
@@ -95,14 +100,14 @@ def as_timm_does(settings: Mapping[str, Any], size: Size, resize: bool) -> Prepr
     return Preprocessing(*_normalising(settings["mean"], settings["std"]), resizing, size)
 
 
-def as_stated(settings: Mapping[str, Any], size: Size, resize: bool) -> Preprocessing:
+def from_saved_settings(settings: Mapping[str, Any], size: Size, resize: bool) -> Preprocessing:
     """From a processor's saved settings alone: its normalisation, and its size with no crop."""
     mean, std = 0.0, 1.0
     if settings.get("do_normalize", True):
         mean = settings.get("image_mean", settings.get("mean", mean))
         std = settings.get("image_std", settings.get("std", std))
-    stated = settings.get("crop_size") or settings.get("size") or settings.get("input_size", [224])[-1]
-    sides = stated if isinstance(stated, dict) else {"shortest_edge": stated}
+    saved_size = settings.get("crop_size") or settings.get("size") or settings.get("input_size", [224])[-1]
+    sides = saved_size if isinstance(saved_size, dict) else {"shortest_edge": saved_size}
     scaled: Any = tuple(sides.get(axis, sides.get("shortest_edge")) for axis in ("height", "width"))
     return Preprocessing(*_normalising(mean, std), Resizing(scaled, scaled) if resize else None, size)
 

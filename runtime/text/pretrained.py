@@ -9,7 +9,7 @@ from lossloom.runtime.nets.layers import Port
 from lossloom.runtime.text.heads import own_head_order
 from lossloom.runtime.text.hub import first_blocks, loading, weights_of
 from lossloom.runtime.text.language import Continuer, TextClassifier, TextFeatures, Translator
-from lossloom.runtime.text.preprocessing import Preprocessing, as_processor_does, as_stated, as_timm_does
+from lossloom.runtime.text.preprocessing import Preprocessing, from_processor, from_saved_settings, from_timm_config
 from lossloom.runtime.text.vision import ImageClassifier, ImageFeatures
 
 
@@ -38,9 +38,9 @@ def pretrained(
 def _preprocessing(hub: Any, config: Any, model: str, picture: Port, resize: bool) -> Preprocessing:
     _, height, width = picture.shape
     if settings := getattr(config, "pretrained_cfg", None):
-        return as_timm_does(settings, (height, width), resize)
+        return from_timm_config(settings, (height, width), resize)
     try:
         processor = hub.AutoImageProcessor.from_pretrained(model, backend="pil", trust_remote_code=False)
     except (ImportError, ValueError):  # Some processors need torchvision, which lossloom doesn't.
-        return as_stated(hub.ImageProcessingMixin.get_image_processor_dict(model)[0], (height, width), resize)
-    return as_processor_does(processor, (height, width), resize)
+        return from_saved_settings(hub.ImageProcessingMixin.get_image_processor_dict(model)[0], (height, width), resize)
+    return from_processor(processor, (height, width), resize)

@@ -16,6 +16,7 @@ from lossloom.runtime.types.tensors import BatchError, Placement, WireSpec
 
 
 def text_wire(batch: Tensor, spec: WireSpec, place: Placement, check_labels: bool) -> Tensor:
+    """Checks a batch of token ids, and pads it to the type's length."""
     (length,) = spec.shape
     if batch.is_floating_point() or batch.dim() != 2 or batch.shape[1] > length:
         raise BatchError(f"needs sentences for `{spec.name}`, or up to {length} tokens a row, padded with -1")
@@ -40,7 +41,8 @@ class TextType(RuntimeType):
         return [self]
 
     def from_table(self, reader: ColumnReader, columns: Sequence[Column]) -> Take:
-        return self.from_python(reader.sentences(columns[0]), reader.owner).__getitem__
+        tokens = self.from_python(reader.sentences(columns[0]), reader.owner)
+        return tokens.__getitem__
 
     def to_table(self, wire: Tensor, columns: Sequence[Column]) -> list[list[Any]]:
         return [tokenizer_named(self.tokenizer).decode(wire)]

@@ -1,5 +1,6 @@
 """Writes the results of `apply` as they come, a block at a time: pictures, a table, arrays, JSON or text."""
 
+import os
 import zipfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -29,25 +30,30 @@ Writer = Callable[[Blocks, Sequence[Units], Path], None]
 
 
 def write_outputs(blocks: Blocks, units: Sequence[Units], out: Path | None, zoom: int) -> None:
-    """A file appears only when it is whole, so a bad row late in the input leaves any old one as it was."""
-    blocks = chain([next(blocks)], blocks)  # An error in the inputs is told before one in the output's name.
+    """Writes the blocks to `out`, or prints them.
+
+    A file appears only when it is whole, so a bad row late in the input leaves any old one as it was.
+    """
+    blocks = chain([next(blocks)], blocks)  # An error in the inputs is raised before one in the output's name.
     has_pictures = any(is_picture(output.type) for output in units)
     if out is None:
         if has_pictures:
             raise user_error("bad-input", "the result is a picture, so it needs a file", hint="add `-o result.png`")
         has_header = any(output.type.fields for output in units)
-        for text in _delimited(blocks, units, ",") if has_header else _lines(blocks, units):
+        texts = _delimited(blocks, units, ",") if has_header else _lines(blocks, units)
+        for text in texts:
             click.echo(text, nl=False)
         return
     write = _writer_for(out, units, has_pictures, zoom)
-    with _filling_folder(out) if not out.suffix else replacing_output(out) as path:
+    destination = replacing_output(out) if out.suffix else _filling_folder(out)
+    with destination as path:
         write(blocks, units, path)
     click.echo(f"wrote {out}", err=True)
 
 
 @contextmanager
 def _filling_folder(out: Path) -> Iterator[Path]:
-    """A failure leaves it empty, so that the command can be run again."""
+    """A temporary folder whose contents move to `out` on success. A failure leaves `out` empty, for another try."""
     out.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=out, prefix=".") as folder:
         yield Path(folder)
@@ -64,51 +70,61 @@ def _writer_for(out: Path, units: Sequence[Units], has_pictures: bool, zoom: int
         return partial(_write_folder, zoom=zoom)
     if has_pictures and Image.registered_extensions().get(suffix) in Image.SAVE:
         return partial(_write_grid, zoom=zoom)
-    writers = {".npy": _write_npy} if len(units) == 1 else {}
-    fitting = {**writers, **_ANY_WIRES, **({} if has_pictures else _TABLES)}
-    if suffix not in fitting:
-        choices = [".png", *fitting] if has_pictures else list(fitting)
+    writers: dict[str, Writer] = {".npy": _write_npy} if len(units) == 1 else {}
+    writers.update(_GENERAL_WRITERS)
+    if not has_pictures:
+        writers.update(_TABLE_WRITERS)
+    if suffix not in writers:
+        choices = [".png", *writers] if has_pictures else list(writers)
         message = f"`{show(output.type for output in units)}` can't be written to {out.name}"
         raise user_error("bad-input", message, hint=f"end its name in {' or '.join(choices)}")
-    return fitting[suffix]
+    return writers[suffix]
 
 
 def _pictures(blocks: Blocks, units: Sequence[Units]) -> Blocks:
     """The picture wires of each block. The other wires are printed."""
-    others = [output for output in units if not is_picture(output.type)]
+    other_units = [output for output in units if not is_picture(output.type)]
     for block in blocks:
-        marked = [(wire, is_picture(output.type)) for wire, output in zip(block.wires, units, strict=True)]
-        if others:
-            rest = [wire for wire, is_shown in marked if not is_shown]
-            click.echo(cells.lines(block._replace(wires=rest), others), nl=False)
-        yield block._replace(wires=[wire for wire, is_shown in marked if is_shown])
+        picture_wires, other_wires = [], []
+        for wire, output in zip(block.wires, units, strict=True):
+            if is_picture(output.type):
+                picture_wires.append(wire)
+            else:
+                other_wires.append(wire)
+        if other_wires:
+            click.echo(cells.lines(block._replace(wires=other_wires), other_units), nl=False)
+        yield block._replace(wires=picture_wires)
 
 
 def _write_grid(blocks: Blocks, units: Sequence[Units], path: Path, zoom: int) -> None:
-    parts, pixels = [], 0
+    batches, pixels = [], 0
     for block in _pictures(blocks, units):
-        parts.append(block.wires)
+        batches.append(block.wires)
         pixels += sum(wire[:, 0].numel() for wire in block.wires) * zoom**2
         if pixels > limits.PICTURE_PIXELS:
             message = f"a grid of these pictures would have more than {limits.PICTURE_PIXELS:,} pixels"
             raise user_error(
                 "limit", message, hint="give `-o` a name with no suffix, for a folder with a picture for each row"
             )
-    grid_of([torch.cat(pieces) for pieces in zip(*parts, strict=True)], zoom).save(path)
+    wires = [torch.cat(pieces) for pieces in zip(*batches, strict=True)]
+    grid_of(wires, zoom).save(path)
 
 
 def _write_folder(blocks: Blocks, units: Sequence[Units], folder: Path, zoom: int) -> None:
-    done = 0
+    """Writes a .png for each row, named after its input file, or else numbered."""
+    rows_written = 0
     for block in _pictures(blocks, units):
         for row, picture in enumerate(rows_of_grid(block.wires, zoom)):
-            file = block.files[row] if block.files else PurePosixPath(str(done + row))
-            name = Path(folder, *(part for part in file.parts if part not in ("..", "/")))
+            input_file = block.files[row] if block.files else PurePosixPath(str(rows_written + row))
+            safe_parts = [part for part in input_file.parts if part not in ("..", "/")]
+            name = Path(folder, *safe_parts)
             path = name.with_suffix(".png")
             while path.exists():  # Inputs may differ only in their suffix.
-                path = name = name.with_name(f"{name.name}.png")
+                name = name.with_name(f"{name.name}.png")
+                path = name
             path.parent.mkdir(parents=True, exist_ok=True)
             picture.save(path, compress_level=1)
-        done += block.rows
+        rows_written += block.rows
 
 
 def _lines(blocks: Blocks, units: Sequence[Units]) -> Iterator[str]:
@@ -139,9 +155,9 @@ def _text_writer(texts: Callable[[Blocks, Sequence[Units]], Iterator[str]]) -> W
 
 
 def _write_delimited(blocks: Blocks, units: Sequence[Units], path: Path, delimiter: str) -> None:
-    # A run that names an encoding would read this file in it, but for the byte-order mark.
-    needs_mark = any(output.table and output.table.options["encoding"] for output in units)
-    with path.open("w", encoding="utf-8-sig" if needs_mark else "utf-8") as file:
+    # Without a byte-order mark, a run whose table names an encoding would read this file back in that encoding.
+    needs_bom = any(output.table and output.table.options["encoding"] for output in units)
+    with path.open("w", encoding="utf-8-sig" if needs_bom else "utf-8") as file:
         file.writelines(_delimited(blocks, units, delimiter))
 
 
@@ -159,7 +175,7 @@ def _write_parquet(blocks: Blocks, units: Sequence[Units], path: Path) -> None:
 
 
 def _write_arrays(blocks: Blocks, paths: Sequence[Path]) -> None:
-    """A .npy file for each wire. Its header has room for the number of rows to grow."""
+    """Writes a .npy file for each wire. Its header is padded, so each block can rewrite the row count in place."""
     rows = 0
     with ExitStack() as stack:
         files = [stack.enter_context(path.open("wb")) for path in paths]
@@ -170,7 +186,7 @@ def _write_arrays(blocks: Blocks, paths: Sequence[Path]) -> None:
                 header = np.lib.format.header_data_from_array_1_0(array) | {"shape": (rows, *array.shape[1:])}
                 file.seek(0)
                 np.lib.format.write_array_header_1_0(file, header)
-                file.seek(0, 2)
+                file.seek(0, os.SEEK_END)
                 file.write(array.tobytes())
 
 
@@ -182,12 +198,16 @@ def _write_npz(blocks: Blocks, units: Sequence[Units], path: Path) -> None:
     with TemporaryDirectory(dir=path.parent, prefix=".") as folder, zipfile.ZipFile(path, "w") as archive:
         paths = [Path(folder, f"arr_{number}.npy") for number in range(len(units))]
         _write_arrays(blocks, paths)
-        for array in paths:
-            archive.write(array, array.name)
+        for npy_path in paths:
+            archive.write(npy_path, npy_path.name)
 
 
-_ANY_WIRES: Mapping[str, Writer] = {".npz": _write_npz, ".json": _text_writer(json_text), ".txt": _text_writer(_lines)}
-_TABLES: Mapping[str, Writer] = {
+_GENERAL_WRITERS: Mapping[str, Writer] = {
+    ".npz": _write_npz,
+    ".json": _text_writer(json_text),
+    ".txt": _text_writer(_lines),
+}
+_TABLE_WRITERS: Mapping[str, Writer] = {
     ".csv": partial(_write_delimited, delimiter=","),
     ".tsv": partial(_write_delimited, delimiter="\t"),
     ".jsonl": _text_writer(_json_lines),

@@ -125,14 +125,14 @@ class _Reread(Table):
     def subset(self, indices: Tensor) -> "_Reread":
         return _Reread(self._name, self._read, self._first, self._places[indices])
 
-    def batch(self, key: RngKey, step: int, rows: int, own: range | None = None) -> Rows:
+    def batch(self, key: RngKey, step: int, rows: int, shard_rows: range | None = None) -> Rows:
         epoch = step // steps_per_epoch(len(self), rows)
         columns = self._read(epoch) if epoch else self._first
         if len(columns[0]) != len(self._first[0]):
             raise user_error(
                 "bad-data", f"`{self._name}` no longer gives the {len(self._first[0]):,} rows of its first pass"
             )
-        return Table.of(columns).take(self._places[self.indices(key, step, rows, own or range(rows))])
+        return Table.of(columns).take(self._places[self.indices(key, step, rows, shard_rows or range(rows))])
 
 
 def _stream(start: Start, first: Rows, block: int) -> Splits:

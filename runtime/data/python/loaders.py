@@ -21,7 +21,7 @@ def is_indexed_loader(loader: Any) -> bool:
 
 
 def sampled_indices(loader: data.DataLoader[Any]) -> Tensor:
-    """All the rows that its sampler can give, in order."""
+    """The indices that a loader's sampler can give, sorted and without repeats."""
     assert loader.batch_sampler is not None
     sampler = getattr(loader.batch_sampler, "sampler", None)
     if isinstance(sampler, data.WeightedRandomSampler):
@@ -37,6 +37,7 @@ def sampled_indices(loader: data.DataLoader[Any]) -> Tensor:
 
 
 def fetch(dataset: Any, indices: list[int]) -> list[Any]:
+    """The samples at `indices`, fetched as a DataLoader does."""
     if getattr(dataset, "__getitems__", None):
         return list(dataset.__getitems__(indices))
     return [dataset[index] for index in indices]
@@ -44,20 +45,21 @@ def fetch(dataset: Any, indices: list[int]) -> list[Any]:
 
 @dataclass(frozen=True)
 class _Batches(data.Dataset[Any]):
-    """Batches by their key and indices. Seeding each one makes it the same in any worker."""
+    """A data set whose items are whole batches. Each is seeded with its key, so it is the same in any worker."""
 
     dataset: Any
     collate: Callable[[list[Any]], Any]
 
-    def __getitem__(self, job: tuple[RngKey, list[int]]) -> Any:
-        key, indices = job
+    def __getitem__(self, request: tuple[RngKey, list[int]]) -> Any:
+        key, indices = request
         with seeded(key):
             return self.collate(fetch(self.dataset, indices))
 
 
 class LoaderTable(Table):
-    """The rows at `indices` of a loader's data set. `convert` makes wires of what a call gives, a collated batch.
+    """The rows at `indices` of a loader's data set.
 
+    `convert` takes a function that loads a collated batch, calls it, and returns a tensor for each wire.
     The order is lossloom's own, so a row is known by its index, whatever the loader's shuffling and augmentation.
     """
 
@@ -66,6 +68,7 @@ class LoaderTable(Table):
     ) -> None:
         super().__init__(len(indices), self._take)
         self._loader, self._dataset_indices, self._convert = loader, indices, convert
+        # For each stream of batches: its next step, and an iterator that starts there.
         self._streams: dict[tuple[RngKey, int, range], tuple[int, Iterator[Any]]] = {}
         self.is_weighted = isinstance(loader.sampler, data.WeightedRandomSampler)
 
@@ -73,44 +76,46 @@ class LoaderTable(Table):
         return LoaderTable(self._loader, self._dataset_indices[indices], self._convert)
 
     def _take(self, indices: Tensor) -> Rows:
-        loader, chosen = self._loader, self._dataset_indices[indices].tolist()
-        return self._convert(lambda: loader.collate_fn(fetch(loader.dataset, chosen)))
+        loader = self._loader
+        dataset_indices = self._dataset_indices[indices].tolist()
+        return self._convert(lambda: loader.collate_fn(fetch(loader.dataset, dataset_indices)))
 
     def epoch_order(self, key: RngKey) -> Tensor:
         sampler = self._loader.sampler
         if not isinstance(sampler, data.WeightedRandomSampler):
             return super().epoch_order(key)
         weights = sampler.weights[self._dataset_indices]
-        shares = (weights / weights.sum()).numpy()
-        return torch.from_numpy(generator(key).choice(len(self), len(self), sampler.replacement, shares))
+        probabilities = (weights / weights.sum()).numpy()
+        order = generator(key).choice(len(self), size=len(self), replace=sampler.replacement, p=probabilities)
+        return torch.from_numpy(order)
 
-    def batch(self, key: RngKey, step: int, rows: int, own: range | None = None) -> Rows:
-        own = own or range(rows)
-        expected, batches = self._streams.pop((key, rows, own), (None, None))
-        if batches is None or expected != step:
-            # The streams of earlier stages would keep their workers.
+    def batch(self, key: RngKey, step: int, rows: int, shard_rows: range | None = None) -> Rows:
+        shard_rows = shard_rows or range(rows)
+        next_step, batches = self._streams.pop((key, rows, shard_rows), (None, None))
+        if batches is None or next_step != step:
+            # Drop the streams of earlier stages, so that their workers exit. A key starts with the seed and the stage.
             self._streams = {stream: state for stream, state in self._streams.items() if stream[0][:2] == key[:2]}
-            batches = self._batches_from(key, step, rows, own)
-        self._streams[key, rows, own] = step + 1, batches
+            batches = self._batches_from(key, step, rows, shard_rows)
+        self._streams[key, rows, shard_rows] = step + 1, batches
         return self._convert(batches.__next__)
 
-    def _batches_from(self, key: RngKey, first: int, rows: int, own: range) -> Iterator[Any]:
-        jobs = (
-            ((*key, step, own.start), self._dataset_indices[self.indices(key, step, rows, own)].tolist())
-            for step in count(first)
+    def _batches_from(self, key: RngKey, first_step: int, rows: int, shard_rows: range) -> Iterator[Any]:
+        requests = (
+            ((*key, step, shard_rows.start), self._dataset_indices[self.indices(key, step, rows, shard_rows)].tolist())
+            for step in count(first_step)
         )
         loader = self._loader
-        workers = data.DataLoader(
+        batch_loader = data.DataLoader(
             _Batches(loader.dataset, loader.collate_fn),
             batch_size=None,
-            sampler=jobs,
+            sampler=requests,
             num_workers=loader.num_workers,
             collate_fn=_unchanged,
             worker_init_fn=loader.worker_init_fn,
             multiprocessing_context=loader.multiprocessing_context,
             generator=torch.Generator(),  # Starting must not move the generator that dropout draws from.
         )
-        return iter(workers)
+        return iter(batch_loader)
 
 
 def _unchanged(batch: Any) -> Any:
