@@ -1,4 +1,4 @@
-"""What each law of a task computes, with every `def` opened."""
+"""What each law of a task computes, with every `def` expanded."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from lossloom.compiler.graph.task import Body, Law, Task
 
 
 @dataclass(frozen=True)
-class OpenLaw:
+class ExpandedLaw:
     """A law, with its sides as wires of its expanded body."""
 
     law: Law
@@ -22,12 +22,12 @@ class OpenLaw:
         return self.body.ancestors(self.left + self.right)
 
 
-def open_laws(task: Task) -> Iterator[OpenLaw]:
-    """Laws of one body share its expanded diagram."""
+def expanded_laws(task: Task) -> Iterator[ExpandedLaw]:
+    """Each law with its body expanded. Laws of one body share the diagram."""
     expanded = {path: expand(body.diagram) for path, body in task.bodies.items()}
     for law in task.laws.values():
         body, flat = task.bodies[law.path], expanded[law.path]
-        yield OpenLaw(law, flat, _side(body, flat, "left", law), _side(body, flat, "right", law))
+        yield ExpandedLaw(law, flat, _side(body, flat, "left", law), _side(body, flat, "right", law))
 
 
 def _side(body: Body, flat: Diagram, side: str, law: Law) -> Wires:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from enum import IntEnum
 
 from lossloom.compiler.diagnostics import Diagnostic
-from lossloom.compiler.elaborate.computed import open_laws, word_of
+from lossloom.compiler.elaborate.computed import expanded_laws, word_of
 from lossloom.compiler.graph.diagram import Box, Diagram, Kind, Node
 from lossloom.compiler.graph.task import Task
 from lossloom.compiler.words import passes_gradient, record_of
@@ -26,15 +26,15 @@ def flat_derivatives(task: Task, is_piecewise_linear: Callable[[Box], bool]) -> 
     if "gradient" not in task.builtins:
         return
     seen: set[tuple[str, int]] = set()
-    for opened in open_laws(task):
-        for node in opened.nodes:
-            place = opened.law.path, node.outputs[0]
+    for expanded in expanded_laws(task):
+        for node in expanded.nodes:
+            place = expanded.law.path, node.outputs[0]
             if word_of(node) != "gradient" or place in seen:
                 continue
             seen.add(place)
-            if network := _flattening(opened.body, node, is_piecewise_linear):
+            if network := _flattening(expanded.body, node, is_piecewise_linear):
                 message = (
-                    f"this second derivative in `{opened.law.name}` is zero everywhere, since `{network.name}` is "
+                    f"this second derivative in `{expanded.law.name}` is zero everywhere, since `{network.name}` is "
                     "piecewise linear, as a network of `relu` or `leaky_relu` is"
                 )
                 hint = f"give `{network.name}` a smooth activation, as in `mlp(activation = tanh)`"

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 
 from lossloom.compiler.diagnostics import Diagnostic, suppressing
-from lossloom.compiler.elaborate.computed import OpenLaw, open_laws, word_of
+from lossloom.compiler.elaborate.computed import ExpandedLaw, expanded_laws, word_of
 from lossloom.compiler.elaborate.curvature import flat_derivatives
 from lossloom.compiler.elaborate.sameness import laws_with_one_value
 from lossloom.compiler.graph.diagram import Box, Diagram, Kind, Node, Selection, Spec, Wires
@@ -23,48 +23,48 @@ def law_warnings(program: Program) -> Iterator[Diagnostic]:
             yield from _cosines_of_scalars(task)
     for stage in program.stages:
         if "infonce" in stage.task.builtins and stage.batch == stage.accumulate:
-            yield from _lone_positives(stage)
+            yield from _infonce_without_negatives(stage)
 
 
 def network_warnings(program: Program) -> Iterator[Diagnostic]:
     """The warnings that hold for the networks that the file declares, which a caller in Python may replace."""
     for task in _own_tasks(program):
-        networks = _layered_networks(task, with_defaults=program.stage_of(task) is not None)
+        networks = _networks_ending_in_linear(task, with_defaults=program.stage_of(task) is not None)
         yield from flat_derivatives(task, partial(_is_piecewise_linear, networks))
         if "bce" in task.builtins:
-            for opened in open_laws(task):
-                yield from _unbounded_probabilities(opened, networks)
-    yield from _hardened_learners(program)
+            for expanded in expanded_laws(task):
+                yield from _unbounded_probabilities(expanded, networks)
+    yield from _learners_without_gradient(program)
 
 
 def _own_tasks(program: Program) -> list[Task]:
-    """Those that can run, and that the main file writes or trains."""
+    """The tasks that can run, and that the main file writes or trains."""
     tasks = (task for task in program.tasks.values() if not task.is_pattern)
     return [task for task in tasks if task.span.file == program.files[0] or program.stage_of(task)]
 
 
-def _nodes_of(opened: OpenLaw) -> list[Node]:
-    """Those of its sides and of its divergence."""
-    return [*opened.nodes, *(opened.law.divergence.nodes if opened.law.divergence else ())]
+def _nodes_of(expanded: ExpandedLaw) -> list[Node]:
+    """The nodes of a law's sides and of its divergence."""
+    return [*expanded.nodes, *(expanded.law.divergence.nodes if expanded.law.divergence else ())]
 
 
 def _cosines_of_scalars(task: Task) -> Iterator[Diagnostic]:
-    for opened in open_laws(task):
-        if any(word_of(node) == "cosine" and node.box.dom[0].size == 1 for node in _nodes_of(opened)):
-            message = f"`cosine` in `{opened.law.name}` compares single numbers, so it sees only their signs"
-            yield Diagnostic("no-gradient", message, opened.law.span, "use `mse` or `l1`")
+    for expanded in expanded_laws(task):
+        if any(word_of(node) == "cosine" and node.box.dom[0].size == 1 for node in _nodes_of(expanded)):
+            message = f"`cosine` in `{expanded.law.name}` compares single numbers, so it sees only their signs"
+            yield Diagnostic("no-gradient", message, expanded.law.span, "use `mse` or `l1`")
 
 
-def _lone_positives(stage: Stage) -> Iterator[Diagnostic]:
+def _infonce_without_negatives(stage: Stage) -> Iterator[Diagnostic]:
     if any(isinstance(box.spec, Selection) for box in stage.task.boxes(Kind.SOURCE).values()):
         return  # Such a source may have a batch size of its own.
-    for opened in open_laws(stage.task):
-        if any(word_of(node) == "infonce" for node in _nodes_of(opened)):
-            message = f"`infonce` in `{opened.law.name}` has no negatives in a batch of one, so it is always 0"
+    for expanded in expanded_laws(stage.task):
+        if any(word_of(node) == "infonce" for node in _nodes_of(expanded)):
+            message = f"`infonce` in `{expanded.law.name}` has no negatives in a batch of one, so it is always 0"
             yield Diagnostic("no-gradient", message, stage.span, "give the stage a larger `batch`")
 
 
-def _layered_networks(task: Task, with_defaults: bool) -> dict[str, Spec]:
+def _networks_ending_in_linear(task: Task, with_defaults: bool) -> dict[str, Spec]:
     """The built-in networks that end in a linear layer. With no stage, a learner with no `=` may come from Python."""
     networks = {}
     for name, box in task.boxes(Kind.LEARNER).items():
@@ -86,34 +86,35 @@ def _is_piecewise_linear(networks: Mapping[str, Spec], box: Box) -> bool:
     return activation in ("relu", "leaky_relu") and norm in ("auto", "none")
 
 
-def _unbounded_probabilities(opened: OpenLaw, networks: Mapping[str, Spec]) -> Iterator[Diagnostic]:
-    law = opened.law
-    compared = [wire for node in opened.nodes if word_of(node) == "bce" for wire in node.inputs]
+def _unbounded_probabilities(expanded: ExpandedLaw, networks: Mapping[str, Spec]) -> Iterator[Diagnostic]:
+    """Warns of each `bce` that reads a network's unbounded output as a probability."""
+    law = expanded.law
+    bce_inputs = [wire for node in expanded.nodes if word_of(node) == "bce" for wire in node.inputs]
     if law.divergence:
-        sides = opened.left + opened.right
+        sides = expanded.left + expanded.right
         read = (wire for node in law.divergence.nodes if word_of(node) == "bce" for wire in node.inputs)
-        compared += [sides[wire] for wire in read if wire < len(sides)]
-    for box in _unsquashed(opened.body, tuple(compared)):
+        bce_inputs += [sides[wire] for wire in read if wire < len(sides)]
+    for box in _producers_up_to_offset(expanded.body, tuple(bce_inputs)):
         if box.kind is Kind.LEARNER and box.name in networks:
             message = f"`bce` in `{law.name}` needs probabilities, but `{box.name}` gives any real number"
             hint = f"let `{box.name}` give a `bit`, a `class` or an `image`, which stay within [0, 1]"
             yield Diagnostic("out-of-range", message, law.span, hint, ((box.span, f"`{box.name}` is declared here"),))
 
 
-def _unsquashed(flat: Diagram, wires: Wires) -> Iterator[Box]:
+def _producers_up_to_offset(flat: Diagram, wires: Wires) -> Iterator[Box]:
     """The boxes whose results reach these wires with at most a constant added."""
     for wire in wires:
         node = flat.makers[wire]
         while word_of(node) in ("add", "subtract", "convert"):
-            makers = [flat.makers[operand] for operand in node.inputs]
-            varying = [maker for maker in makers if word_of(maker) != "constant"]
+            operands = [flat.makers[operand] for operand in node.inputs]
+            varying = [operand for operand in operands if word_of(operand) != "constant"]
             if len(varying) != 1:
                 break
             (node,) = varying
         yield node.box
 
 
-def _hardened_learners(program: Program) -> Iterator[Diagnostic]:
+def _learners_without_gradient(program: Program) -> Iterator[Diagnostic]:
     """The learners that keep their random weights, because every law reads them through `argmax` or `above`."""
     stages = program.stages
     hardens = any(record_of(box).hardens for stage in stages for box in stage.task.builtins.values())
@@ -121,8 +122,8 @@ def _hardened_learners(program: Program) -> Iterator[Diagnostic]:
         return
     trained = {name for stage in stages for name in _trained(stage, reach(stage.task, passes_gradient))}
     for stage in stages:
-        softened = reach(stage.task, lambda box: passes_gradient(box) or record_of(box).hardens)
-        for name in sorted(_trained(stage, softened) - trained):
+        reach_if_differentiable = reach(stage.task, lambda box: passes_gradient(box) or record_of(box).hardens)
+        for name in sorted(_trained(stage, reach_if_differentiable) - trained):
             box = stage.task.mentions[Kind.LEARNER, name]
             if not (box.provider and ARCHITECTURES[box.provider].pretrained):
                 message = f"`{name}` gets no gradient in any stage, since `argmax` and `above` pass none"
@@ -131,6 +132,7 @@ def _hardened_learners(program: Program) -> Iterator[Diagnostic]:
 
 
 def _trained(stage: Stage, reached: Mapping[str, Reach]) -> set[str]:
+    """The learners that a stage updates, given the boxes that each law's gradient reaches."""
     names = set[str]()
     for law in stage.task.minimised:
         keys = reached[law.name].all if law.trains is None else reached[law.name].all & law.trains

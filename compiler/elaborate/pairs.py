@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from lossloom.compiler import limits
 from lossloom.compiler.diagnostics import user_error
-from lossloom.compiler.elaborate.computed import OpenLaw, open_laws
+from lossloom.compiler.elaborate.computed import ExpandedLaw, expanded_laws
 from lossloom.compiler.graph.diagram import Kind, Node, Selection, Wires
 from lossloom.compiler.graph.program import Stage
 from lossloom.compiler.graph.substitute import expand
@@ -26,28 +26,28 @@ def require_few_pairs(task: Task, rows: Mapping[str, int], usual: int, parts: in
     """
     if max([usual, *rows.values()]) <= limits.PAIRWISE_ROWS * parts:
         return
-    for opened in open_laws(task):
-        for name, wires in _pairwise_calls(opened):
-            sources = (node.box.name for node in opened.body.ancestors(wires) if node.box.kind is Kind.SOURCE)
+    for expanded in expanded_laws(task):
+        for name, wires in _pairwise_calls(expanded):
+            sources = (node.box.name for node in expanded.body.ancestors(wires) if node.box.kind is Kind.SOURCE)
             batch = max((rows.get(source, usual) for source in sources), default=usual)
             if (size := math.ceil(batch / parts)) > limits.PAIRWISE_ROWS:
                 message = (
-                    f"`{name}` in `{opened.law.name}` compares every pair of rows, so it takes at most "
+                    f"`{name}` in `{expanded.law.name}` compares every pair of rows, so it takes at most "
                     f"{limits.PAIRWISE_ROWS:,} at a time, not {size:,}"
                 )
                 raise user_error(
-                    "limit", message, opened.law.span, "use a smaller batch, or split it with `accumulate`"
+                    "limit", message, expanded.law.span, "use a smaller batch, or split it with `accumulate`"
                 )
 
 
-def _pairwise_calls(opened: OpenLaw) -> Iterator[tuple[str, Wires]]:
+def _pairwise_calls(expanded: ExpandedLaw) -> Iterator[tuple[str, Wires]]:
     """Each such divergence in a law, with the wires that it compares."""
-    law, sides = opened.law, opened.left + opened.right
+    law, sides = expanded.law, expanded.left + expanded.right
     if law.divergence:
         yield from ((node.box.name, sides) for node in expand(law.divergence).nodes if _is_pairwise(node))
     elif law.sign == "~~":
         yield "mmd", sides
-    yield from ((node.box.name, node.inputs) for node in opened.nodes if _is_pairwise(node))
+    yield from ((node.box.name, node.inputs) for node in expanded.nodes if _is_pairwise(node))
 
 
 def _is_pairwise(node: Node) -> bool:

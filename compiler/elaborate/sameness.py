@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterator
 
 from lossloom.compiler.diagnostics import Diagnostic
-from lossloom.compiler.elaborate.computed import OpenLaw, open_laws
+from lossloom.compiler.elaborate.computed import ExpandedLaw, expanded_laws
 from lossloom.compiler.graph.diagram import Diagram, Kind, Wires
 from lossloom.compiler.graph.task import Task
 from lossloom.compiler.words import Divergence, record_of
@@ -11,15 +11,15 @@ from lossloom.compiler.words import Divergence, record_of
 
 def laws_with_one_value(task: Task) -> Iterator[Diagnostic]:
     values: dict[str, list[int]] = {}
-    for opened in open_laws(task):
-        law = opened.law
+    for expanded in expanded_laws(task):
+        law = expanded.law
         if law.path and not law.weight:  # The user has switched this law of a pattern off.
             continue
         if law.path not in values:
-            values[law.path] = _value_numbers(opened.body)
-        left, right = ([values[law.path][wire] for wire in side] for side in _compared(opened))
-        if left and left == right and not _divergence_does_the_work(opened):
-            yield _same_sides(task, opened)
+            values[law.path] = _value_numbers(expanded.body)
+        left, right = ([values[law.path][wire] for wire in side] for side in _compared(expanded))
+        if left and left == right and not _divergence_does_the_work(expanded):
+            yield _same_sides(task, expanded)
 
 
 def _value_numbers(flat: Diagram) -> list[int]:
@@ -40,27 +40,27 @@ def _value_numbers(flat: Diagram) -> list[int]:
     return numbers
 
 
-def _compared(opened: OpenLaw) -> tuple[Wires, Wires]:
+def _compared(expanded: ExpandedLaw) -> tuple[Wires, Wires]:
     """The law's sides, or those of the distance that it minimises."""
-    maker = opened.body.makers.get(opened.left[0]) if opened.law.sign == "minimize" and opened.left else None
+    maker = expanded.body.makers.get(expanded.left[0]) if expanded.law.sign == "minimize" and expanded.left else None
     if maker and isinstance(word := record_of(maker.box), Divergence) and word.zero_on == "equal":
         half = len(maker.inputs) // 2
         return maker.inputs[:half], maker.inputs[half:]
-    return opened.left, opened.right
+    return expanded.left, expanded.right
 
 
-def _divergence_does_the_work(opened: OpenLaw) -> bool:
+def _divergence_does_the_work(expanded: ExpandedLaw) -> bool:
     """Whether the law's own divergence makes the samples differ, or holds its only learners."""
-    divergence = opened.law.divergence
+    divergence = expanded.law.divergence
     if divergence is None:
         return False
-    return divergence.random or not any(node.box.kind is Kind.LEARNER for node in opened.nodes)
+    return divergence.random or not any(node.box.kind is Kind.LEARNER for node in expanded.nodes)
 
 
-def _same_sides(task: Task, opened: OpenLaw) -> Diagnostic:
-    law = opened.law
+def _same_sides(task: Task, expanded: ExpandedLaw) -> Diagnostic:
+    law = expanded.law
     message = f"both sides of `{law.name}` are the same value, so it compares that value with itself"
-    modules = [node.box for node in opened.nodes if node.box.kind in (Kind.LEARNER, Kind.PROCESS)]
+    modules = [node.box for node in expanded.nodes if node.box.kind in (Kind.LEARNER, Kind.PROCESS)]
     shared = next((box for box in modules if not box.random), None)
     hint = "a named wire is one sample: call a `random learner` or draw once for each side"
     if shared:

@@ -44,7 +44,8 @@ class Countermodel:
     def value(self, term: Term, values: Mapping[int, Value]) -> Value:
         if isinstance(term, int):
             return values[term]
-        name, arguments = self._signature.builtin_of(term), tuple(self.value(argument, values) for argument in term[1:])
+        name = self._signature.builtin_of(term)
+        arguments = tuple(self.value(argument, values) for argument in term[1:])
         if name == "constant":
             is_number = self._signature.type_of(term) in self.universe.numeric
             return Fraction(str(self._signature.value_of(term))) if is_number else self.universe.element(term)
@@ -52,7 +53,8 @@ class Countermodel:
             return arguments[0] if arguments[0] < label_count(self._signature.type_of(term)) else 0
         if name:
             return _BUILTINS[name](*arguments)
-        if arguments not in (table := self.tables[term[0]]):
+        table = self.tables[term[0]]
+        if arguments not in table:
             table[arguments] = self._lookup(term[0], arguments)
         return table[arguments]
 
@@ -60,14 +62,17 @@ class Countermodel:
         return product(*(range(self.sizes[wire]) for wire in types))
 
     def outcomes(self, terms: Terms) -> list[Row]:
+        """The terms' values under each assignment to their variables."""
         variables = variables_of(terms)
-        choices = (dict(zip(variables, row, strict=True)) for row in self._rows(self._signature.types_of(variables)))
-        return [tuple(self.value(term, values) for term in terms) for values in choices]
+        rows = self._rows(self._signature.types_of(variables))
+        assignments = (dict(zip(variables, row, strict=True)) for row in rows)
+        return [tuple(self.value(term, values) for term in terms) for values in assignments]
 
     def distribution(self, side: Mixture) -> dict[Row, Fraction]:
         masses: dict[Row, Fraction] = defaultdict(Fraction)
         for weight, case in side:
-            for outcome in (outcomes := self.outcomes(case)):
+            outcomes = self.outcomes(case)
+            for outcome in outcomes:
                 masses[outcome] += weight / len(outcomes)
         return masses
 
@@ -79,23 +84,25 @@ class Countermodel:
     def is_valid(self) -> bool:
         """Whether every premise holds, and the goal fails."""
         theory, goal = self.universe.theory, self.goal
+        # Every check runs, even after one fails, since evaluation fills `tables`.
         checks = [self._holds(statement) for statement in theory.statements]
         checks += [
             set(self.outcomes(terms)).issuperset(self.universe.covered(terms, self.sizes))
             for terms in self.universe.covers
         ]
+        # A `positive` diagram is zero on equal inputs, and above zero on any others.
         for inputs, energy in theory.translator.energies:
             half = len(inputs) // 2
-            checks += [
-                row[-1] == 0 if row[:half] == row[half:-1] else row[-1] > 0 for row in self.outcomes((*inputs, energy))
-            ]
+            for *arguments, distance in self.outcomes((*inputs, energy)):
+                are_equal = arguments[:half] == arguments[half:]
+                checks.append(distance == 0 if are_equal else distance > 0)
+        # A `where` source can draw every candidate that meets its conditions.
         for origins, conditions in theory.filters():
-            kept, count = set(self.outcomes(tuple(origins.values()))), len(origins)
-            checks += [
-                row[:count] in kept
-                for row in self.outcomes((*origins, *conditions))
-                if row[count::2] == row[count + 1 :: 2]
-            ]
+            drawn = set(self.outcomes(tuple(origins.values())))
+            for row in self.outcomes((*origins, *conditions)):
+                candidate, sides = row[: len(origins)], row[len(origins) :]
+                if sides[::2] == sides[1::2]:
+                    checks.append(candidate in drawn)
         if isinstance(goal, Equal):
             checks.append(self.value(goal.left, self.witness) != self.value(goal.right, self.witness))
         else:
@@ -104,9 +111,7 @@ class Countermodel:
             box, output = self._signature.symbols[symbol]
             if draws_labels(box) and box.cod[output].discrete:
                 checks += [value < label_count(box.cod[output]) for value in table.values()]
-        pictures = (
-            table
-            for symbol, table in self.tables.items()
-            if (wire := self._signature.type_of((symbol,))).kind == IMAGE_KIND and wire in self.universe.numeric
-        )
-        return all(checks) and all(0 <= value <= 1 for table in pictures for value in table.values())
+            wire = self._signature.type_of((symbol,))
+            if wire.kind == IMAGE_KIND and wire in self.universe.numeric:
+                checks += [0 <= value <= 1 for value in table.values()]
+        return all(checks)

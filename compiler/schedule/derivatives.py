@@ -7,30 +7,32 @@ from lossloom.compiler.diagnostics import user_error
 from lossloom.compiler.schedule.ir import Op, Phase, Role, cone
 
 
-def differentiated(phases: Sequence[Phase], fresh: Iterator[int]) -> list[Phase]:
-    """Makes each such `x` ask for a gradient, and marks every operation from there to its `gradient`."""
+def mark_differentiated(phases: Sequence[Phase], fresh_slots: Iterator[int]) -> list[Phase]:
+    """Makes the `x` of each `gradient(y, x)` require grad, and marks the operations between them `differentiated`."""
     ops = [op for phase in phases for op in phase.ops]
     gradients = [op for op in ops if (op.role, op.name) == (Role.APPLY, "gradient")]
     if not gradients:
         return list(phases)
-    leaves = {slot: next(fresh) for slot in dict.fromkeys(op.inputs[1] for op in gradients)}
+    x_slots = dict.fromkeys(op.inputs[1] for op in gradients)
+    requiring_grad = {slot: next(fresh_slots) for slot in x_slots}
     marked = {op.outputs for op in gradients}
     for gradient in gradients:
-        following = {gradient.inputs[1]}
-        for op in cone(ops, gradient.inputs[:1]):
-            if not following.isdisjoint(op.inputs):
-                following.update(op.outputs)
+        y, x = gradient.inputs[:2]
+        depends_on_x = {x}
+        for op in cone(ops, [y]):
+            if not depends_on_x.isdisjoint(op.inputs):
+                depends_on_x.update(op.outputs)
                 marked.add(op.outputs)
-        if gradient.inputs[0] not in following:
+        if y not in depends_on_x:
             hint = "name the wire with `let`, and compute the first input from that name"
-            raise user_error(
-                "bad-value", "the first input of `gradient` doesn't depend on its second", gradient.span, hint
-            )
+            message = "the first input of `gradient` doesn't depend on its second"
+            raise user_error("bad-value", message, gradient.span, hint)
 
     def rewritten(op: Op) -> Iterator[Op]:
-        inputs = tuple(leaves.get(slot, slot) for slot in op.inputs)
+        inputs = tuple(requiring_grad.get(slot, slot) for slot in op.inputs)
         yield replace(op, inputs=inputs, differentiated=op.outputs in marked)
-        for slot in (slot for slot in op.outputs if slot in leaves):
-            yield Op(Role.APPLY, "differentiable", (slot,), (leaves[slot],), differentiated=True)
+        for slot in op.outputs:
+            if slot in requiring_grad:
+                yield Op(Role.APPLY, "differentiable", (slot,), (requiring_grad[slot],), differentiated=True)
 
     return [replace(phase, ops=tuple(new for op in phase.ops for new in rewritten(op))) for phase in phases]

@@ -11,7 +11,7 @@ from lossloom.compiler.diagnostics import user_error
 from lossloom.compiler.graph.diagram import Diagram, Kind
 from lossloom.compiler.graph.task import Task
 from lossloom.compiler.schedule.compound import compound, laws_in, lower_compound, terms_with
-from lossloom.compiler.schedule.derivatives import differentiated
+from lossloom.compiler.schedule.derivatives import mark_differentiated
 from lossloom.compiler.schedule.ir import Backward, Op, Phase, Role, Schedule, Slots, Weights, validate
 from lossloom.compiler.schedule.lower import Lowered, lower_diagram, lower_task
 from lossloom.compiler.schedule.merge import Merger
@@ -181,7 +181,7 @@ def _backward(
 def _optimised(phases: Sequence[Phase], setting: Setting, out: Merger) -> tuple[Phase, ...]:
     """Marks what autograd must track and which graphs it must keep, and stacks calls."""
     fresh = itertools.count(len(out.makers))
-    phases = differentiated(phases, fresh)
+    phases = mark_differentiated(phases, fresh)
     backwards = [backward for phase in phases for backward in phase.backwards]
     flow = flows([op for phase in phases for op in phase.ops], backwards, setting)
     tracks_everything = "untrack" not in setting.passes and bool(backwards)

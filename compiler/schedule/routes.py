@@ -16,7 +16,8 @@ from lossloom.compiler.words import passes_gradient
 class GradientRoutes:
     """Where a task's gradients go, as sets of parameters.
 
-    `reached` has those on each law's path, `trains` those that it updates, and `phases` those that each phase does.
+    `reached` has the parameters on each law's path, and `trains` those that the law updates. `phases` has those that
+    each phase updates, and `trained` is their union.
     """
 
     def __init__(self, task: Task, setting: Setting) -> None:
@@ -24,7 +25,9 @@ class GradientRoutes:
         self._reach = reach(task, passes_gradient)
         self._frozen = setting.weights_of(*setting.frozen)
         self.reached = {name: self._weights(boxes.all) for name, boxes in self._reach.items()}
-        self.trains = {law.name: (self._named(law) - self._frozen) & self.reached[law.name] for law in task.minimised}
+        self.trains = {
+            law.name: (self._requested(law) - self._frozen) & self.reached[law.name] for law in task.minimised
+        }
         everything = frozenset[str]().union(*self.trains.values())
         self.phases = [everything]
         if setting.phases is not None:
@@ -35,8 +38,8 @@ class GradientRoutes:
         tracked = self._setting.tracked_draws
         return self._setting.weights_of(*(name for kind, name in keys if kind is not Kind.SOURCE or name in tracked))
 
-    def _named(self, law: Law) -> Weights:
-        """What the law's `trains` list names, or else every learner in it, and any tracked draw."""
+    def _requested(self, law: Law) -> Weights:
+        """The weights that a law asks to train: its `trains` list or else all its learners, and any tracked draw."""
         mentioned = self._reach[law.name].all
         learners = law.trains
         if learners is None:
@@ -45,9 +48,11 @@ class GradientRoutes:
         return self._weights([*learners, *sources])
 
     def left_is_target(self, law: Law) -> bool:
-        """Whether the left side is the target. That is the only side that no gradient reaches, else the right side."""
-        sides, named = self._reach[law.name], self._named(law) - self._setting.tracked_draws
-        for trained in (named - self._frozen, named):
+        """Whether the left side is the target, which it is when only the right side is trained."""
+        sides = self._reach[law.name]
+        requested = self._requested(law) - self._setting.tracked_draws
+        # Frozen weights decide only if the others don't.
+        for trained in (requested - self._frozen, requested):
             if not trained.isdisjoint(self._weights(sides.left)):
                 return False
             if not trained.isdisjoint(self._weights(sides.right)):
@@ -62,12 +67,13 @@ class GradientRoutes:
         trains = {law: self.trains[law] & phase for law in laws if self.trains[law] & phase}
         if "group" not in self._setting.passes:
             return [((law,), weights) for law, weights in trains.items()]
-        alike: dict[_Demand, list[str]] = {}
+        laws_by_demand: dict[_Demand, list[str]] = {}
         for law, weights in trains.items():
-            alike.setdefault(_Demand(weights, (self.reached[law] & phase) - weights), []).append(law)
+            demand = _Demand(trains=weights, must_not_train=(self.reached[law] & phase) - weights)
+            laws_by_demand.setdefault(demand, []).append(law)
         groups = []
-        for demands in _compatible_sets(list(alike)):
-            members = tuple(law for demand in demands for law in alike[demand])
+        for demands in _compatible_sets(list(laws_by_demand)):
+            members = tuple(law for demand in demands for law in laws_by_demand[demand])
             groups.append((members, frozenset[str]().union(*(demand.trains for demand in demands))))
         return groups
 
@@ -76,16 +82,17 @@ class _Demand(NamedTuple):
     """What a law asks of its backward pass: the weights to train, and those on its path that must get nothing."""
 
     trains: Weights
-    spares: Weights
+    must_not_train: Weights
 
 
 def _compatible_sets(demands: Sequence[_Demand]) -> list[list[_Demand]]:
-    """Few sets of demands that don't conflict, by colouring the graph of conflicts."""
+    """Splits the demands into few sets with no conflict inside, by colouring the conflict graph."""
     conflicts: nx.Graph[int] = nx.empty_graph(len(demands))
     for index, demand in enumerate(demands):
-        if demand.spares:
-            others = (other for other, rival in enumerate(demands) if not demand.spares.isdisjoint(rival.trains))
-            conflicts.add_edges_from((index, other) for other in others)
+        if demand.must_not_train:
+            for other_index, other in enumerate(demands):
+                if not demand.must_not_train.isdisjoint(other.trains):
+                    conflicts.add_edge(index, other_index)
     colours = nx.greedy_color(conflicts, "DSATUR" if len(demands) < 100 else "largest_first")
     by_colour: dict[int, list[_Demand]] = {}
     for index, demand in enumerate(demands):

@@ -1,4 +1,4 @@
-"""The value of each wire as a linear form, which is all that arithmetic does to units."""
+"""Reads each wire as a linear form: a weighted sum of data columns, unknowns and non-linear functions."""
 
 from __future__ import annotations
 
@@ -43,6 +43,7 @@ Form = tuple[tuple[Atom, float], ...]
 
 
 def combination(terms: Iterable[tuple[Form, float]]) -> Form:
+    """The sum of the forms, each times its factor."""
     total: dict[Atom, float] = {}
     for form, factor in terms:
         for atom, coefficient in form:
@@ -50,20 +51,21 @@ def combination(terms: Iterable[tuple[Form, float]]) -> Form:
     return tuple((atom, round(value, 12)) for atom, value in total.items() if abs(value) > _TOLERANCE)
 
 
-def lone(form: Form) -> Atom | None:
-    """The atom that the form is, if it is just one."""
+def as_atom(form: Form) -> Atom | None:
+    """The form's only atom, if it has just one and its coefficient is 1."""
     return form[0][0] if len(form) == 1 and abs(form[0][1] - 1) < _TOLERANCE else None
 
 
 def nested(form: Form) -> Iterator[Form]:
     """The form, and all those inside its functions."""
-    waiting, seen = [form], set()
-    while waiting:
-        yield (inner := waiting.pop())
+    stack, seen = [form], set()
+    while stack:
+        inner = stack.pop()
+        yield inner
         for atom, _ in inner:
             if isinstance(atom, Function) and atom not in seen:
                 seen.add(atom)
-                waiting += atom.arguments
+                stack += atom.arguments
 
 
 def reads_data(form: Form) -> bool:
@@ -73,19 +75,24 @@ def reads_data(form: Form) -> bool:
 class Forms:
     """Reads diagrams as forms. `data` has the columns of each wire of each source that has any.
 
-    It notes what each module's input is `fed`, what is put into `fields`, and the two sides of each divergence.
-    `literals` are the numbers that are added to a form or that bound it, and so are in its units.
+    It records the forms that it meets on the way:
+
+    - `module_inputs`: what each module is called on, by its name and the input's position
+    - `fields`: each field of a record, with a value that is put into it
+    - `compared`: the two sides of each divergence
+    - `literals`: a form, with a number that is added to it or bounds it, and so is in its units
     """
 
     def __init__(self, data: Mapping[str, Sequence[tuple[int, ...]]]) -> None:
         self._data = data
         self._functions: dict[Hashable, Function] = {}
-        self.fed: dict[tuple[str, int], list[Form]] = {}
+        self.module_inputs: dict[tuple[str, int], list[Form]] = {}
         self.fields: list[tuple[Form, Form]] = []
         self.compared: list[tuple[Form, Form]] = []
         self.literals: list[tuple[Form, float]] = []
 
     def outputs(self, diagram: Diagram, inputs: Sequence[Form] = ()) -> list[Form]:
+        """The form of each of the diagram's outputs."""
         flat, forms = expand(diagram), list(inputs)
         constants: dict[int, float] = {}
         for node in flat.nodes:
@@ -97,7 +104,8 @@ class Forms:
                 if isinstance(value := dict(box.params)["value"], int | float):
                     constants[node.outputs[0]] = value
             elif box.name == "mix":
-                forms += (_average(arguments[at :: len(box.cod)]) for at in range(len(box.cod)))
+                width = len(box.cod)
+                forms += (_average(arguments[output::width]) for output in range(width))
             else:
                 forms.append(self._builtin(box, arguments, [constants.get(wire) for wire in node.inputs]))
         return [forms[wire] for wire in flat.outputs]
@@ -105,20 +113,21 @@ class Forms:
     def _call(self, box: Box, arguments: Sequence[Form]) -> list[Form]:
         if isinstance(box.spec, Selection):
             return self.outputs(box.spec.candidates)[: len(box.cod)]
-        name = (follows(box) or box).name
+        name = (follows(box) or box).name  # An EMA copy counts as its learner.
         for position, argument in enumerate(arguments):
-            self.fed.setdefault((name, position), []).append(argument)
+            self.module_inputs.setdefault((name, position), []).append(argument)
         forms: list[Form] = []
         for position, wire in enumerate(box.cod):
             columns = self._data[name][position] if name in self._data else ()
-            forms.append(((Data(columns) if columns else Unknown((name, position)), 1.0),))
+            atom = Data(columns) if columns else Unknown((name, position))
+            forms.append(((atom, 1.0),))
             for field, column in zip(wire.fields, columns, strict=False):
                 self.fields.append((_field(wire, field), ((Data((column,)), 1.0),)))
         return forms
 
     def _builtin(self, box: Box, arguments: tuple[Form, ...], constants: Sequence[float | None]) -> Form:
         name, word = box.name, record_of(box)
-        data = [atom for form in arguments if isinstance(atom := lone(form), Data)]
+        data = [atom for form in arguments if isinstance(atom := as_atom(form), Data)]
         numbers = [number for number in constants if number is not None]
         if name in ("min", "max", "clamp") or (name in ("add", "subtract") and any(numbers)):
             self.literals += ((_average(arguments), number) for number in numbers)
@@ -133,7 +142,8 @@ class Forms:
         if name == "field":
             field = dict(box.params)["name"]
             if data and len(data[0].columns) == len(box.dom[0].fields):
-                return ((Data((data[0].columns[box.dom[0].fields.index(field)],)), 1.0),)
+                column = data[0].columns[box.dom[0].fields.index(field)]
+                return ((Data((column,)), 1.0),)
             return _field(box.dom[0], field)
         if name == "record":
             self.fields += zip((_field(box.cod[0], field) for field in box.cod[0].fields), arguments, strict=True)
@@ -146,7 +156,8 @@ class Forms:
         if word.units == "none":
             return ()  # A score has no units.
         function = Function(name, arguments, any(map(reads_data, arguments)))
-        return ((self._functions.setdefault((name, box.params, arguments), function), 1.0),)
+        interned = self._functions.setdefault((name, box.params, arguments), function)
+        return ((interned, 1.0),)
 
 
 def _field(record: Type, name: str) -> Form:
@@ -154,6 +165,6 @@ def _field(record: Type, name: str) -> Form:
 
 
 def _average(forms: Sequence[Form]) -> Form:
-    """Of those that are no constants, such as the bounds of a `clamp`."""
+    """The mean of the forms, leaving out constants such as the bounds of a `clamp`."""
     varying = [form for form in forms if form]
     return combination((form, 1 / len(varying)) for form in varying)

@@ -16,8 +16,8 @@ from lossloom.compiler.units.forms import (
     Forms,
     Function,
     Unknown,
+    as_atom,
     combination,
-    lone,
     nested,
     reads_data,
 )
@@ -46,16 +46,19 @@ class Ties:
         self._solved: dict[Atom, Form] = {}
         self._compared_with: dict[frozenset[tuple[Atom, float]], list[Data]] = {}
         self._derived: set[Atom] = set()
-        self._fed: dict[tuple[str, int], list[Form]] = {}
+        self._module_inputs: dict[tuple[str, int], list[Form]] = {}
         groups = [self._equations(task, is_trained) for is_trained in (True, False) for task in tasks]
         for group in groups:
             self._note_comparisons(group)
         equations = [equation for group in groups for equation in group]
         # A comparison with a column comes first, and so prevails over any that contradicts it.
-        equations.sort(key=lambda sides: not any(isinstance(lone(side), Data) for side in sides))
+        equations.sort(key=lambda sides: not any(isinstance(as_atom(side), Data) for side in sides))
         # A discriminator ties what it is shown: a generator's output is then in the units of the data.
         shown = [
-            (first, other) for first, *others in self._fed.values() for other in others if lone(first) and lone(other)
+            (first, other)
+            for first, *others in self._module_inputs.values()
+            for other in others
+            if as_atom(first) and as_atom(other)
         ]
         for left, right in [*equations, *self._forms.fields, *shown]:
             self._solve(combination([(left, 1), (right, -1)]))
@@ -66,7 +69,7 @@ class Ties:
     def _equations(self, task: Task, is_trained: bool) -> list[Equation]:
         """Those of the laws that train, or of the others."""
         forms, equations = self._forms, list[Equation]()
-        forms.compared, forms.fed = [], {}
+        forms.compared, forms.module_inputs = [], {}
         for path, body in task.bodies.items():
             laws = [law for law in task.laws.values() if law.path == path]
             sides = [task.sides(law) for law in laws if (law.name in task.minimised_names) == is_trained]
@@ -74,14 +77,14 @@ class Ties:
             outputs = dict(zip(wires, forms.outputs(body.diagram.cone(wires)), strict=True))
             for left, right in sides:
                 equations += _equated([outputs[wire] for wire in left], [outputs[wire] for wire in right])
-        self._fed = forms.fed | self._fed
+        self._module_inputs = forms.module_inputs | self._module_inputs
         return equations + [sides for sides in forms.compared if all(sides)]
 
     def _note_comparisons(self, equations: Sequence[Equation]) -> None:
         noted: dict[frozenset[tuple[Atom, float]], list[Data]] = {}
         for sides in equations:
             for side, other in (sides, sides[::-1]):
-                if isinstance(data := lone(other), Data) and data not in noted.setdefault(frozenset(side), []):
+                if isinstance(data := as_atom(other), Data) and data not in noted.setdefault(frozenset(side), []):
                     noted[frozenset(side)].append(data)
         self._compared_with = noted | self._compared_with
 
@@ -100,7 +103,7 @@ class Ties:
             self._solved[atom] = combination([(zero, -1 / factor), (((atom, 1.0),), 1)])
 
     def _tie(self, form: Form) -> Tie:
-        if isinstance(data := lone(form), Data):
+        if isinstance(data := as_atom(form), Data):
             return Tie((data,))
         if compared := self._compared_with.get(frozenset(form)):
             return Tie(tuple(compared))
@@ -108,12 +111,12 @@ class Ties:
             return Tie(is_derived=True)
         # Noise, or the output of a learner that no law ties to the data, changes no units.
         terms = tuple(term for term in self._reduced(form) if self._is_from_data(term[0]))
-        if isinstance(data := lone(terms), Data):
+        if isinstance(data := as_atom(terms), Data):
             return Tie((data,))
         if terms:
             return Tie(is_derived=True)
         added = tuple(term for term in form if term[1] > 0 and self._is_from_data(term[0]))
-        if isinstance(data := lone(self._reduced(added)), Data):
+        if isinstance(data := as_atom(self._reduced(added)), Data):
             return Tie((data,), is_difference=True)
         return Tie(is_derived=any(reads_data(self._reduced((term,))) for term in form))
 
@@ -124,12 +127,12 @@ class Ties:
     def of_inputs(self, diagram: Diagram) -> list[Tie]:
         """An input stands for whatever was in its place when the modules that it feeds were trained."""
         inputs = [Unknown(("input", position)) for position in range(len(diagram.dom))]
-        self._forms.fed = {}
+        self._forms.module_inputs = {}
         outputs = self._forms.outputs(diagram, [((atom, 1.0),) for atom in inputs])
         ties: dict[Atom, list[Tie]] = {atom: [] for atom in inputs}
-        for port, forms in self._forms.fed.items():
+        for port, forms in self._forms.module_inputs.items():
             for form in dict.fromkeys(forms):
-                for trained in dict.fromkeys(self._fed.get(port, ())):
+                for trained in dict.fromkeys(self._module_inputs.get(port, ())):
                     matches = dict(_matches(form, trained))
                     for atom in {atom for inner in nested(form) for atom, _ in inner}.intersection(ties):
                         unmatched = Tie(is_derived=self._tie(trained) != Tie())
