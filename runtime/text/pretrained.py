@@ -6,7 +6,7 @@ from typing import Any
 from torch import nn
 
 from lossloom.runtime.nets.layers import Port
-from lossloom.runtime.text.heads import own_head_order
+from lossloom.runtime.text.heads import checkpoint_head_order
 from lossloom.runtime.text.hub import first_blocks, loading, weights_of
 from lossloom.runtime.text.language import Continuer, TextClassifier, TextFeatures, Translator
 from lossloom.runtime.text.preprocessing import Preprocessing, from_processor, from_saved_settings, from_timm_config
@@ -20,7 +20,9 @@ def pretrained(
         config = hub.AutoConfig.from_pretrained(model, trust_remote_code=False)
         if not any(port.tokenizer for port in inputs):
             preprocess = _preprocessing(hub, config, model, inputs[0], resize)
-            order = None if layers else own_head_order(config, "ForImageClassification", outputs, is_fixed, model)
+            order = (
+                None if layers else checkpoint_head_order(config, "ForImageClassification", outputs, is_fixed, model)
+            )
             if order:
                 return ImageClassifier(weights_of(hub.AutoModelForImageClassification, model), preprocess, order)
             return ImageFeatures(first_blocks(weights_of(hub.AutoModel, model), layers), preprocess, inputs[0], outputs)
@@ -28,7 +30,7 @@ def pretrained(
             return Translator(weights_of(hub.AutoModelForSeq2SeqLM, model), inputs)
         if outputs[0].tokenizer:
             return Continuer(first_blocks(weights_of(hub.AutoModelForCausalLM, model), layers), inputs)
-        if order := own_head_order(config, "ForSequenceClassification", outputs, is_fixed, model):
+        if order := checkpoint_head_order(config, "ForSequenceClassification", outputs, is_fixed, model):
             return TextClassifier(weights_of(hub.AutoModelForSequenceClassification, model), inputs, order)
         whole = weights_of(hub.AutoModel, model)
         encoder = whole.get_encoder() if config.is_encoder_decoder else whole

@@ -11,8 +11,9 @@ import numpy as np
 
 @dataclass
 class Notation:
-    """How the training table wrote a column, which holds for every later table. `auto` is where it made no difference.
+    """How the training table wrote a column's cells. Later tables are read in the same way.
 
+    A field is `auto` if the training table didn't decide it.
     A table with no header has its number of columns in `unnamed_columns`.
     """
 
@@ -24,8 +25,9 @@ class Notation:
 
 @dataclass
 class Column:
-    """A class or a bit has `labels`. A number is stored as (value - `mean`) / `scale`.
+    """How one column of data is encoded on a wire.
 
+    A class or a bit has `labels`. A number is stored as (value - `mean`) / `scale`.
     With a `log_width`, that value is first asinh((cell - `log_centre`) / `log_width`), a logarithm that also takes zero
     and negative numbers. A date's value is in days since 1970. A run of format 1 has no `notation`.
     """
@@ -42,6 +44,7 @@ class Column:
     notation: Notation | None = None
 
     def standardised(self, numbers: np.ndarray) -> np.ndarray:
+        """Numbers in the column's units, as a wire carries them."""
         if self.log_width:
             numbers = np.arcsinh((numbers - self.log_centre) / self.log_width)
         return np.asarray((numbers - self.mean) / self.scale)
@@ -58,7 +61,7 @@ Schemas = dict[str, list[list[Column]]]
 
 
 def read_schemas(stored: Mapping[str, Any]) -> Schemas:
-    """From the JSON of a run, of any format."""
+    """The schemas in a run's JSON, of any format version."""
     return {name: [list(map(_read_column, wire)) for wire in wires] for name, wires in stored.items()}
 
 
@@ -69,10 +72,13 @@ def _read_column(stored: dict[str, Any]) -> Column:
 
 
 def label_key(text: str) -> str:
-    """Labels match in any letter case, and `_` matches `-` and a space."""
-    return re.sub(r"(?<=[^\W_])[\s_-]+(?=[^\W_])|\s+", " ", unicodedata.normalize("NFC", text).strip().casefold())
+    """The form in which labels are compared: in any letter case, and with `_`, `-` and a space alike."""
+    folded = unicodedata.normalize("NFC", text).strip().casefold()
+    # `_` and `-` are separators only between letters or digits, so -1 keeps its sign.
+    return re.sub(r"(?<=[^\W_])[\s_-]+(?=[^\W_])|\s+", " ", folded)
 
 
 def cell_key(cell: str) -> str:
     """As `label_key`, for a table's cell: a spreadsheet may have written the label 1 as 1.0."""
-    return label_key(cell[:-2] if cell[-2:] in (".0", ",0") and cell[:-2].lstrip("-").isdecimal() else cell)
+    is_integer_as_float = cell[-2:] in (".0", ",0") and cell[:-2].lstrip("-").isdecimal()
+    return label_key(cell[:-2] if is_integer_as_float else cell)

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 _PATH = click.Path(path_type=Path)
 _SHAPES = click.option("--shapes", type=_PATH, help="A folder with a picture of each shape.  [default: generated ones]")
-_MOST_WORDS = click.option(
+_MAX_LENGTH = click.option(
     "--max-length",
     "most_words",
     type=click.IntRange(1, 100),
@@ -76,14 +76,16 @@ def generate(
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise user_error("bad-input", f"{out} already exists, and is never overwritten", hint="choose another `--out`")
     maker = Maker(shapes, not no_affines)
+    digits = len(str(count - 1))
     for number in range(count):
         generated = maker.make(generator((seed, length, number)), length, examples)
-        generated.puzzle.save(folder := out / f"{number:0{len(str(count - 1))}}", generated.answer)
+        folder = out / str(number).zfill(digits)
+        generated.puzzle.save(folder, generated.answer)
         (folder / "program.txt").write_text(" ".join(generated.program) + "\n", encoding="utf-8")
     click.echo(f"wrote {counted(count, 'puzzle')} in {out}", err=True)
 
 
-def _solver(run: Path, trust: bool) -> "Solver":
+def _load_solver(run: Path, trust: bool) -> "Solver":
     start_torch()
     from lossloom.runtime.analogy.solver import Solver
     from lossloom.runtime.runs.run import load_run
@@ -93,14 +95,14 @@ def _solver(run: Path, trust: bool) -> "Solver":
 
 @analogy.command()
 @RUN
-@click.argument("puzzle", type=_PATH)
+@click.argument("folder", metavar="PUZZLE", type=_PATH)
 @click.option("-o", "--out", type=_PATH, help="A picture for the answer.")
 @click.option("--diagram", type=_PATH, help="A .svg file for the program, with its picture at each step.")
-@_MOST_WORDS
+@_MAX_LENGTH
 @TRUST
 @JSON
 def solve(
-    run: Path, puzzle: Path, out: Path | None, diagram: Path | None, most_words: int, trust: bool, as_json: bool
+    run: Path, folder: Path, out: Path | None, diagram: Path | None, most_words: int, trust: bool, as_json: bool
 ) -> None:
     """Find a shortest program that fits the examples in the folder PUZZLE, and answer its query."""
     from lossloom.runtime.analogy.puzzles import pictures_in
@@ -111,18 +113,19 @@ def solve(
         raise click.BadParameter("end its name in .png", param_hint="-o")
     if diagram and diagram.suffix.lower() != ".svg":
         raise click.BadParameter("end its name in .svg", param_hint="--diagram")
-    inputs = [path for name, path in pictures_in(puzzle).items() if name != "answer"]
+    inputs = [path for name, path in pictures_in(folder).items() if name != "answer"]
     inputs += [run, *program_inputs(RunFolder.open(run).program())]
     for path in filter(None, (out, diagram)):
         require_replaceable(path, inputs)
     with redirect_stdout(sys.stderr):  # The user's own code may print.
-        solver = _solver(run, trust)
-        solution = solver.solve(read := solver.read(puzzle), most_words)
+        solver = _load_solver(run, trust)
+        puzzle = solver.read(folder)
+        solution = solver.solve(puzzle, most_words)
     if not solution.solved:
-        reach = f"at most {counted(most_words, 'word')}"
+        bounds = f"at most {counted(most_words, 'word')}"
         if solution.searched < most_words - 9:
-            reach += f", with up to {solution.searched} moves in a row,"
-        click.echo(f"no program of {reach} fits the examples. This is the nearest miss:", err=True)
+            bounds += f", with up to {solution.searched} moves in a row,"
+        click.echo(f"no program of {bounds} fits the examples. This is the nearest miss:", err=True)
     if as_json:
         ambiguity = {"ambiguous": solution.alternative is not None, "alternative": solution.alternative}
         summary = {"solved": solution.solved, "program": solution.program, "seconds": round(solution.seconds, 4)}
@@ -133,11 +136,11 @@ def solve(
         message = "the examples allow different answers to the query. This program fits them too"
         click.echo(f"{message}: {' '.join(solution.alternative)}", err=True)
     if out:
-        with replacing_output(out) as partial:
-            read.look.image(solution.answer).save(partial)
+        with replacing_output(out) as temporary:
+            puzzle.look.image(solution.answer).save(temporary)
         click.echo(f"wrote {out}", err=True)
     if diagram:
-        write_text(diagram, solver.as_svg(solution.program, read))
+        write_text(diagram, solver.as_svg(solution.program, puzzle))
     sys.exit(0 if solution.solved else 1)
 
 
@@ -149,7 +152,7 @@ def solve(
     type=click.FloatRange(0, min_open=True),
     help="Use the paper's search, for at most these seconds each.",
 )
-@_MOST_WORDS
+@_MAX_LENGTH
 @TRUST
 @JSON
 def bench(run: Path, folder: Path, baseline: float | None, most_words: int, trust: bool, as_json: bool) -> None:
@@ -159,7 +162,7 @@ def bench(run: Path, folder: Path, baseline: float | None, most_words: int, trus
     from lossloom.runtime.analogy.baseline import breadth_first
     from lossloom.runtime.analogy.puzzles import pictures_in
 
-    pictures_in(folder)
+    pictures_in(folder)  # Raises a user error if the folder can't be read.
     puzzles = [path for path in (folder, *sorted(folder.iterdir())) if path.is_dir() and pictures_in(path)]
     if not puzzles:
         raise user_error(
@@ -167,26 +170,30 @@ def bench(run: Path, folder: Path, baseline: float | None, most_words: int, trus
         )
     fitted, correct, seconds = 0, 0, []
     with redirect_stdout(sys.stderr):
-        solver = _solver(run, trust)
+        solver = _load_solver(run, trust)
         for path in puzzles:
-            puzzle, start = solver.read(path), time.perf_counter()
+            puzzle = solver.read(path)
+            start = time.perf_counter()
             if baseline:
                 program = breadth_first(solver.space, puzzle, most_words, baseline)
             else:
-                program = solution.program if (solution := solver.solve(puzzle, most_words)).solved else None
+                solution = solver.solve(puzzle, most_words)
+                program = solution.program if solution.solved else None
             seconds.append(time.perf_counter() - start)
-            fitted += program is not None
-            correct += program is not None and solver.is_right(program, puzzle, path)
-    median, high = (round(float(value), 4) for value in np.percentile(seconds, [50, 95]))
-    figures = {
+            if program is not None:
+                fitted += 1
+                if solver.is_right(program, puzzle, path):
+                    correct += 1
+    median, p95 = (round(float(value), 4) for value in np.percentile(seconds, [50, 95]))
+    summary = {
         "puzzles": len(puzzles),
         "fitted": fitted,
         "correct": correct,
         "median_seconds": median,
-        "p95_seconds": high,
+        "p95_seconds": p95,
     }
     text = (
         f"{counted(len(puzzles), 'puzzle')}: {fitted} fitted, {correct} "
-        f"correct, in {median} s, or {high} s at the 95th percentile"
+        f"correct, in {median} s, or {p95} s at the 95th percentile"
     )
-    click.echo(json.dumps(figures) if as_json else text)
+    click.echo(json.dumps(summary) if as_json else text)

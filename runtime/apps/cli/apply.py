@@ -6,14 +6,7 @@ from typing import Any
 import click
 
 from lossloom.runtime.apps.cli.launching import start_torch
-from lossloom.runtime.apps.cli.options import (
-    DEVICE,
-    RUN,
-    SEED,
-    SET,
-    STAGE,
-    TRUST,
-)
+from lossloom.runtime.apps.cli.options import DEVICE, RUN, SEED, SET, STAGE, TRUST
 
 
 # Unknown options pass through, so that a negative number can be an input.

@@ -1,4 +1,4 @@
-"""Assembles the exported file."""
+"""Assembles the standalone Python file that `lossloom compile` writes."""
 
 import os
 from collections.abc import Mapping
@@ -83,7 +83,7 @@ class Objective(nn.Module):
         return self.train(self.training)
 {after_step}'''
 _LIBRARY_HEADING = "# The operators and networks that the objective uses."
-_COPIES = """
+_MOVING_COPIES = """
 {moving_copies}
         for name, (learner, _) in self.moving_copies.pairs.items():
             self.processes[name] = moving_copy(self.learners[learner])
@@ -106,45 +106,45 @@ _AFTER_STEP = '''
 
 
 def export_task(program: Program, task: Task, out: Path | None) -> str:
-    """The file's text. It imports the user's Python, to see which of its modules share parameters."""
+    """The exported file's text. Exporting imports the user's Python, to see which modules share parameters."""
     boxes = task.boxes(Kind.LEARNER, Kind.PROCESS)
     boxes |= {learner.name: learner for box in boxes.values() if (learner := follows(box))}
     plan(task)  # A task that can't run is refused before any of the user's code is.
     _require_no_text(task)
     try_plugin_boxes(task)
-    users_modules = {name: make_module(box, {}) for name, box in boxes.items() if box.provider == "python"}
-    weights, tensors = weight_sets(users_modules)
+    user_modules = {name: make_module(box, {}) for name, box in boxes.items() if box.provider == "python"}
+    weights, parameter_sets = weight_sets(user_modules)
     groups = batch_groups(task)
-    batches = {draw: number for number, group in enumerate(groups, 1) for draw in group}
-    setting = Setting(Goal.LOSS, weights=weights, batches=batches)
+    group_of_draw = {draw: number for number, group in enumerate(groups, 1) for draw in group}
+    setting = Setting(Goal.LOSS, weights=weights, batches=group_of_draw)
     schedule = _without_spare_wires(plan(task, setting))
     generator = CodeGenerator(schedule)
     (forward,) = generator.phases(schedule.kept)
 
-    following = followed_learners(boxes)
+    followed = followed_learners(boxes)
     folder = out.resolve().parent if out else Path.cwd()
-    makers: dict[Kind, dict[str, str]] = {Kind.LEARNER: {}, Kind.PROCESS: {}}
+    factories: dict[Kind, dict[str, str]] = {Kind.LEARNER: {}, Kind.PROCESS: {}}
     for name, box in boxes.items():
-        if name not in following:
-            makers[box.kind][name] = _maker(box, users_modules, folder)
+        if name not in followed:
+            factories[box.kind][name] = _factory_source(box, user_modules, folder)
     trained = frozenset[str]().union(*schedule.trains.values())
     fixed = [name for name, box in boxes.items() if _is_fixed(box, trained.isdisjoint(setting.weights_of(name)))]
-    sources = {name: _specs(box.cod) for name, box in task.boxes(Kind.SOURCE).items()}
-    ties = [name for name in tensors if "+" in name]
-    moving_copies = _in_a_method(f"self.moving_copies = MovingCopies({literal(following)})")
+    sources = {name: _specs_source(box.cod) for name, box in task.boxes(Kind.SOURCE).items()}
+    ties = [name for name in parameter_sets if "+" in name]  # A set that modules share is named `f+g`.
+    moving_copies = _method_body(f"self.moving_copies = MovingCopies({literal(followed)})")
     code = _TEMPLATE.format(
         forward=forward.text,
-        learners=wrapped(f"LEARNERS = {dict_text(makers[Kind.LEARNER])}"),
-        processes=wrapped(f"PROCESSES = {dict_text(makers[Kind.PROCESS])}"),
+        learners=wrapped(f"LEARNERS = {dict_text(factories[Kind.LEARNER])}"),
+        processes=wrapped(f"PROCESSES = {dict_text(factories[Kind.PROCESS])}"),
         fixed=wrapped(f"FIXED = {literal(fixed)}"),
         sources=wrapped(f"return {dict_text(sources)}", INDENT),
         groups=wrapped(f"BATCH_GROUPS = {literal(groups)}"),
-        ties=_in_a_method(f"require_ties(self.boxes(), {literal(ties)})"),
-        copies=_COPIES.format(moving_copies=moving_copies) if following else "",
-        body=_in_a_method(
-            *_calling(forward, task, schedule, users_modules), *_returning(schedule, generator.variables)
+        ties=_method_body(f"require_ties(self.boxes(), {literal(ties)})"),
+        copies=_MOVING_COPIES.format(moving_copies=moving_copies) if followed else "",
+        body=_method_body(
+            *_call_statements(forward, task, schedule, user_modules), *_return_statements(schedule, generator.variables)
         ),
-        after_step=_AFTER_STEP if following else "",
+        after_step=_AFTER_STEP if followed else "",
     )
     imports, definitions = Library().needed_by(code)
     parts = [f"{_docstring(program, task)}\n\n{imports}", code.rstrip(), _LIBRARY_HEADING, *definitions]
@@ -159,24 +159,25 @@ def _require_no_text(task: Task) -> None:
 
 
 def _without_spare_wires(schedule: Schedule) -> Schedule:
+    """The schedule without the named wires that no law needs."""
     computed = {slot for op in schedule.ops for slot in op.outputs}
     wires = {name: slots for name, slots in schedule.wires.items() if computed.issuperset(slots)}
     return replace(schedule, wires=wires, spare=())
 
 
-def _in_a_method(*statements: str) -> str:
+def _method_body(*statements: str) -> str:
     return "\n".join(wrapped(statement, INDENT + INDENT) for statement in statements)
 
 
-def _calling(
-    forward: FunctionSource, task: Task, schedule: Schedule, users_modules: Mapping[str, nn.Module]
+def _call_statements(
+    forward: FunctionSource, task: Task, schedule: Schedule, user_modules: Mapping[str, nn.Module]
 ) -> list[str]:
     """The statements that call `forward`."""
     reader = "NoisyInputs" if any(op.role is Role.NOISE for op in schedule.ops) else "Inputs"
-    callees = [f"{name}={_callee(op, op.name in users_modules)}" for name, op in forward.callees.items()]
-    seed = (
-        'int(torch.randint(2**62, (), device="cpu")) if step is None else self.seed' if task.has_noise else "self.seed"
-    )
+    callees = [f"{name}={_callee_source(op, op.name in user_modules)}" for name, op in forward.callees.items()]
+    seed = "self.seed"
+    if task.has_noise:
+        seed = 'int(torch.randint(2**62, (), device="cpu")) if step is None else self.seed'
     return [
         f"seed = {seed}",
         f"inputs = {reader}(draws, source_types(), BATCH_GROUPS, like, seed, step)",
@@ -184,21 +185,21 @@ def _calling(
     ]
 
 
-def _callee(call: Op, is_users: bool) -> str:
+def _callee_source(call: Op, is_user_module: bool) -> str:
     assert call.box
     box = call.box
     module = f"boxes[{literal(box.name)}]"
     arguments = [literal(box.name), module, literal([wire.shape for wire in box.cod])]
     if call.evaluating:
         arguments.append("evaluating=True")
-    if is_users and any(wire.fields for wire in box.dom + box.cod):
+    if is_user_module and any(wire.fields for wire in box.dom + box.cod):
         arguments.append(
             f"function=on_fields({module}, {literal(layouts_of(box.dom))}, {literal(layouts_of(box.cod))})"
         )
     return call_text("BoxCall", arguments)
 
 
-def _returning(schedule: Schedule, variables: Mapping[int, str]) -> list[str]:
+def _return_statements(schedule: Schedule, variables: Mapping[int, str]) -> list[str]:
     """The statements that make the `Losses` from what `forward` returned."""
 
     def value(*slots: int) -> str:
@@ -225,7 +226,7 @@ def _returning(schedule: Schedule, variables: Mapping[int, str]) -> list[str]:
     ]
 
 
-def _specs(types: Types) -> str:
+def _specs_source(types: Types) -> str:
     return f"[{', '.join(spec_source(runtime_type(wire).spec) for wire in types)}]"
 
 
@@ -238,28 +239,29 @@ def spec_source(spec: WireSpec) -> str:
 
 
 def _is_fixed(box: Box, is_untrained: bool) -> bool:
+    """Whether the box's module stays in evaluation mode."""
     return not box.random if box.kind is Kind.PROCESS else is_untrained
 
 
-def _maker(box: Box, users_modules: Mapping[str, nn.Module], folder: Path) -> str:
+def _factory_source(box: Box, user_modules: Mapping[str, nn.Module], folder: Path) -> str:
     """The source of a function that makes the box's module, or "None" if the caller must pass one in."""
-    if box.name in users_modules:
+    if box.name in user_modules:
         assert isinstance(box.spec, Spec)
-        return f"lambda: {_users_object(box.spec, users_modules[box.name], folder)}"
+        return f"lambda: {_user_object_source(box.spec, user_modules[box.name], folder)}"
     if isinstance(box.spec, Spec) and box.provider in ("augment", "warp", "resize"):
-        given = {"size": box.cod[0].shape[1:]} if box.provider == "resize" else box.spec.options
-        return f"lambda: {call_text(box.provider.title(), [], given)}"
+        options = {"size": box.cod[0].shape[1:]} if box.provider == "resize" else box.spec.options
+        return f"lambda: {call_text(box.provider.title(), [], options)}"
     if box.kind is Kind.PROCESS or box.provider == "pretrained":
         return "None"
     spec = box.spec if isinstance(box.spec, Spec) else default_architecture(box.dom, box.cod)
     if is_plugin(spec.name):
-        return _plugin_maker(box, spec)
-    sides = [f"[{', '.join(map(_port, side))}]" for side in (box.dom, box.cod)]
+        return _plugin_factory_source(box, spec)
+    sides = [f"[{', '.join(map(_port_source, side))}]" for side in (box.dom, box.cod)]
     options = {name: value for name, value in spec.options.items() if (name, value) not in _DEFAULT_OPTIONS}
     return f"lambda: {call_text(spec.name, sides, options)}"
 
 
-def _plugin_maker(box: Box, spec: Spec) -> str:
+def _plugin_factory_source(box: Box, spec: Spec) -> str:
     """Another package's architecture is imported from that package, with all of its options."""
     if any(isinstance(value, Path) for value in spec.options.values()):
         message = f"`{spec.name}` reads a path, which an exported file can't carry"
@@ -270,22 +272,22 @@ def _plugin_maker(box: Box, spec: Spec) -> str:
     return f"lambda: {call_text(function, [repr(ports(box.dom)), repr(ports(box.cod))], spec.options)}"
 
 
-def _port(wire: Type) -> str:
+def _port_source(wire: Type) -> str:
     return call_text(Port.__name__, [literal(wire.shape)], {"is_image": True} if wire.kind is IMAGE_KIND else {})
 
 
-def _users_object(spec: Spec, module: nn.Module, folder: Path) -> str:
+def _user_object_source(spec: Spec, module: nn.Module, folder: Path) -> str:
     """An expression that gives the same `module` as this `python(...)` did."""
     target = spec.options["target"]
-    named, options = loading.load(spec)
+    imported, options = loading.load(spec)
     if isinstance(target.home, Path):
         home = f"python_file({literal(Path(os.path.relpath(target.home, folder)).as_posix())})"
     else:
         home = f"importlib.import_module({literal(target.home)})"
     name = f"{home}.{target.name}"
-    if isinstance(module, Function) and isinstance(module.function, partial) and module.function.func is named:
+    if isinstance(module, Function) and isinstance(module.function, partial) and module.function.func is imported:
         return call_text("partial", [name], options)
-    return name if module is named else call_text(name, [], options)
+    return name if module is imported else call_text(name, [], options)
 
 
 def _docstring(program: Program, task: Task) -> str:
