@@ -2,6 +2,7 @@
 
 import heapq
 import itertools
+import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -32,7 +33,7 @@ class Routes:
         self._graph = csr_array((np.ones(states.edges.size), states.edges.ravel().copy(), starts), (count, count))
         self._depths = np.array(states.depths)
 
-    def _from(self, state: int) -> tuple[np.ndarray, np.ndarray]:
+    def _paths_from(self, state: int) -> tuple[np.ndarray, np.ndarray]:
         if state not in self._paths:
             self._paths[state] = csgraph.dijkstra(
                 self._graph, indices=state, return_predecessors=True, limit=self._most_moves
@@ -40,13 +41,12 @@ class Routes:
         return self._paths[state]
 
     def words_between(self, start: int, ends: Sequence[int]) -> list[float]:
-        """With the `out` at the end, by way of a `reset` if that is shorter."""
-        direct = (
-            self._depths[list(ends)]
-            if start == 0
-            else np.minimum(self._from(start)[0][list(ends)], 1 + self._depths[list(ends)])
-        )
-        counts: list[float] = (1 + direct).tolist()
+        """The number of words from `start` to each end and its `out`, by way of a `reset` if that is shorter."""
+        moves = self._depths[list(ends)]
+        if start != 0:
+            distances, _ = self._paths_from(start)
+            moves = np.minimum(distances[list(ends)], 1 + moves)
+        counts: list[float] = (1 + moves).tolist()
         return counts
 
     def shortest(self, full: int, most_words: int, stops: Sequence[int] | None = None) -> tuple[list[int], int] | None:
@@ -56,32 +56,35 @@ class Routes:
         widest = max((mask.bit_count() for mask in masks), default=0)
         if not widest or np.bitwise_or.reduce(np.array(masks, object)) != full:
             return None
-        waiting: list[tuple[float, int, float, int, tuple[int, ...]]] = [(0, 0, 0, 0, ())]
+        frontier: list[tuple[float, int, float, int, tuple[int, ...]]] = [(0, 0, 0, 0, ())]
         best: dict[tuple[int, int], float] = {}
         costs: dict[int, list[float]] = {}
-        while waiting and len(best) < _MOST_VISITS:
-            _, _, words, covered, route = heapq.heappop(waiting)
+        while frontier and len(best) < _MOST_VISITS:
+            _, _, words, covered, route = heapq.heappop(frontier)
             if covered == full:
                 return list(route), int(words)
-            if (here := route[-1] if route else 0) not in costs:
+            here = route[-1] if route else 0
+            if here not in costs:
                 costs[here] = self.words_between(here, stops)
             for stop, mask, cost in zip(stops, masks, costs[here], strict=True):
-                if (now := covered | mask) != covered and words + cost < best.get((now, stop), most_words + 1):
-                    best[now, stop] = words + cost
+                now_covered = covered | mask
+                if now_covered != covered and words + cost < best.get((now_covered, stop), most_words + 1):
+                    best[now_covered, stop] = words + cost
+                    uncovered = (full & ~now_covered).bit_count()
                     # Each further `out` needs at least one move before it.
-                    least = words + cost + 2 * -(-(left := (full & ~now).bit_count()) // widest)
-                    if least <= most_words:
-                        heapq.heappush(waiting, (least, left, words + cost, now, (*route, stop)))
+                    lower_bound = words + cost + 2 * math.ceil(uncovered / widest)
+                    if lower_bound <= most_words:
+                        heapq.heappush(frontier, (lower_bound, uncovered, words + cost, now_covered, (*route, stop)))
         return None
 
     def program(self, route: Sequence[int], words: Sequence[str]) -> list[str]:
         program: list[str] = []
         for start, end in zip([0, *route], route, strict=False):
-            if start and 1 + self._depths[end] < self._from(start)[0][end]:
+            if start and 1 + self._depths[end] < self._paths_from(start)[0][end]:
                 program, start = [*program, RESET], 0
-            path, before = [end], self._from(start)[1]
+            path, predecessors = [end], self._paths_from(start)[1]
             while path[0] != start:
-                path.insert(0, int(before[path[0]]))
+                path.insert(0, int(predecessors[path[0]]))
             program += [words[self._states.edges[a].tolist().index(b)] for a, b in itertools.pairwise(path)]
             program.append(OUT)
         return program

@@ -1,7 +1,8 @@
 """Finds a shortest program that fits a puzzle's examples."""
 
+import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
@@ -22,14 +23,15 @@ MOST_CODES, _MOST_STATES = 40_000, 200_000
 # A loose match is taken only once this many more moves have found no closer one.
 _PATIENCE = 3
 # While the search is this small, it tries this many more moves for a program with another answer.
-_FEW_CODES, _FURTHER = 1500, 5
+_FEW_CODES, _EXTRA_MOVES = 1500, 5
 _CHUNK = 512
 
 
 @dataclass(frozen=True)
 class Solution:
-    """If it isn't `solved`, the program is the nearest miss, and `searched` says how many moves in a row were tried.
+    """The result of a search.
 
+    If it isn't `solved`, the program is the nearest miss, and `searched` says how many moves in a row were tried.
     `alternative` is another program that fits the examples, and gives the query another answer.
     """
 
@@ -45,39 +47,38 @@ class _Pruner:
     """Keeps, for each level of strictness, the states whose every object belongs in its example's target."""
 
     def __init__(self, space: Space, states: States, targets: Sequence[Target]) -> None:
-        self._space, self._states, self._targets, self._checked = space, states, targets, 0
+        self._space, self._states, self._targets = space, states, targets
+        self._checked = 0
         self._known: list[dict[int, Covers]] = [{} for _ in targets]
         levels = range(len(targets[0].full))
         self._offsets = [[0, *accumulate(target.full[level].bit_length() for target in targets)] for level in levels]
         self.full = [
-            sum(t.full[level] << at for t, at in zip(targets, self._offsets[level], strict=False)) for level in levels
+            sum(target.full[level] << offset for target, offset in zip(targets, self._offsets[level], strict=False))
+            for level in levels
         ]
         self.covers: list[dict[int, int]] = [{} for _ in levels]
 
     def update(self) -> None:
         """Looks at the new states one object at a time, so that most are dropped after one decoding."""
         states = self._states
-        alive, self._checked = np.arange(self._checked, len(states.rows)), len(states.rows)
+        alive = np.arange(self._checked, len(states.rows))
+        self._checked = len(states.rows)
         places = [
-            (at, column)
-            for at in range(len(self._targets))
-            for column in range(states.columns[at].start, states.columns[at].stop)
+            (example, column)
+            for example in range(len(self._targets))
+            for column in range(states.columns[example].start, states.columns[example].stop)
         ]
         for example, column in places:
             known, numbers = self._known[example], states.rows[alive, column]
             unique = np.unique(numbers).tolist()
-            waiting = [number for number in unique if number not in known]
-            for start in range(0, len(waiting), _CHUNK):
-                chunk = waiting[start : start + _CHUNK]
-                known.update(
-                    zip(
-                        chunk,
-                        self._targets[example].covers(Seen.of(self._space, states.objects.codes[chunk])),
-                        strict=True,
-                    )
-                )
+            unseen = [number for number in unique if number not in known]
+            for start in range(0, len(unseen), _CHUNK):
+                chunk = unseen[start : start + _CHUNK]
+                seen = Seen.of(self._space, states.objects.codes[chunk])
+                known.update(zip(chunk, self._targets[example].covers(seen), strict=True))
             fitting = [number for number in unique if any(mask is not None for mask in known[number])]
-            if not len(alive := alive[np.isin(numbers, fitting)]):
+            alive = alive[np.isin(numbers, fitting)]
+            if not len(alive):
                 return
         for state, row in zip(alive.tolist(), states.rows[alive].tolist(), strict=True):
             known_masks = [(example, self._known[example][row[column]]) for example, column in places]
@@ -93,52 +94,58 @@ class _Pruner:
 
 @torch.no_grad()
 def solve(space: Space, puzzle: Puzzle, most_words: int = MOST_WORDS, doubts: bool = True) -> Solution:
-    """If it `doubts`, it goes on a little past the shortest program, to look for one with another answer."""
+    """Searches breadth first for a shortest program that fits the examples.
+
+    With `doubts`, it goes on a little past that program, to look for one with another answer.
+    """
     start = time.perf_counter()
     inputs = [space.objects(picture) for picture in (*(before for before, _ in puzzle.examples), puzzle.query)]
     if not any(map(len, inputs[:-1])):
         raise user_error("bad-input", "the examples' inputs are all blank, so they show nothing")
     targets = [Target(space, after) for _, after in puzzle.examples]
     states = States(space, inputs)
-    pruner, depth = _Pruner(space, states, targets), 0
+    pruner = _Pruner(space, states, targets)
+    depth = 0
     fewest_outs = max(
-        -(-target.count // max(1, len(objects))) for target, objects in zip(targets, inputs, strict=False)
+        math.ceil(target.count / max(1, len(objects))) for target, objects in zip(targets, inputs, strict=False)
     )
     while True:
         pruner.update()
         is_last = states.is_complete or depth >= most_words - fewest_outs
         is_last |= len(states.objects.codes) > MOST_CODES or len(states.rows) > _MOST_STATES
-        for level, routes, route, words in _fits(states, pruner, most_words):
-            # A shorter program has at most this many moves in all, so all its states have been seen.
-            further = _PATIENCE * bool(level) + _FURTHER * (doubts and len(states.objects.codes) < _FEW_CODES)
-            if is_last or depth >= words - 1 - max(1, fewest_outs) + further:
+        if fit := _strictest_fit(states, pruner, most_words):
+            level, routes, route, words = fit
+            # A shorter program has at most this many moves in all, so by this depth all its states have been seen.
+            final_depth = words - 1 - max(1, fewest_outs)
+            if level > 0:
+                final_depth += _PATIENCE
+            if doubts and len(states.objects.codes) < _FEW_CODES:
+                final_depth += _EXTRA_MOVES
+            if is_last or depth >= final_depth:
                 program = routes.program(route, space.words)
-                other = (
-                    _alternative(space, states, routes, route, words, pruner.full[level], most_words)
-                    if doubts
-                    else None
-                )
+                other_route = None
+                if doubts:
+                    other_route = _alternative(space, states, routes, route, words, pruner.full[level], most_words)
                 answer = space.picture(space.execute(program, puzzle.query)[-1])
-                alternative = other and routes.program(other, space.words)
-                return Solution(True, program, answer, time.perf_counter() - start, depth, alternative or None)
-            break
+                alternative = routes.program(other_route, space.words) if other_route else None
+                return Solution(True, program, answer, time.perf_counter() - start, depth, alternative)
         if is_last:
             program = _nearest_miss(space, states, targets, most_words)
             answer = space.picture(space.execute(program, puzzle.query)[-1])
-            return Solution(
-                False, program, answer, time.perf_counter() - start, most_words if states.is_complete else depth
-            )
+            searched = most_words if states.is_complete else depth
+            return Solution(False, program, answer, time.perf_counter() - start, searched)
         states.grow()
         depth += 1
 
 
-def _fits(states: States, pruner: _Pruner, most_words: int) -> Iterator[tuple[int, Routes, list[int], int]]:
-    """The shortest program among the states so far, at each level that has one, strictest first."""
+def _strictest_fit(states: States, pruner: _Pruner, most_words: int) -> tuple[int, Routes, list[int], int] | None:
+    """The strictest level at which the states so far give a program, its routes, the shortest, and its length."""
     for level, (covers, full) in enumerate(zip(pruner.covers, pruner.full, strict=True)):
         if covers and np.bitwise_or.reduce(np.array(list(covers.values()), object)) == full:
             routes = Routes(states, covers, most_words)
             if route := routes.shortest(full, most_words):
-                yield level, routes, *route
+                return level, routes, *route
+    return None
 
 
 def _alternative(
@@ -178,11 +185,17 @@ def _nearest_miss(space: Space, states: States, targets: Sequence[Target], most_
             wrong += distances.amin(2).sum(1)
             reached.append(distances.amin(1))
     missing = torch.cat(reached or [torch.zeros(len(rows), 1)], 1)
-    left, route, program = torch.full(missing.shape[1:], 2.0), list[int](), list[str]()
-    routes, late = Routes(states, {}, most_words), 1e-3 * torch.tensor(states.depths[: len(rows)])
+    remaining = torch.full(missing.shape[1:], 2.0)  # The error that is left on each object of the targets.
+    depth_penalty = 1e-3 * torch.tensor(states.depths[: len(rows)])
+    routes = Routes(states, {}, most_words)
+    route: list[int] = []
+    program: list[str] = []
     while True:
-        errors = torch.minimum(missing, left).sum(1) + wrong + late
-        longer = routes.program([*route, best := int(errors.argmin())], space.words)
-        if route and (errors[best] >= left.sum() or len(longer) > most_words):
+        errors = torch.minimum(missing, remaining).sum(1) + wrong + depth_penalty
+        best = int(errors.argmin())
+        longer = routes.program([*route, best], space.words)
+        if route and (errors[best] >= remaining.sum() or len(longer) > most_words):
             return program
-        left, route, program = torch.minimum(missing[best], left), [*route, best], longer
+        remaining = torch.minimum(missing[best], remaining)
+        route.append(best)
+        program = longer

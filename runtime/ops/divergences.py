@@ -62,21 +62,22 @@ def ssim(p: Tensor, t: Tensor, window: int) -> Tensor:
     from kornia.metrics import ssim as similarity
 
     side = min(window, *p.shape[2:])
-    terms: Tensor = 1 - similarity(p, t, side - 1 + side % 2)
+    odd_side = side if side % 2 else side - 1
+    terms: Tensor = 1 - similarity(p, t, odd_side)
     return terms
 
 
-def mmd(p: Tensor, t: Tensor, *counted: Tensor, scales: tuple[float, ...]) -> Tensor:
+def mmd(p: Tensor, t: Tensor, *masks: Tensor, scales: tuple[float, ...]) -> Tensor:
     """The squared discrepancy between two batches, repeated on every row of the first.
 
     The kernel is inverse quadratic: unlike a Gaussian one, it still has a gradient when the batches are far apart.
-    `counted` may say, for each side, which rows count.
+    `masks`, if given, are 1 for the rows of `p` and of `t` that count.
     """
     points = torch.cat([p.flatten(1), t.flatten(1)])
     points = points - points.detach().mean(0)  # Distances stay the same, and lose less to cancellation.
-    if counted:
-        left, right = (side[:, 0] / side.sum().clamp(min=1) for side in counted)
-        weights = torch.cat([left, -right]) * left.sum() * right.sum()
+    if masks:
+        p_weights, t_weights = (mask[:, 0] / mask.sum().clamp(min=1) for mask in masks)
+        weights = torch.cat([p_weights, -t_weights]) * p_weights.sum() * t_weights.sum()
     else:
         weights = torch.cat([p.new_full((len(p),), 1 / len(p)), t.new_full((len(t),), -1 / len(t))])
     total: Tensor = _KernelSum.apply(points, weights, scales)
@@ -84,7 +85,7 @@ def mmd(p: Tensor, t: Tensor, *counted: Tensor, scales: tuple[float, ...]) -> Te
 
 
 class _KernelSum(torch.autograd.Function):
-    """The weighted sum of `mmd`'s kernel over all pairs. Its gradient is worked out with it, so no pair is kept."""
+    """The weighted sum of `mmd`'s kernel over all pairs. `forward` also computes the gradient, and keeps no pair."""
 
     @staticmethod
     def forward(ctx: Any, points: Tensor, weights: Tensor, scales: tuple[float, ...]) -> Tensor:
@@ -108,20 +109,20 @@ class _KernelSum(torch.autograd.Function):
         return (torch.cat(sums) * weights).sum() / len(scales)
 
     @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, None]:
-        points, weights, by_points = ctx.saved_tensors
+    def backward(ctx: Any, grad_output: Tensor) -> tuple[Tensor, None, None]:
+        points, weights, grad_points = ctx.saved_tensors
         if torch.is_grad_enabled():  # The gradient will itself be differentiated, which takes every pair at once.
             norms = points.square().sum(1, keepdim=True)
             distances = (norms + norms.T - 2 * points @ points.T).clamp(min=0)
             sums = [weights @ (scale / (scale + distances)) @ weights for scale in ctx.scales]
-            (by_points,) = torch.autograd.grad(torch.stack(sums).mean(), points, create_graph=True)
-        return upstream * by_points, None, None
+            (grad_points,) = torch.autograd.grad(torch.stack(sums).mean(), points, create_graph=True)
+        return grad_output * grad_points, None, None
 
 
 def _pair_blocks(batch: Tensor, others: Tensor, count: int) -> Iterator[tuple[slice, list[Tensor]]]:
-    """Blocks of the batch's rows, each with `count` matrices that have a cell for its pairs with the `others`.
+    """Slices of the batch's rows, each with `count` scratch matrices of shape (rows, len(others)).
 
-    The blocks share those matrices. New ones would fragment the heap, and let a script's lanes hold many at once.
+    The slices share those matrices. New ones would fragment the heap, and let a script's lanes hold many at once.
     """
     height = min(len(batch), max(1, _PAIRS_AT_ONCE // len(others)))
     matrices = [batch.new_empty(height, len(others)) for _ in range(count)]
@@ -129,12 +130,12 @@ def _pair_blocks(batch: Tensor, others: Tensor, count: int) -> Iterator[tuple[sl
         yield slice(start, start + height), [matrix[: len(batch) - start] for matrix in matrices]
 
 
-def infonce(p: Tensor, t: Tensor, *counted: Tensor, temperature: float) -> Tensor:
-    """The InfoNCE loss of each row. `counted` may say which rows count. The others are no negatives."""
+def infonce(p: Tensor, t: Tensor, *masks: Tensor, temperature: float) -> Tensor:
+    """The InfoNCE loss of each row. A mask, if given, is 0 for the rows to leave out, also as negatives."""
     p, t = F.normalize(p.flatten(1)) / temperature, F.normalize(t.flatten(1))
-    if counted:
-        # Two more features take every score of such a row so far below the others that its exponential is zero.
-        penalty, one = (counted[0] - 1) * (2 / temperature + 100), torch.ones_like(counted[0])
+    if masks:
+        # Two more features take every score of a masked row so far below the others that its exponential is zero.
+        penalty, one = (masks[0] - 1) * (2 / temperature + 100), torch.ones_like(masks[0])
         p, t = torch.cat([p, penalty, one], 1), torch.cat([t, one, penalty], 1)
     if len(p) * len(t) <= _PAIRS_AT_ONCE:
         scores = p @ t.T
@@ -144,31 +145,31 @@ def infonce(p: Tensor, t: Tensor, *counted: Tensor, temperature: float) -> Tenso
 
 
 class _ScoreNormaliser(torch.autograd.Function):
-    """`(queries @ keys.T).logsumexp(1)`, a block of rows at a time. The way back computes the scores again."""
+    """`(queries @ keys.T).logsumexp(1)`, a block of rows at a time. The backward pass computes the scores again."""
 
     @staticmethod
     def forward(ctx: Any, queries: Tensor, keys: Tensor) -> Tensor:
         blocks = []
         for rows, (scores,) in _pair_blocks(queries, keys, 1):
-            peaks = scores.addmm_(queries[rows], keys.T, beta=0).amax(1)
-            blocks.append(peaks + scores.sub_(peaks[:, None]).exp_().sum(1).log())
+            maxima = scores.addmm_(queries[rows], keys.T, beta=0).amax(1)
+            blocks.append(maxima + scores.sub_(maxima[:, None]).exp_().sum(1).log())
         normalisers = torch.cat(blocks)
         ctx.save_for_backward(queries, keys, normalisers)
         return normalisers
 
     @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, Tensor]:
+    def backward(ctx: Any, grad_output: Tensor) -> tuple[Tensor, Tensor]:
         queries, keys, normalisers = ctx.saved_tensors
         if torch.is_grad_enabled():  # The gradient will itself be differentiated, which takes every pair at once.
-            by_scores = (queries @ keys.T).softmax(1) * upstream[:, None]
-            return by_scores @ keys, by_scores.T @ queries
-        by_queries, by_keys = [], torch.zeros_like(keys)
-        for rows, (by_scores,) in _pair_blocks(queries, keys, 1):
-            by_scores.addmm_(queries[rows], keys.T, beta=0)
-            by_scores.sub_(normalisers[rows, None]).exp_().mul_(upstream[rows, None])
-            by_queries.append(by_scores @ keys)
-            by_keys.addmm_(by_scores.T, queries[rows])
-        return torch.cat(by_queries), by_keys
+            grad_scores = (queries @ keys.T).softmax(1) * grad_output[:, None]
+            return grad_scores @ keys, grad_scores.T @ queries
+        grad_queries, grad_keys = [], torch.zeros_like(keys)
+        for rows, (grad_scores,) in _pair_blocks(queries, keys, 1):
+            grad_scores.addmm_(queries[rows], keys.T, beta=0)
+            grad_scores.sub_(normalisers[rows, None]).exp_().mul_(grad_output[rows, None])
+            grad_queries.append(grad_scores @ keys)
+            grad_keys.addmm_(grad_scores.T, queries[rows])
+        return torch.cat(grad_queries), grad_keys
 
 
 def token_cross_entropy(p: Tensor, t: Tensor, reduce: str) -> Tensor:
@@ -176,11 +177,16 @@ def token_cross_entropy(p: Tensor, t: Tensor, reduce: str) -> Tensor:
 
     `p` has logits for each position, or else is tokens itself. `t` is tokens, with -1 for padding.
     """
-    # Past the end of the logits there is only padding.
-    tokens = t if p.dim() == 2 else F.pad(t, (0, p.shape[1] - t.shape[1]), value=-1)
     if p.dim() == 2:
-        terms = ((F.pad(p, (0, t.shape[1] - p.shape[1]), value=-1) != tokens) & (tokens >= 0)) * -math.log(1e-12)
+        tokens = t
+        predicted = F.pad(p, (0, t.shape[1] - p.shape[1]), value=-1)
+        is_wrong = (predicted != tokens) & (tokens >= 0)
+        terms = torch.where(
+            is_wrong, -math.log(1e-12), 0.0
+        )  # A wrong token has the least probability that `log` takes.
     else:
+        # Past the end of the logits there is only padding.
+        tokens = F.pad(t, (0, p.shape[1] - t.shape[1]), value=-1)
         terms = F.cross_entropy(p.flatten(0, 1), tokens.flatten(), ignore_index=-1, reduction="none").view(tokens.shape)
     total = terms.sum(1, keepdim=True)
     return total if reduce == "sum" else total / (tokens >= 0).sum(1, keepdim=True).clamp(min=1)

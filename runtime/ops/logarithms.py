@@ -6,14 +6,14 @@ from torch.nn import functional as F
 
 
 def in_unit_range(p: Tensor) -> Tensor:
-    """NaN where it is no probability. Unlike an exception, that also stops a replayed step."""
+    """`p`, with NaN where it is outside [0, 1]. Unlike an exception, a NaN also stops a replayed step."""
     return p.masked_fill(outside_unit_range(p), torch.nan)
 
 
 def outside_unit_range(p: Tensor) -> Tensor:
-    """Where it lies outside [0, 1] by more than rounding."""
-    slack = max(1e-5, 2 * torch.finfo(p.dtype).eps)
-    return p.detach().clamp(-slack, 1 + slack) != p
+    """A mask of where `p` lies outside [0, 1] by more than rounding."""
+    tolerance = max(1e-5, 2 * torch.finfo(p.dtype).eps)
+    return p.detach().clamp(-tolerance, 1 + tolerance) != p
 
 
 def log(p: Tensor) -> Tensor:

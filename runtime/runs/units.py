@@ -16,9 +16,10 @@ from lossloom.runtime.types.schema import Column, label_key
 
 @dataclass(frozen=True)
 class Units:
-    """`columns` describe the wire, if some data set does. `table` is how that one's cells were written.
+    """How to read and write a wire's values: its type, and the columns of data that it stands for, if any.
 
-    `caveat` says why it has no columns, or why these may be the wrong ones.
+    `table` is the `table(...)` source of those columns.
+    `caveat` says why the wire has no columns, or why these may be the wrong ones.
     """
 
     type: Type
@@ -44,15 +45,17 @@ class Units:
 
 
 def units_of(run: Run, diagram: Diagram) -> tuple[list[Units], list[Units]]:
-    """For its inputs, and for its outputs."""
+    """The units of a diagram's inputs, and those of its outputs."""
     if not run.model.schemas:
         return list(map(Units, diagram.dom)), list(map(Units, diagram.cod))
-    columns = _Columns(run)
+    columns = _ColumnIndex(run)
     # The weights are as the last stage left them, so its laws count first.
-    stages = run.program.stages[: run.program.stages.index(run.stage) + 1][::-1]
-    ties = Ties({stage.task.name: stage.task for stage in stages}.values(), columns.numbers)
+    stages = run.program.stages[: run.program.stages.index(run.stage) + 1]
+    tasks = {stage.task.name: stage.task for stage in reversed(stages)}
+    ties = Ties(tasks.values(), columns.numbers)
     inputs = list(map(columns.choose, diagram.dom, ties.of_inputs(diagram)))
-    outputs = map(columns.choose, diagram.cod, ties.of_outputs(diagram, [data for data, _ in inputs]))
+    output_ties = ties.of_outputs(diagram, [data for data, _ in inputs])
+    outputs = map(columns.choose, diagram.cod, output_ties)
     return [units for _, units in inputs], [units for _, units in outputs]
 
 
@@ -70,14 +73,14 @@ def _is_unnamed(wire: Type) -> bool:
     return wire == REAL or wire.name.startswith("real[")
 
 
-class _Columns:
-    """Numbers the columns of a run's data. Those that two sources read alike are one."""
+class _ColumnIndex:
+    """Numbers the columns of a run's data. Columns that two sources encode alike get one number."""
 
     def __init__(self, run: Run) -> None:
         self._columns: list[tuple[Column, Spec | None]] = []
         self._number_of: dict[str, int] = {}
         self._by_type: dict[Type, list[Data]] = {}
-        # By source and wire.
+        # The numbers of each wire's columns, by source.
         self.numbers: dict[str, list[tuple[int, ...]]] = {}
         specs = specs_of(run.program)
         for box in sources_of(run.program.stages):
@@ -103,17 +106,17 @@ class _Columns:
         return self._number_of[key]
 
     def choose(self, wire: Type, tie: Tie) -> tuple[Data | None, Units]:
-        """The columns that the laws tie it to, or else those of its named type."""
+        """A wire's columns and units: those that the laws equate it with, or else those of its named type."""
         kind = runtime_type(wire)
-        of_type = list(dict.fromkeys(self._by_type.get(wire, ())))
-        candidates = [data for data in tie.candidates if data in of_type or self._fits(wire, data)]
+        same_type = list(dict.fromkeys(self._by_type.get(wire, ())))
+        candidates = [data for data in tie.candidates if data in same_type or self._can_hold(wire, data)]
         if not candidates and tie.is_derived and kind.has_units:
             return None, Units(wire, caveat="is in standardised units, since no law equates it with one column")
         if not candidates and not _is_unnamed(wire):
-            candidates = of_type
+            candidates = same_type
         if not candidates:
-            is_of_data = wire.kind.is_distribution and self._is_named_data(wire.parts[0])
-            return None, Units(wire, caveat="is in standardised units, as every gaussian is" if is_of_data else "")
+            is_over_data = wire.kind.is_distribution and self._is_named_data(wire.parts[0])
+            return None, Units(wire, caveat="is in standardised units, as every gaussian is" if is_over_data else "")
         columns, tables = zip(*(self._columns[number] for number in candidates[0].columns), strict=True)
         units = Units(wire, list(columns), tables[0])
         if tie.is_difference:
@@ -121,7 +124,7 @@ class _Columns:
         if tie.literals and tables[0] and kind.is_standardised:
             numbers = ", ".join(f"{number:g}" for number in tie.literals)
             units = replace(units, caveat=f"is computed with {numbers}, and numbers in a .diag file are standardised")
-        if not candidates[1:] or not kind.has_table_columns:
+        if len(candidates) == 1 or not kind.has_table_columns:
             return candidates[0], units
         names = listed(", ".join(self._columns[number][0].name for number in data.columns[:3]) for data in candidates)
         if kind.is_standardised:
@@ -131,10 +134,10 @@ class _Columns:
     def _is_named_data(self, wire: Type) -> bool:
         return wire in self._by_type and runtime_type(wire).has_units and not _is_unnamed(wire)
 
-    def _fits(self, wire: Type, data: Data) -> bool:
+    def _can_hold(self, wire: Type, data: Data) -> bool:
         """Whether a real wire of another name can hold these columns."""
         columns = [self._columns[number] for number in data.columns]
         are_numbers = all(table and not column.labels for column, table in columns)
-        alike = (other for other in self._by_type if (other.kind, other.shape) == (wire.kind, wire.shape))
-        has_its_shape = len(columns) == wire.size or any(data in self._by_type[other] for other in alike)
+        same_shape = (other for other in self._by_type if (other.kind, other.shape) == (wire.kind, wire.shape))
+        has_its_shape = len(columns) == wire.size or any(data in self._by_type[other] for other in same_shape)
         return runtime_type(wire).is_standardised and are_numbers and has_its_shape

@@ -1,4 +1,4 @@
-"""The report's charts, each as a PNG."""
+"""The report's charts, each as a PNG in a data URI."""
 
 import base64
 import io
@@ -16,8 +16,10 @@ from lossloom.compiler.draw.figure import short
 from lossloom.compiler.types import Type
 from lossloom.runtime.types import runtime_type
 
-_LINE, _HELD_OUT = "#0072b2", "#c44e00"
-_DPI, _MOST_LABELS = 160, 20
+_BLUE, _ORANGE = "#0072b2", "#c44e00"
+_DPI = 160
+_MOST_LABELS = 20
+_COLOUR_NAMES = ("red", "green", "blue", "orange", "purple", "brown", "pink", "gray", "cyan")
 
 
 def data_uri(picture: Image.Image | Figure) -> str:
@@ -31,13 +33,15 @@ def data_uri(picture: Image.Image | Figure) -> str:
 
 
 def curve(steps: Sequence[int], values: Sequence[float], held_out: float | None) -> str:
+    """A training curve, with a dot for the held-out value at its end."""
     figure = Figure((3.0, 1.6))
     axes = figure.add_axes((0.17, 0.15, 0.77, 0.8))
-    axes.plot(steps, values, color=_LINE, linewidth=1.1, marker="." if len(steps) < 20 else None)
+    axes.plot(steps, values, color=_BLUE, linewidth=1.1, marker="." if len(steps) < 20 else None)
+    plotted = list(values)
     if held_out is not None:
-        axes.plot(steps[-1:], [held_out], "o", color=_HELD_OUT, markersize=4.5, clip_on=False)
-    shown = [*values, *([] if held_out is None else [held_out])]
-    if min(shown) > 0 and max(shown) > 30 * min(shown):
+        plotted.append(held_out)
+        axes.plot(steps[-1:], [held_out], "o", color=_ORANGE, markersize=4.5, clip_on=False)
+    if min(plotted) > 0 and max(plotted) > 30 * min(plotted):
         axes.set_yscale("log")
         axes.yaxis.set_minor_formatter(NullFormatter())
     else:
@@ -54,9 +58,10 @@ def principal_plane(codes: Tensor) -> tuple[Tensor, float]:
     """The rows on their first two principal axes, and the share of the variance that those hold."""
     centred = codes.flatten(1).double().nan_to_num(0, 0, 0)
     centred = centred - centred.mean(0)
-    left, spread, _ = torch.linalg.svd(centred, full_matrices=False)
-    variance = spread.square()
-    return left[:, :2] * spread[:2], float(variance[:2].sum() / variance.sum()) if variance.any() else 1.0
+    left_vectors, singular_values, _ = torch.linalg.svd(centred, full_matrices=False)
+    variance = singular_values.square()
+    explained = float(variance[:2].sum() / variance.sum()) if variance.any() else 1.0
+    return left_vectors[:, :2] * singular_values[:2], explained
 
 
 def label_names(wire: Type) -> list[str]:
@@ -64,22 +69,23 @@ def label_names(wire: Type) -> list[str]:
 
 
 def scatter(points: Tensor, labels: Tensor | None = None, wire: Type | None = None) -> str:
+    """A scatter plot of 2-D points, coloured by `labels`, whose type is `wire`."""
     figure = Figure((4.3, 3.1))
     axes = figure.add_axes((0.01, 0.01, 0.72 if wire else 0.98, 0.98), xticks=[], yticks=[])
     axes.spines[:].set_color("#dcdcdc")
     if labels is None or wire is None:
-        axes.scatter(points[:, 0], points[:, 1], s=5, color=_LINE, alpha=0.6, linewidths=0)
+        axes.scatter(points[:, 0], points[:, 1], s=5, color=_BLUE, alpha=0.6, linewidths=0)
         return data_uri(figure)
     names, numbers = label_names(wire), runtime_type(wire).label_numbers(labels)
     palette = colormaps["tab10" if len(names) <= 10 else "tab20"]
-    # A label that names a colour is drawn in it, where they all do.
-    named = all(name in ("red", "green", "blue", "orange", "purple", "brown", "pink", "gray", "cyan") for name in names)
-    colours = [f"tab:{name}" if named else palette(number % palette.N) for number, name in enumerate(names)]
+    are_colours = all(name in _COLOUR_NAMES for name in names)
+    colours = [f"tab:{name}" if are_colours else palette(number % palette.N) for number, name in enumerate(names)]
     axes.scatter(
         points[:, 0], points[:, 1], s=5, c=[colours[number] for number in numbers.tolist()], alpha=0.75, linewidths=0
     )
     if len(names) <= _MOST_LABELS:
         handles = [axes.scatter([], [], s=18, color=colour) for colour in colours]
+        # The names are set afterwards, since matplotlib reads `$` as maths and hides a label that starts with `_`.
         legend = figure.legend(
             handles,
             ["."] * len(names),
