@@ -8,7 +8,7 @@ from lossloom.compiler.draw.figure import Figure, figure_of, short
 from lossloom.compiler.explain.formulas import divergence_of
 from lossloom.compiler.explain.notation import Notation, Term
 from lossloom.compiler.explain.terms import as_read, spell
-from lossloom.compiler.explain.training import LawGradient, effects
+from lossloom.compiler.explain.training import LawGradient, law_gradients
 from lossloom.compiler.graph.diagram import Box, Diagram, Kind, Selection
 from lossloom.compiler.graph.program import Stage
 from lossloom.compiler.graph.substitute import expand
@@ -86,7 +86,7 @@ def task_sheet(task: Task, shown: Iterable[Equation], stage: Stage | None, opene
     bodies = {
         path: replace(body, diagram=expand(body.diagram)) if opened else body for path, body in task.bodies.items()
     }
-    gradients, rows = effects(task, stage), []
+    gradients, rows = law_gradients(task, stage), []
     for equation in shown:
         body = bodies[equation.path]
         left, right = (body.wires(side, equation.label) for side in ("left", "right"))
@@ -123,14 +123,14 @@ def _sides(whole: Diagram, names: Mapping[int, str], sides: Sequence[tuple[int, 
     return list(map(figure, sides))
 
 
-def _harpoon(task: Task, law: Law, effect: LawGradient, types: Types) -> Sign:
+def _harpoon(task: Task, law: Law, gradient: LawGradient, types: Types) -> Sign:
     below = []
     if (
         law.sign != "minimize"
         and types
         and (law.divergence or law.sign == "~~" or all(wire.concrete for wire in types))
     ):
-        sides = task.sides(law)[:: -1 if effect.left_is_target else 1]
+        sides = task.sides(law)[:: -1 if gradient.left_is_target else 1]
         cone = task.bodies[law.path].diagram.cone(sum(sides, ()))
         divergence = divergence_of(law, types)
         whole = cone.compose(divergence)
@@ -144,9 +144,11 @@ def _harpoon(task: Task, law: Law, effect: LawGradient, types: Types) -> Sign:
         below.append(f"weight {law.weight:g}")
     if task.row_weight(law):
         below.append("rows weighted")
-    if not effect.trains:
+    if not gradient.trains:
         return Sign(above=("watched" if law.name not in task.minimised_names else "frozen",), below=tuple(below))
-    return Sign(effect.moves if any(effect.moves) else (True, True), tuple(map(short, effect.trains)), tuple(below))
+    return Sign(
+        gradient.moves if any(gradient.moves) else (True, True), tuple(map(short, gradient.trains)), tuple(below)
+    )
 
 
 class _Brief(Notation):

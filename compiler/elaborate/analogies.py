@@ -17,37 +17,39 @@ def read_analogy(written: tree.Analogy, scope: Scope) -> Analogy:
         if needed not in given:
             raise user_error("arity", f"an analogy needs its `{needed}`", written.name.span, f"add `{needed} = ...`")
     encoder = _box(given["encoder"], scope)
-    picture, code = encoder.dom, encoder.cod
-    is_grey = [(wire.kind, wire.shape[:1]) for wire in picture] == [(IMAGE_KIND, (1,))]
-    _require(
-        is_grey and [wire.kind for wire in code] == [REAL_KIND], given["encoder"], encoder, "one grey image to one real"
-    )
+    image, code = encoder.dom, encoder.cod
+    is_grey = [(wire.kind, wire.shape[:1]) for wire in image] == [(IMAGE_KIND, (1,))]
+    gives_real = [wire.kind for wire in code] == [REAL_KIND]
+    _require(is_grey and gives_real, given["encoder"], encoder, "one grey image to one real")
 
-    def taking_code(expr: Expr, gives: Types) -> str:
+    def name_of_box_on_code(expr: Expr, gives: Types) -> str:
+        """The name of a box, which must take the encoder's output to `gives`."""
         box = _box(expr, scope)
         _require((box.dom, box.cod) == (code, gives), expr, box, f"`{code[0]}` to `{gives[0]}`")
         return box.name
 
     listed = given["primitives"]
-    primitives = {
-        taking_code(part, code): part for part in (listed.parts if isinstance(listed, tree.List) else [listed])
-    }
-    if reserved := [primitives[name] for name in ("out", "reset") if name in primitives] or [listed][len(primitives) :]:
-        raise user_error("bad-value", "an analogy needs primitives, and none called `out` or `reset`", reserved[0].span)
+    parts = listed.parts if isinstance(listed, tree.List) else [listed]
+    primitives = {name_of_box_on_code(part, code): part for part in parts}
+    reserved = [primitives[name] for name in ("out", "reset") if name in primitives]
+    if reserved or not primitives:
+        span = reserved[0].span if reserved else listed.span
+        raise user_error("bad-value", "an analogy needs primitives, and none called `out` or `reset`", span)
     describe = _box(given["describe"], scope) if "describe" in given else None
     if describe:
         fits = describe.dom == code and all(wire.kind == CLASS_KIND for wire in describe.cod)
         _require(fits, given["describe"], describe, f"`{code[0]}` to classes")
     values = read_options(ANALOGY, given, scope)
-    if values["cell"] and values["cell"] > min(picture[0].shape[1:]):
-        raise user_error("bad-value", f"this cell is larger than `{picture[0]}`", given["cell"].span)
-    decoder = taking_code(given["decoder"], picture)
+    if values["cell"] and values["cell"] > min(image[0].shape[1:]):
+        raise user_error("bad-value", f"this cell is larger than `{image[0]}`", given["cell"].span)
+    decoder = name_of_box_on_code(given["decoder"], image)
     return Analogy(
         written.name.text, encoder.name, decoder, tuple(primitives), describe.name if describe else None, **values
     )
 
 
 def _box(expr: Expr, scope: Scope) -> Box:
+    """The learner or def that an option names."""
     if isinstance(expr, Name) and scope.get(expr.text) is None:
         raise scope.missing("learner or def", expr, (Declared,))
     entity = scope.get(expr.text) if isinstance(expr, Name) else None

@@ -7,7 +7,7 @@ from lossloom.compiler.diagnostics import listed
 from lossloom.compiler.explain.formulas import LawFormula, definitions, law_formula, objective_terms
 from lossloom.compiler.explain.notation import Latex, Notation, Term, printable
 from lossloom.compiler.explain.terms import formula_name
-from lossloom.compiler.explain.training import LawGradient, effects, learners_of, side_effects
+from lossloom.compiler.explain.training import LawGradient, law_gradients, learners_of, side_effects
 from lossloom.compiler.explain.work import draws, text_calls, work
 from lossloom.compiler.graph.diagram import Box, Kind, Selection
 from lossloom.compiler.graph.program import Stage
@@ -25,7 +25,7 @@ def table(rows: Sequence[Sequence[str]]) -> str:
 
 
 def explain(task: Task, stage: Stage | None) -> str:
-    gradients = effects(task, stage)
+    gradients = law_gradients(task, stage)
     heading = f"{'Pattern' if task.is_pattern else 'Task'} {task.name}" + (
         f", as stage {stage.name} trains it" if stage else ""
     )
@@ -55,7 +55,7 @@ def _remarks(task: Task, law: Law) -> list[str]:
 
 
 def _laws(task: Task, stage: Stage | None, notation: Notation) -> dict[Law, LawFormula]:
-    gradients = effects(task, stage)
+    gradients = law_gradients(task, stage)
     return {law: law_formula(task, law, gradients[name].left_is_target, notation) for name, law in task.laws.items()}
 
 
@@ -135,11 +135,11 @@ def _training(task: Task, stage: Stage | None, gradients: Mapping[str, LawGradie
             (
                 name,
                 *(
-                    "trains" if box in effect.trains else "through" if box in effect.passes_through else "-"
+                    "trains" if box in gradient.trains else "through" if box in gradient.passes_through else "-"
                     for box in learners
                 ),
             )
-            for name, effect in gradients.items()
+            for name, gradient in gradients.items()
         )
         key = ""
         if any(gradient.passes_through for gradient in gradients.values()):

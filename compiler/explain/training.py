@@ -35,8 +35,11 @@ def learners_of(task: Task) -> dict[BoxKey, str]:
     return {key: box.name for key, box in task.mentions.items() if box.role is Kind.LEARNER}
 
 
-def effects(task: Task, stage: Stage | None = None) -> Mapping[str, LawGradient]:
-    routes, reached, learners = GradientRoutes(task, setting_of(stage)), reach(task, passes_gradient), learners_of(task)
+def law_gradients(task: Task, stage: Stage | None = None) -> Mapping[str, LawGradient]:
+    """Where each law's gradient goes, by the law's name."""
+    routes = GradientRoutes(task, setting_of(stage))
+    reached = reach(task, passes_gradient)
+    learners = learners_of(task)
     order = {key: position for position, key in enumerate(learners)}
     gradients = {}
     for name, law in task.laws.items():
@@ -62,7 +65,7 @@ def side_effects(task: Task, law: Law, trained: tuple[str, ...]) -> dict[str, li
     if law.named is None:
         return {}
     changed = {(Kind.LEARNER, name) for name in trained}
-    boxes = _boxes_of_interest(task, law)
+    boxes = _called_boxes(task, law)
     surprises = {}
     for box, name in boxes.items():
         is_part_of_a_named_box = any(box < named for named in law.named)
@@ -77,7 +80,7 @@ def side_effects(task: Task, law: Law, trained: tuple[str, ...]) -> dict[str, li
     return surprises
 
 
-def _boxes_of_interest(task: Task, law: Law) -> dict[frozenset[BoxKey], str]:
+def _called_boxes(task: Task, law: Law) -> dict[frozenset[BoxKey], str]:
     """The name of each box that the task's bodies call, by the learners inside it. The law's body names it first."""
     boxes: dict[frozenset[BoxKey], str] = {}
     for name, learners in task.bodies[law.path].parts.items():

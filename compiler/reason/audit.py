@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import permutations
 
-from lossloom.compiler.explain.training import effects
+from lossloom.compiler.explain.training import law_gradients
 from lossloom.compiler.graph.diagram import Box, Diagram, Kind, Node
 from lossloom.compiler.graph.substitute import expand, substitute
 from lossloom.compiler.graph.task import Body, Law, Task, trainable
@@ -101,8 +101,8 @@ def _contradiction(task: Task, laws: Sequence[Law], seconds: float) -> list[str]
 
 def _conflicts(task: Task, laws: Sequence[Law], seconds: float) -> list[list[str]]:
     """Laws that can't all hold, and that pull on one learner. With separate `trains` they would be a game."""
-    gradients = effects(task)
-    learners = dict.fromkeys(name for effect in gradients.values() for name in effect.trains)
+    gradients = law_gradients(task)
+    learners = dict.fromkeys(name for gradient in gradients.values() for name in gradient.trains)
     groups = dict.fromkeys(tuple(law for law in laws if name in gradients[law.name].trains) for name in learners)
     conflicts = list(dict.fromkeys(filter(None, (frozenset(_contradiction(task, group, seconds)) for group in groups))))
     return [sorted(names) for names in conflicts if not any(other < names for other in conflicts)]

@@ -1,4 +1,4 @@
-"""Between words and the graph's boxes: makes the box of a word, and finds the word of a box."""
+"""Makes the box of a built-in word, and finds the word's record from a box."""
 
 from lossloom.compiler.diagnostics import Span, noting, user_error
 from lossloom.compiler.graph.diagram import Box, Kind, Params
@@ -6,7 +6,7 @@ from lossloom.compiler.types import Types
 from lossloom.compiler.words.records import BoxWord, Source
 from lossloom.compiler.words.registry import BOXES, SOURCES
 
-# The records of what no word made, which let nothing be assumed.
+# Default records for the user's own boxes and sources, about which nothing may be assumed.
 _USERS_BOX = BoxWord(signature="given")
 _USERS_SOURCE = Source()
 

@@ -24,14 +24,14 @@ _BUILT_IN_TABLES: tuple[Mapping[str, Word], ...] = (
     processes.WORDS,
     sources.WORDS,
 )
-_OPEN_SIGNATURES = ("same", "score", "compare")
+_PLUGIN_SIGNATURES = ("same", "score", "compare")
 
 Record = TypeVar("Record", bound=Word)
 
 
 @dataclass
 class _Entry:
-    """One package's claim to a name."""
+    """One package's definition of a word, loaded on first use."""
 
     name: str
     package: str
@@ -46,14 +46,14 @@ class _Entry:
             return self.error(f"can't be loaded: {type(error).__name__}: {error}")
         if not isinstance(word, BoxWord | Architecture | Process | Source):
             return self.error("is no BoxWord, Divergence, Architecture, Process or Source")
-        return word if self.package == _BUILT_IN else self._checked(word)
+        return word if self.package == _BUILT_IN else self._validated(word)
 
-    def _checked(self, word: Word) -> Word | LossloomError:
-        """A built-in word may have code of its own in the compiler. Any other must stand by its record."""
+    def _validated(self, word: Word) -> Word | LossloomError:
+        """Validates a plugin's record. The compiler has no special code for it, so the record must be enough."""
         if not re.fullmatch(r"[\w.]+:\w+", str(word.implementation)):
             return self.error('needs an `implementation`, written "module:name"')
-        if isinstance(word, BoxWord) and (word.random or word.signature not in _OPEN_SIGNATURES):
-            return self.error(f"must be a box that isn't random, with a signature among {listed(_OPEN_SIGNATURES)}")
+        if isinstance(word, BoxWord) and (word.random or word.signature not in _PLUGIN_SIGNATURES):
+            return self.error(f"must be a box that isn't random, with a signature among {listed(_PLUGIN_SIGNATURES)}")
         if isinstance(word, Process) and word.noise:
             return self.error("can't ask for `noise`: let its module draw random numbers itself")
 
@@ -72,17 +72,17 @@ class _Entry:
 
 @cache
 def entries() -> Mapping[str, list[_Entry]]:
-    """The claims to each name. Built-in words need no installed metadata, so a plain checkout works."""
-    claims = [_Entry(name, _BUILT_IN, _giving(word)) for table in _BUILT_IN_TABLES for name, word in table.items()]
+    """The entries of each name, built-in first. Built-in words need no installed metadata, so a plain checkout works."""
+    in_order = [_Entry(name, _BUILT_IN, _loader_of(word)) for table in _BUILT_IN_TABLES for name, word in table.items()]
     installed = sorted(entry_points(group=GROUP), key=lambda point: (point.name, point.value))
-    claims += [_Entry(point.name, point.dist.name if point.dist else point.module, point.load) for point in installed]
+    in_order += [_Entry(point.name, point.dist.name if point.dist else point.module, point.load) for point in installed]
     by_name: dict[str, list[_Entry]] = {}
-    for entry in claims:
+    for entry in in_order:
         by_name.setdefault(entry.name, []).append(entry)
     return by_name
 
 
-def _giving(word: Word) -> Callable[[], Word]:
+def _loader_of(word: Word) -> Callable[[], Word]:
     return lambda: word
 
 
@@ -92,15 +92,18 @@ def is_plugin(name: str) -> bool:
 
 
 class Vocabulary(Mapping[str, Record]):
-    """The words with one class of record. Looking up a broken or contested name raises its error."""
+    """The words of one record class, by name.
+
+    Looking up a word that is broken, or that two packages define, raises its error.
+    """
 
     def __init__(self, record_class: type[Record]) -> None:
         self._class = record_class
 
     def __contains__(self, name: object) -> bool:
         """A broken word could be of any class, so it is in every vocabulary."""
-        claims = entries().get(str(name), [])
-        return any(isinstance(entry.record, (self._class, LossloomError)) for entry in claims)
+        candidates = entries().get(str(name), [])
+        return any(isinstance(entry.record, (self._class, LossloomError)) for entry in candidates)
 
     def __getitem__(self, name: str) -> Record:
         if name not in self:
