@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 _EXCERPT_WIDTH = 140
+_MOST_NOTES = 6
 _UNEXPLAINED = "error[internal]: lossloom refused this input without finding the cause, which is a bug in lossloom"
 
 
@@ -19,6 +20,8 @@ class SourceFile:
 
 @dataclass(frozen=True, slots=True)
 class Span:
+    """A range of characters in a source file."""
+
     file: SourceFile
     start: int
     end: int
@@ -41,11 +44,13 @@ class Span:
     def excerpt(self) -> str:
         """The line, with carets under the span."""
         text = self.file.text
-        first = max(text.rfind("\n", 0, self.start) + 1, self.start - _EXCERPT_WIDTH + 20)
+        line_start = text.rfind("\n", 0, self.start) + 1
+        first = max(line_start, self.start - _EXCERPT_WIDTH + 20)
         line = text[first : first + _EXCERPT_WIDTH].split("\n")[0]
         line = "".join(character if character.isprintable() else " " for character in line).rstrip()
         indent = self.start - first
-        return f"    {line}\n    {' ' * indent}{'^' * max(1, min(self.end - self.start, len(line) - indent))}"
+        carets = "^" * max(1, min(self.end - self.start, len(line) - indent))
+        return f"    {line}\n    {' ' * indent}{carets}"
 
 
 Note = tuple[Span | None, str]
@@ -53,6 +58,8 @@ Note = tuple[Span | None, str]
 
 @dataclass(frozen=True)
 class Diagnostic:
+    """One error or warning. Its `notes` point at related places."""
+
     code: str
     message: str
     span: Span | None = None
@@ -66,11 +73,13 @@ class Diagnostic:
         heading = f"{severity}[{self.code}]: {self.message}"
         lines = [f"{self.span}: {heading}\n{self.span.excerpt()}" if self.span else heading]
         lines += [f"  {span}: {text}\n{span.excerpt()}" for span, text in self.notes if span and span != self.span]
-        return "\n".join([*lines, f"  hint: {self.hint}"] if self.hint else lines)
+        if self.hint:
+            lines.append(f"  hint: {self.hint}")
+        return "\n".join(lines)
 
 
 class LossloomError(Exception):
-    """Faults in the user's input. With no diagnostics, it follows from an error that is already reported."""
+    """Errors in the user's input. With no diagnostics, it follows from an error that is already reported."""
 
     def __init__(self, *diagnostics: Diagnostic) -> None:
         super().__init__(*diagnostics)
@@ -103,10 +112,11 @@ def user_error(
 
 
 def unknown(what: str, name: str, known: Iterable[str], span: Span | None = None, hint: str = "") -> LossloomError:
-    """A name that isn't among `known`, with the nearest one as the suggestion."""
+    """The error for a name that isn't among `known`, with the nearest one as the suggestion."""
     spellings = {candidate.lower(): candidate for candidate in known}
     nearest = [spelling for spelling in spellings if spelling.endswith("." + name.lower())]
-    if nearest := nearest or difflib.get_close_matches(name.lower(), spellings, n=1):
+    nearest = nearest or difflib.get_close_matches(name.lower(), spellings, n=1)
+    if nearest:
         hint = f"did you mean `{spellings[nearest[0]]}`?"
     elif not hint and spellings:
         hint = f"choose from {listed(spellings.values())}"
@@ -128,22 +138,25 @@ def noting(span: Span | None, text: str) -> Iterator[None]:
     try:
         yield
     except LossloomError as error:
-        raise LossloomError(*(_led_to(diagnostic, span, text) for diagnostic in error.diagnostics)) from error.__cause__
+        raise LossloomError(
+            *(_with_note(diagnostic, span, text) for diagnostic in error.diagnostics)
+        ) from error.__cause__
 
 
-def _led_to(diagnostic: Diagnostic, span: Span | None, text: str) -> Diagnostic:
+def _with_note(diagnostic: Diagnostic, span: Span | None, text: str) -> Diagnostic:
     if diagnostic.span is None:
         return replace(diagnostic, span=span)
-    if (
-        span and span.file != diagnostic.span.file
-    ):  # The reader can more likely mend their own file than an imported one.
-        return replace(diagnostic, span=span, notes=((diagnostic.span, "the error shows here"), *diagnostic.notes)[:6])
-    return replace(diagnostic, notes=(*diagnostic.notes, (span, text))[:6])
+    if span and span.file != diagnostic.span.file:
+        # Point at the reader's own file, which they can more likely fix than an imported one.
+        return replace(
+            diagnostic, span=span, notes=((diagnostic.span, "the error shows here"), *diagnostic.notes)[:_MOST_NOTES]
+        )
+    return replace(diagnostic, notes=(*diagnostic.notes, (span, text))[:_MOST_NOTES])
 
 
 @contextmanager
 def suppressing(code: str, tell: Callable[[Diagnostic], None] = lambda diagnostic: None) -> Iterator[None]:
-    """Ends the block quietly at an error of this kind."""
+    """Suppresses an error with this code, and passes its diagnostic to `tell`."""
     try:
         yield
     except LossloomError as error:

@@ -15,13 +15,13 @@ from lossloom.compiler.types import show
 
 
 def define(definition: tree.Def, scope: Scope) -> Declared | Template:
-    """A plain box if the body fixes its types, else a template that each caller's types complete."""
+    """Elaborates a `def`: a plain box if its body fixes its types, else a template that each call completes."""
     mentions: set[BoxKey] = set()
 
     @cache
     def instance(dom: PartialTypes, cod: PartialTypes | None, with_defaults: bool) -> Instance:
         sketch = Sketch(dom, definition.name.span)
-        outputs = _weave(definition, ExpressionElaborator(sketch, scope.inner()))
+        outputs = _elaborate_body(definition, ExpressionElaborator(sketch, scope.inner()))
         for wire, wanted in zip(outputs, cod or (), strict=False):
             sketch.expect(wire, wanted, "the caller expects", definition.body.result.span)
         sketch.solve(with_defaults)
@@ -38,6 +38,7 @@ def define(definition: tree.Def, scope: Scope) -> Declared | Template:
 
 
 def _arity(definition: tree.Def, scope: Scope) -> Arity:
+    """How many wires the `def` takes."""
     if definition.parameters is not None:
         return Arity(sum(_width(parameter, scope) for parameter in definition.parameters))
     if definition.dom:
@@ -49,34 +50,35 @@ def _width(parameter: tree.Parameter, scope: Scope) -> int:
     return len(read_type(parameter.type, scope)) if parameter.type else 1
 
 
-def _weave(definition: tree.Def, elaborator: ExpressionElaborator) -> Wires:
+def _elaborate_body(definition: tree.Def, elaborator: ExpressionElaborator) -> Wires:
+    """Adds the `def`'s body to the sketch, checks it against the annotations, and returns its output wires."""
     sketch, scope, name = elaborator.sketch, elaborator.scope, definition.name.text
     outer = Scope(*scope.names.maps[1:])
 
-    def stated(wires: Wires, annotation: Expr | None, who: str, at: Expr) -> None:
-        types = read_type(annotation, outer) if annotation else None
-        if annotation and types is not None:
-            if len(types) != len(wires):
-                message = f"{who} {show(types)}, but there are {counted(len(wires), 'wire')}"
-                raise user_error(
-                    "arity", message, at.span, "check the signature", [(annotation.span, "it is stated here")]
-                )
-            for wire, wanted in zip(wires, types, strict=True):
-                sketch.expect(wire, wanted, who, at.span, annotation.span)
+    def check_annotation(wires: Wires, annotation: Expr | None, preamble: str, at: Expr) -> None:
+        if not annotation:
+            return
+        types = read_type(annotation, outer)
+        if len(types) != len(wires):
+            message = f"{preamble} {show(types)}, but there are {counted(len(wires), 'wire')}"
+            raise user_error("arity", message, at.span, "check the signature", [(annotation.span, "it is stated here")])
+        for wire, wanted in zip(wires, types, strict=True):
+            sketch.expect(wire, wanted, preamble, at.span, annotation.span)
 
-    stated(sketch.inputs, definition.dom, f"`{name}` expects", definition.name)
-    groups, remaining = [], iter(sketch.inputs)
+    check_annotation(sketch.inputs, definition.dom, f"`{name}` expects", definition.name)
+    parameter_wires, remaining = [], iter(sketch.inputs)
     for parameter in definition.parameters or ():
-        groups.append(tuple(next(remaining) for _ in range(_width(parameter, outer))))
-        stated(groups[-1], parameter.type, f"`{name}` expects", parameter.name)
-        for wire in groups[-1]:
+        wires = tuple(next(remaining) for _ in range(_width(parameter, outer)))
+        parameter_wires.append(wires)
+        check_annotation(wires, parameter.type, f"`{name}` expects", parameter.name)
+        for wire in wires:
             sketch.origins[wire] = parameter.name.span
-    name_wires(scope, [parameter.name for parameter in definition.parameters or ()], groups)
+    name_wires(scope, [parameter.name for parameter in definition.parameters or ()], parameter_wires)
     for step in definition.body.steps:
         if isinstance(step, tree.Relation):
             hint = "filter the rows in a source: `source s { draw ... where ... return ... }`"
             raise user_error("misplaced", "`where` can't stand in a `def`", step.sides[0].span, hint)
         bind(elaborator, step)
     outputs = elaborator.feed(definition.body.result, tuple(remaining))
-    stated(outputs, definition.cod, f"`{name}` must give", definition.body.result)
+    check_annotation(outputs, definition.cod, f"`{name}` must give", definition.body.result)
     return outputs

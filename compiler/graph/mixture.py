@@ -6,8 +6,8 @@ from lossloom.compiler.graph.diagram import Box, Builder, Diagram, Kind, Wires, 
 from lossloom.compiler.types import Types
 
 
-def _choose(builder: Builder, name: str, cod: Types, parts: Sequence[Wires], weights: Sequence[float] | None) -> Wires:
-    """The `mix` box takes every part's wires, and passes on one part's in each row."""
+def _add_mix(builder: Builder, name: str, cod: Types, parts: Sequence[Wires], weights: Sequence[float] | None) -> Wires:
+    """Adds a `mix` box, which passes on the wires of one random part in each row."""
     if len(parts) == 1:
         return parts[0]
     params = (("source", name), ("weights", tuple(weights or [1.0] * len(parts))))
@@ -16,36 +16,41 @@ def _choose(builder: Builder, name: str, cod: Types, parts: Sequence[Wires], wei
 
 
 def mixture(name: str, parts: Sequence[Diagram], weights: Sequence[float] | None = None) -> Diagram:
+    """A source that draws each row from one of `parts`, chosen by weight."""
     builder = Builder(())
-    return builder.finish(_choose(builder, name, parts[0].cod, [builder.splice(part, ()) for part in parts], weights))
+    outputs = [builder.splice(part, ()) for part in parts]
+    return builder.finish(_add_mix(builder, name, parts[0].cod, outputs, weights))
 
 
 def unrolled(itself: Box, starts: Sequence[Diagram], steps: Sequence[Diagram], depth: int) -> Diagram:
-    """A mixture whose `steps` call `itself`, with each row at a depth uniform in 0 to `depth`.
+    """Unrolls a recursive source, whose `steps` call `itself`. Each row's depth is uniform in 0 to `depth`.
 
     A row keeps only one depth, so each is built on the one before. A second call in a step is an independent sample.
     """
 
-    def deeper(builder: Builder, previous: Wires, fresh: Box) -> Wires:
+    def add_level(builder: Builder, previous: Wires, previous_source: Box) -> Wires:
+        """Applies a random step. Its first recursive call reads `previous`, and others draw `previous_source`."""
         parts = []
         for step in steps:
-            moved: list[int] = []
+            new_wires: list[int] = []
             unused = [previous]
             for node in step.nodes:
                 if node.box.key == itself.key:
-                    moved += unused.pop() if unused else builder.add(fresh, (), node.span)
+                    new_wires += unused.pop() if unused else builder.add(previous_source, (), node.span)
                 else:
-                    moved += builder.add(node.box, [moved[wire] for wire in node.inputs], node.span)
-            parts.append(tuple(moved[wire] for wire in step.outputs))
-        return _choose(builder, itself.name, itself.cod, parts, None)
+                    new_wires += builder.add(node.box, [new_wires[wire] for wire in node.inputs], node.span)
+            parts.append(tuple(new_wires[wire] for wire in step.outputs))
+        return _add_mix(builder, itself.name, itself.cod, parts, None)
 
-    exact = named(itself.name, mixture(itself.name, starts))
-    branches = any(sum(node.box.key == itself.key for node in step.nodes) > 1 for step in steps)
+    # Draws rows of exactly the last level's depth. Only a step with several recursive calls needs it past depth 0.
+    level_source = named(itself.name, mixture(itself.name, starts))
+    has_branches = any(sum(node.box.key == itself.key for node in step.nodes) > 1 for step in steps)
     chain = Builder(())
-    levels = [chain.add(exact, ())]
+    levels = [chain.add(level_source, ())]
     for _ in range(depth):
-        levels.append(deeper(chain, levels[-1], exact))
-        if branches:
-            alone = Builder(())
-            exact = named(itself.name, alone.finish(deeper(alone, alone.add(exact, ()), exact)))
-    return chain.finish(_choose(chain, itself.name, itself.cod, levels, None))
+        levels.append(add_level(chain, levels[-1], level_source))
+        if has_branches:
+            builder = Builder(())
+            outputs = add_level(builder, builder.add(level_source, ()), level_source)
+            level_source = named(itself.name, builder.finish(outputs))
+    return chain.finish(_add_mix(chain, itself.name, itself.cod, levels, None))

@@ -24,8 +24,8 @@ def qualified(prefix: str, name: str) -> str:
 class Body:
     """The draws and calls of one task body, for one use of it. `ports` says what each output is.
 
-    `parts` has the learners inside each box that the body names, which outlasts the filling of a hole.
-    `folded` is the diagram with each learner hole's filling kept as one box, if any is more than a box.
+    `parts` has the learners inside each box that the body calls by name. A filled hole keeps its entry.
+    `folded` is the diagram with each learner hole's filling kept as one box. It is None if that changes nothing.
     """
 
     diagram: Diagram
@@ -35,6 +35,7 @@ class Body:
 
     @cached_property
     def positions(self) -> Mapping[WireRef, tuple[int, ...]]:
+        """The positions of each port among the diagram's outputs."""
         positions: dict[WireRef, tuple[int, ...]] = {}
         for position, port in enumerate(self.ports):
             positions[port] = (*positions.get(port, ()), position)
@@ -43,8 +44,8 @@ class Body:
     @cached_property
     def names(self) -> Mapping[int, str]:
         """The first name that each named wire was given."""
-        lone = (name for (role, name), positions in self.positions.items() if role == "wire" and not positions[1:])
-        return {self.wires("wire", name)[0]: name for name in reversed(list(lone))}
+        of_one_wire = [name for (role, name), outputs in self.positions.items() if role == "wire" and len(outputs) == 1]
+        return {self.wires("wire", name)[0]: name for name in reversed(of_one_wire)}
 
     def wires(self, role: str, name: str) -> Wires:
         return tuple(self.diagram.outputs[position] for position in self.positions.get((role, name), ()))
@@ -66,7 +67,7 @@ class Equation:
 
 @dataclass(frozen=True)
 class Law(Equation):
-    """An atomic task. A weight of zero makes it a `watch`. `None` stands for an option's default."""
+    """An equation that gives one loss term. A weight of zero makes it a `watch`. `None` means an option's default."""
 
     weight: float = 1.0
     reduce: str = "mean"
@@ -76,6 +77,7 @@ class Law(Equation):
 
     @property
     def trains(self) -> frozenset[BoxKey] | None:
+        """All the learners in its `trains` list, or None if it has no list."""
         return None if self.named is None else frozenset[BoxKey]().union(*self.named)
 
 
@@ -101,7 +103,10 @@ class Refinement:
 
 @dataclass(frozen=True)
 class Formula:
-    """The compound function: a `number`, a `law`'s weighted value, `step`, or a function of `arguments`."""
+    """An expression that joins the laws' losses into the objective.
+
+    `head` is `number`, `law` for a law's weighted value, `step`, or a function of `arguments`.
+    """
 
     head: str
     arguments: tuple[Formula, ...] = ()
@@ -116,6 +121,7 @@ class Formula:
                 yield str(formula.value)
 
     def within(self, prefix: str) -> Formula:
+        """The formula with each law's name qualified by `prefix`."""
         if self.head == "law":
             return Formula("law", value=qualified(prefix, str(self.value)))
         return Formula(self.head, tuple(argument.within(prefix) for argument in self.arguments), self.value)
@@ -151,6 +157,7 @@ class Task(Drawable):
 
     @cached_property
     def mentions(self) -> Mapping[BoxKey, Box]:
+        """The declared boxes that its bodies, divergences and assumptions use."""
         subjects = [assumption.subject for assumption in self.assumptions if isinstance(assumption, Property)]
         diagrams = self.all_diagrams + subjects
         return {key: box for diagram in diagrams for key, box in diagram.mentions.items()}
@@ -188,6 +195,7 @@ class Task(Drawable):
         }
 
     def boxes(self, *kinds: Kind) -> dict[str, Box]:
+        """The boxes of these kinds that it mentions, by name."""
         return {box.name: box for box in self.mentions.values() if box.kind in kinds}
 
     def sides(self, equation: Equation) -> tuple[Wires, Wires]:

@@ -99,7 +99,7 @@ def lower_diagram(diagram: Diagram, setting: Setting) -> tuple[tuple[Op, ...], S
     arguments = Box(Kind.SOURCE, name, (), flat.dom)
     given = out.add(Op(Role.DRAW, name, (), out.fresh(len(flat.dom)), (("number", number),), arguments))
     inputs = tuple(
-        masks.from_data(wire, slot) if wire.kind.may_be_missing or masks.asks_known else slot
+        masks.from_data(wire, slot) if wire.kind.may_be_missing or masks.uses_known else slot
         for wire, slot in zip(flat.dom, given, strict=True)
     )
     slots = _Lowering(out, masks, "").diagram(flat, inputs, {})
@@ -187,7 +187,7 @@ class _Lowering:
         if box.kind in (Kind.SOURCE, Kind.FORALL):
             params = (("number", self._number(box.name) if box.kind is Kind.SOURCE else -1),)
             drawn = out.add(Op(Role.DRAW, box.name, (), out.fresh(len(box.cod)), params, box, node.span))
-            if self.masks.asks_known or reads_table(box):
+            if self.masks.uses_known or reads_table(box):
                 return tuple(map(self.masks.from_data, box.cod, drawn))
             return drawn
         # A random box with no inputs is told how many samples to make. Any other gives one row for all.

@@ -28,38 +28,45 @@ class Mask:
 
 
 def reads_table(source: Box) -> bool:
+    """Whether a source reads data that may have missing values, as a table does."""
     if isinstance(source.spec, Selection):
         return any(map(reads_table, source.spec.candidates.mentions.values()))
     return source_record(source).has_missing_values
 
 
 def class_columns(wire: Type) -> tuple[tuple[int, int], ...]:
+    """The start and end column of each categorical part of a type."""
     parts = zip(wire.starts, wire.parts, strict=True) if wire.fields else [(0, wire)]
     return tuple((start, start + part.size) for start, part in parts if part.kind.is_categorical)
 
 
 class Masks:
-    """The mask of each slot that has one. `empty_lengths` has the tokens in each tokenizer's empty sentence."""
+    """The mask of each slot that has one.
 
-    def __init__(self, out: Emitter, asks_known: bool, empty_lengths: Mapping[str, int]) -> None:
-        self._out, self.asks_known, self._empty_lengths = out, asks_known, empty_lengths
+    `uses_known` says whether the program calls the word `known`. `empty_lengths` has the number of tokens in each
+    tokenizer's empty sentence.
+    """
+
+    def __init__(self, out: Emitter, uses_known: bool, empty_lengths: Mapping[str, int]) -> None:
+        self._out, self.uses_known, self._empty_lengths = out, uses_known, empty_lengths
         self._masks: dict[int, Mask] = {}
 
     def of(self, slot: int) -> Mask | None:
         return self._masks.get(slot)
 
     def slots(self, wires: Iterable[int]) -> list[int]:
-        """The masks of those that have one."""
+        """The slots of these wires' masks. A wire with no mask is skipped."""
         return [self._masks[wire].slot for wire in wires if wire in self._masks]
 
     def or_full(self, slot: int) -> int:
+        """The slot of its mask, or else of a mask that says that all of it is known."""
         return self._masks[slot].slot if slot in self._masks else self._out.apply("full_mask", slot)
 
     def mark_loss(self, loss: int, mask: int) -> None:
         self._masks[loss] = Mask(mask, is_loss=True)
 
     def from_data(self, wire: Type, slot: int) -> int:
-        """The wire's value, from data that marks what is missing."""
+        """Splits data that marks its missing values into a filled value, which it returns, and a mask."""
         out = self._out
         if wire.tokenizer:
             empty_length = self._empty_lengths.get(wire.tokenizer, 1)
@@ -70,12 +77,13 @@ class Masks:
         return value
 
     def as_data(self, wire: Type, slot: int) -> int:
+        """The inverse of `from_data`: marks the missing values in the wire again."""
         if slot not in self._masks or wire.tokenizer:
             return slot
         return self._out.apply("as_data", slot, self._masks[slot].slot, classes=class_columns(wire))
 
     def common(self, wire: Type, slots: Iterable[int]) -> int | None:
-        """Where all of these wires of one type are known."""
+        """The mask of where all these wires, of one type, are known. None if none of them has a mask."""
         masks = self.slots(slots)
         if len(masks) < 2:
             return masks[0] if masks else None
@@ -83,7 +91,7 @@ class Masks:
 
     def compared(self, types: Types, slots: Slots) -> int | None:
         """The rows in which two sides have any value to compare. None if all do."""
-        masks = [self.common(wire, slots[at :: len(types)]) for at, wire in enumerate(types)]
+        masks = [self.common(wire, slots[position :: len(types)]) for position, wire in enumerate(types)]
         if None in masks:
             return None
         return self._out.apply("any_known", *(mask for mask in masks if mask is not None))
@@ -94,8 +102,9 @@ class Masks:
         return out.apply("all_known", *(out.apply("any_known", self.or_full(slot)) for slot in slots))
 
     def through_call(self, box: Box, inputs: Slots, outputs: Slots) -> None:
-        """A learner predicts from whatever it is given. A fixed process of nothing but missing values is missing."""
-        if box.kind is Kind.PROCESS and inputs and len(masks := self.slots(inputs)) == len(inputs):
+        """Masks a process's outputs where all its inputs are missing. A learner's outputs are never missing."""
+        masks = self.slots(inputs)
+        if box.kind is Kind.PROCESS and inputs and len(masks) == len(inputs):
             rows = self._out.apply("any_known", *masks)
             for wire, slot in zip(box.cod, outputs, strict=True):
                 self._masks[slot] = Mask(self._out.apply("common_mask", rows, shape=wire.kind.mask_shape(wire)))
@@ -109,8 +118,10 @@ class Masks:
             return self._rearranged(box, inputs, lower)
         if box.name == "batch_mean":
             known = self.or_full(inputs[0])
-            (total,), (share,) = lower((out.apply("zero_missing", inputs[0], known),)), lower((known,))
-            return (out.apply("mean_of_known", total, share),)
+            zeroed = out.apply("zero_missing", inputs[0], known)
+            (mean,) = lower((zeroed,))
+            (fraction_known,) = lower((known,))
+            return (out.apply("mean_of_known", mean, fraction_known),)
         mask = self._result_mask(box, inputs)
         if mask and word.unsafe_at_zero and not box.dom[0].discrete:
             (result,) = lower(tuple(out.apply("detach_missing", slot, mask.slot) for slot in inputs))
@@ -122,6 +133,7 @@ class Masks:
         return (result,)
 
     def _rearranged(self, box: Box, inputs: Slots, lower: Lower) -> Slots:
+        """Lowers a box that only moves values about, and moves their masks in the same way."""
         out, results = self._out, lower(inputs)
         if box.name == "field" and results[0] in self._masks:
             return results  # A field of a record that was just joined keeps the mask that it had.
@@ -130,18 +142,20 @@ class Masks:
             self._masks[results[0]] = Mask(masks[0])
             return results
         for result in results:
-            choice, *parts = (mixing := out.makers[result]).inputs
+            mix = out.makers[result]
+            choice, *parts = mix.inputs
             if self.slots(parts):
-                self._masks[result] = Mask(out.apply("mix", choice, *map(self.or_full, parts), **dict(mixing.params)))
+                self._masks[result] = Mask(out.apply("mix", choice, *map(self.or_full, parts), **dict(mix.params)))
         return results
 
     def _result_mask(self, box: Box, inputs: Slots) -> Mask | None:
         out, wire = self._out, box.cod[0]
         masks = [mask for slot in inputs if (mask := self._masks.get(slot))]
-        slots, is_loss = [mask.slot for mask in masks], all(mask.is_loss for mask in masks)
+        slots = [mask.slot for mask in masks]
+        is_loss = all(mask.is_loss for mask in masks)
         if is_loss and box.name in ("add", "subtract"):
-            return Mask(out.apply("any_known", *slots), True) if len(masks) == 2 and wire.scalar else None
-        if box.name == "multiply" and self.asks_known and not is_loss:
+            return Mask(out.apply("any_known", *slots), is_loss=True) if len(masks) == 2 and wire.scalar else None
+        if box.name == "multiply" and self.uses_known and not is_loss:
             return Mask(out.apply("product_mask", *inputs, *map(self.or_full, inputs), shape=wire.shape))
         if not record_of(box).elementwise:
             slots = [out.apply("all_known", *slots)]
