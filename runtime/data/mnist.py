@@ -30,7 +30,7 @@ CHECKSUMS = {
 }
 _MOST_BYTES = 2**31
 _MOST_DOWNLOAD = 2**26
-_DAMAGE = (OSError, EOFError, zlib.error)
+_READ_ERRORS = (OSError, EOFError, zlib.error)
 
 
 def mnist(box: Box, spec: Spec, context: Context) -> Splits:
@@ -95,7 +95,7 @@ def _read(path: Path, axes: int) -> Tensor:
                     "bad-data", f"{path} is not an IDX file of bytes with {axes} axes, up to 2 GiB", hint=hint
                 )
             content = stream.read(math.prod(shape) + 1)
-    except (*_DAMAGE, struct.error) as error:
+    except (*_READ_ERRORS, struct.error) as error:
         raise user_error("bad-data", f"{path} is damaged or can't be read: {error}", hint=hint) from None
     if len(content) != math.prod(shape):
         raise user_error("bad-data", f"{path} is not as long as its header says: it may be cut short", hint=hint)
@@ -112,7 +112,7 @@ def download(url: str, folder: Path) -> None:
         try:
             with urllib.request.urlopen(address, timeout=30) as reply, gzip.GzipFile(fileobj=reply) as stream:
                 files[name] = stream.read(_MOST_DOWNLOAD)
-        except (*_DAMAGE, ValueError, http.client.HTTPException) as error:
+        except (*_READ_ERRORS, ValueError, http.client.HTTPException) as error:
             raise user_error(
                 "download", f"{folder} has no MNIST files, and fetching {address} failed: {error}", hint=hint
             ) from None

@@ -18,7 +18,7 @@ from lossloom.runtime.types.schema import Schemas
 
 # For each column, by a name that other sources would give it too, a 64-bit digest of each row's value.
 RowKeys = Mapping[str, np.ndarray]
-# The key of where each row lies, which is the same in two sources on one file whichever columns they read.
+# The `RowKeys` entry for each row's file and position, which is the same whichever columns a source reads.
 PLACE = " place"
 # Under rule 1, each Python source makes its data under its own name, and a DataLoader is any other iterable.
 SPLIT_RULE = 2
@@ -27,11 +27,12 @@ _FIRST_CHUNK = 16
 
 @dataclass(frozen=True)
 class Context:
-    """A provider learns its entry of `schemas` from the training rows, unless there is one.
+    """The settings and shared state with which a provider opens a source.
 
+    A provider learns its entry of `schemas` from the training rows, unless there is one.
     With `whole`, every labelled row is to be scored: the provider looks for no split, and gives all rows as both.
     `rule` is the version of the rules by which the run splits data. Python data is made once for each `seed_name`,
-    and kept in `python_data`. `datasets` has the different PyTorch data sets that lie beneath it.
+    and kept in `python_data`. `datasets` has the distinct PyTorch data sets that this data wraps.
     """
 
     device: torch.device
@@ -48,7 +49,7 @@ class Splits:
     """The training rows and the held-out rows of one source.
 
     `row_keys` tell which rows it shares with another source, and are asked for only if there is another. `own_keys`
-    tell which rows stand in both of its own splits. They are always asked for, and so must be cheap.
+    tell which rows are in both of its own splits. They are always asked for, and so must be cheap.
     """
 
     train: Source
@@ -61,9 +62,10 @@ class Splits:
 
 
 def rows_in(split: Split, size: int) -> Tensor:
-    """The rows of one split, for data that comes with none. A tenth are held out, whatever the seed."""
-    order, held = torch.from_numpy(generator(("split",)).permutation(size)), max(1, size // 10)
-    return order[held:] if split is Split.TRAIN else order[:held]
+    """The row indices of one split, for data that comes with none. A tenth are held out, whatever the seed."""
+    order = torch.from_numpy(generator(("split",)).permutation(size))
+    held_out_size = max(1, size // 10)
+    return order[held_out_size:] if split is Split.TRAIN else order[:held_out_size]
 
 
 def read_in_chunks(table: Table) -> Iterator[Rows]:
@@ -73,29 +75,31 @@ def read_in_chunks(table: Table) -> Iterator[Rows]:
         with seeded(("reading", start)):
             wires = table.take(torch.arange(start, min(start + size, len(table)), device="cpu"))
         yield wires
-        start, size = start + size, block_rows(sum(wire[0].numel() for wire in wires))
+        start += size
+        size = block_rows(sum(wire[0].numel() for wire in wires))
 
 
 def table_digests(table: Table) -> np.ndarray:
-    """Of each wire of each row."""
+    """A digest of each wire of each row, with shape (rows, wires)."""
     return np.concatenate([digest_wires(wires) for wires in read_in_chunks(table)])
 
 
 def place_keys(path: Path, rows: int) -> RowKeys:
-    file = digest_texts([os.fsencode(path.resolve())])
-    return {PLACE: combined([file.repeat(rows), np.arange(rows, dtype=np.uint64)])}
+    """Keys that identify each row by its file and its position there."""
+    path_digest = digest_texts([os.fsencode(path.resolve())])
+    return {PLACE: combined([path_digest.repeat(rows), np.arange(rows, dtype=np.uint64)])}
 
 
 def keyed_by_values(splits: Splits, wires: Types) -> Splits:
-    """For data with no column names: rows are the same where wires of the same shape hold the same values."""
+    """Adds `row_keys` for data with no column names. Rows match where wires of one shape hold the same values."""
 
     def row_keys(split: Split) -> RowKeys:
         table = splits[split]
         if not isinstance(table, Table) or not len(table):
             return {}
-        names = [
-            f"{wire.shape} {[other.shape for other in wires[:at]].count(wire.shape)}" for at, wire in enumerate(wires)
-        ]
+        # A wire is named by its shape, and by how many earlier wires have that shape.
+        shapes = [wire.shape for wire in wires]
+        names = [f"{shape} {shapes[:index].count(shape)}" for index, shape in enumerate(shapes)]
         return {**splits.row_keys(split), **dict(zip(names, table_digests(table).T, strict=True))}
 
     return replace(splits, row_keys=row_keys)

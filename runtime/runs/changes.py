@@ -1,4 +1,4 @@
-"""Says how a training differs from the run that it would resume."""
+"""Lists the differences between a `train` command and the run that it would resume."""
 
 import difflib
 from collections.abc import Iterator, Mapping
@@ -14,7 +14,7 @@ from lossloom.runtime.user_code.local_modules import CodeFile
 
 
 def fingerprints(program: Program) -> dict[str, str]:
-    """Of each file or folder of data or code that a box names, by that box."""
+    """For each box that names a file or folder of data or code, that path's fingerprint."""
     paths = {}
     for name, spec in specs_of(program).items():
         for value in spec.options.values():
@@ -26,8 +26,11 @@ def fingerprints(program: Program) -> dict[str, str]:
 
 
 def _edits(name: str, old: str, new: str) -> Iterator[str]:
-    lines = difflib.unified_diff(old.splitlines(), new.splitlines(), n=0, lineterm="")
-    if edits := [line for line in list(lines)[2:] if not line.startswith("@@")]:
+    """A message with the start of the diff, if the texts differ."""
+    diff = list(difflib.unified_diff(old.splitlines(), new.splitlines(), n=0, lineterm=""))
+    hunks = diff[2:]  # Past the `---` and `+++` headers.
+    edits = [line for line in hunks if not line.startswith("@@")]
+    if edits:
         yield "\n    ".join([f"{name} has been edited:", *edits[:12]])
 
 
@@ -61,7 +64,7 @@ def _names_data(setting: str | None, manifest: Manifest, program: Program) -> bo
 
 
 def import_changes(folder: RunFolder, code: LocalCode) -> Iterator[str]:
-    """Compares each module that the run has imported with today's, which `code` then keeps as it was read."""
+    """A message for each Python module that has changed since the run imported it. It caches each one in `code`."""
     for name, old in code_of(folder.program()).modules.items():
         new = code.locate(name)
         if new is None and old.path.is_file():  # Its folder may be put on the path only later.
@@ -75,7 +78,10 @@ def import_changes(folder: RunFolder, code: LocalCode) -> Iterator[str]:
 
 
 def length_changes(folder: RunFolder, lengths: Mapping[str, int]) -> Iterator[str]:
-    """`--steps` shortens a stage's schedule too, so another value makes another training."""
+    """A line for each stage whose number of steps would change.
+
+    `--steps` also shortens the learning-rate schedule, so another value trains differently.
+    """
     planned = {stage.name: stage.steps for stage in folder.manifest.stages if stage.finished} | folder.manifest.lengths
     stopped = {stage.name: stage.steps for stage in folder.manifest.stages if not stage.finished}
     for name, length in lengths.items():
