@@ -29,17 +29,18 @@ def _element(shape: Path | Circle | Text | Picture) -> str:
         )
         return f'<image {place} href="{escape(shape.uri)}"/>'
     if isinstance(shape, Text):
-        x, y = shape.at[0], shape.at[1] + 0.34 * shape.size
-        style = (
-            f'font-size="{number(shape.size)}" fill="{shape.colour}" text-anchor="{shape.anchor}"'
-            + ' font-weight="bold"' * shape.bold
-        )
+        x, y = shape.at[0], shape.at[1] + 0.34 * shape.size  # SVG places text by its baseline.
+        style = f'font-size="{number(shape.size)}" fill="{shape.colour}" text-anchor="{shape.anchor}"'
+        if shape.bold:
+            style += ' font-weight="bold"'
         return f'<text x="{number(x)}" y="{number(y)}" {style}>{escape(shape.text)}</text>'
     paint = f'fill="{shape.fill or "none"}" stroke="{shape.stroke or "none"}"'
     if isinstance(shape, Circle):
         x, y = shape.centre
         return f'<circle cx="{number(x)}" cy="{number(y)}" r="{number(shape.radius)}" {paint} stroke-width="1.2"/>'
-    steps = " ".join(("C" if segment[1:] else "L") + " ".join(map(_point, segment)) for segment in shape.segments)
-    dashes = ' stroke-dasharray="3 2.5"' * shape.dashed
-    outline = f"M{_point(shape.start)} {steps}{' Z' * shape.closed}"
+    steps = " ".join(("C" if len(segment) > 1 else "L") + " ".join(map(_point, segment)) for segment in shape.segments)
+    dashes = ' stroke-dasharray="3 2.5"' if shape.dashed else ""
+    outline = f"M{_point(shape.start)} {steps}"
+    if shape.closed:
+        outline += " Z"
     return f'<path d="{outline}" {paint} stroke-width="{number(shape.width)}"{dashes}/>'

@@ -46,5 +46,8 @@ def _command(shape: Path | Circle | Text) -> str:
         ".. controls {} and {} .. {}".format(*map(_point, segment)) if segment[1:] else f"-- {_point(segment[0])}"
         for segment in shape.segments
     )
-    style = f"{paint}, line width={number(shape.width)}pt" + ", dash pattern=on 3pt off 2.5pt" * shape.dashed
-    return rf"\path[{style}] {_point(shape.start)} {' '.join(steps)}{' -- cycle' * shape.closed};"
+    style = f"{paint}, line width={number(shape.width)}pt"
+    if shape.dashed:
+        style += ", dash pattern=on 3pt off 2.5pt"
+    closing = " -- cycle" if shape.closed else ""
+    return rf"\path[{style}] {_point(shape.start)} {' '.join(steps)}{closing};"

@@ -22,6 +22,7 @@ from lossloom.compiler.words.boxes import OPERATORS, WIRING
 
 
 def arity(expr: Expr, scope: Scope) -> Arity:
+    """How many wires an expression takes as inputs."""
     if is_type(expr, scope):
         return Arity(len(read_type(expr, scope)))
     match expr:
@@ -37,10 +38,10 @@ def arity(expr: Expr, scope: Scope) -> Arity:
         case tree.Call():
             return _side_by_side(expr.arguments, scope) if expr.arguments else arity(expr.head, scope)
         case tree.Arithmetic():
-            fed = [operand for part in expr.parts if (operand := arity(part, scope)).wires]
-            return Arity(
-                max((operand.wires for operand in fed), default=0), bool(fed) and all(a.stretches for a in fed)
-            )
+            arities = [arity(part, scope) for part in expr.parts]
+            if with_inputs := [operand for operand in arities if operand.wires]:
+                widest = max(operand.wires for operand in with_inputs)
+                return Arity(widest, stretches=all(operand.stretches for operand in with_inputs))
     return Arity(0)
 
 
@@ -66,12 +67,12 @@ def _arity_of_name(name: Name, scope: Scope) -> Arity:
         case None if is_box_word(name):
             return calls.arity_of(name.text) or Arity(0)
         case None if name.text != UNIT_GAUSSIAN and not _record_wire(name, scope):
-            _labelled(name, scope)
+            _class_label(name, scope)  # Raises if the name is unknown.
     return Arity(0)
 
 
 def is_box_word(name: Name) -> bool:
-    """Whether a box is called so. Ask only about a name that the user hasn't declared."""
+    """Whether a built-in box has this name. Ask only about a name that the user hasn't declared."""
     with noting(name.span, "it is used here"):
         return name.text in BOXES and BOXES[name.text].is_named
 
@@ -83,7 +84,7 @@ def _record_wire(name: Name, scope: Scope) -> Wires:
     return entity.wires if isinstance(entity, NamedWires) else ()
 
 
-def _labelled(name: Name, scope: Scope) -> tuple[Type, str]:
+def _class_label(name: Name, scope: Scope) -> tuple[Type, str]:
     """The class and label of a name such as `Colour.red`, which is all that an undeclared name can be."""
     owner, _, label = name.text.partition(".")
     entity = scope.get(owner)
@@ -100,7 +101,7 @@ def _labelled(name: Name, scope: Scope) -> tuple[Type, str]:
 
 
 def is_literal(expr: Expr, scope: Scope) -> bool:
-    """Whether `expr` takes the type that its place needs."""
+    """Whether `expr` is a constant or the unit Gaussian, whose type comes from its context."""
     unit = isinstance(expr, Name) and expr.text == UNIT_GAUSSIAN and scope.get(expr.text) is None
     return unit or is_constant(expr, scope)
 
@@ -113,6 +114,7 @@ class ExpressionElaborator:
         self.scope = scope
 
     def feed(self, expr: Expr, inputs: Wires = (), places: Sequence[Span] = ()) -> Wires:
+        """Adds the expression's boxes on `inputs`, and returns its outputs. `places` has each input's span."""
         outputs = self._feed(expr, inputs, places)
         if len(outputs) > limits.WIRES:
             raise user_error("limit", f"this gives more than {limits.WIRES:,} wires", expr.span)
@@ -161,7 +163,8 @@ class ExpressionElaborator:
 
     def _named_fields(self, expr: tree.Call, record: Type) -> Wires:
         given = by_name(expr.options, record.fields, f"`{record}`")
-        if expr.arguments or (missing := [name for name in record.fields if name not in given]):
+        missing = [name for name in record.fields if name not in given]
+        if expr.arguments or missing:
             message = f"`{record}` needs " + ("each field by name" if expr.arguments else f"its {listed(missing)} too")
             raise user_error("arity", message, expr.span, f"its fields are {listed(record.fields)}")
         wires = [self.feed(given[name]) for name in record.fields]
@@ -174,8 +177,8 @@ class ExpressionElaborator:
         if not inputs:
             return [self.feed(part) for part in parts]
         arities = [arity(part, self.scope) for part in parts]
-        spare = len(inputs) - sum(share.wires for share in arities)
-        if spare < 0 or (spare and sum(share.stretches for share in arities) != 1):
+        spare = len(inputs) - sum(part_arity.wires for part_arity in arities)
+        if spare < 0 or (spare and sum(part_arity.stretches for part_arity in arities) != 1):
             message = (
                 f"this takes {counted(len(inputs) - spare, 'wire')}, "
                 f"but gets {len(inputs)}, {show(self.sketch.types_of(inputs))}"
@@ -185,8 +188,8 @@ class ExpressionElaborator:
                 "arity", message, span, hint, [(self.sketch.origins[inputs[0]], "the wires come from here")]
             )
         outputs, start = [], 0
-        for part, share in zip(parts, arities, strict=True):
-            end = start + share.wires + (spare if share.stretches else 0)
+        for part, part_arity in zip(parts, arities, strict=True):
+            end = start + part_arity.wires + (spare if part_arity.stretches else 0)
             outputs.append(self.feed(part, inputs[start:end]))
             start = end
         return outputs
@@ -197,11 +200,12 @@ class ExpressionElaborator:
             calls.check_arity(self.sketch, expr.span.text, Arity(0), inputs, expr.span)
         result = self.offer(expr.parts[0], inputs)
         for sign, part in zip(expr.operators, expr.parts[1:], strict=True):
-            operands, span = result + (other := self.offer(part, inputs)), expr.span.to(part.span)
+            other = self.offer(part, inputs)
+            span = expr.span.to(part.span)
             if len(result) != 1 or len(other) != 1:
                 message = f"`{sign}` joins one wire with one wire, but gets {len(result)} and {len(other)}"
                 raise user_error("arity", message, span, "name the wires with `let` first")
-            result = (calls.call_builtin(self.sketch, OPERATORS[sign], operands, span),)
+            result = (calls.call_builtin(self.sketch, OPERATORS[sign], result + other, span),)
         return result
 
     def _call(self, expr: tree.Call, inputs: Wires) -> Wires:
@@ -248,5 +252,5 @@ class ExpressionElaborator:
             require_options(text, word, given, span)
             params = read_options(word, given, self.scope)
             return (calls.call_builtin(sketch, text, inputs, span, tuple(params.items())),)
-        owner, label = _labelled(name, self.scope)
+        owner, label = _class_label(name, self.scope)
         return (calls.constant(sketch, label, span, owner),)

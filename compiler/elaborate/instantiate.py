@@ -11,10 +11,11 @@ from lossloom.compiler.words import BOXES, builtin
 
 
 class Instantiation:
-    """The functor that sends each parameter's colour to a list of colours."""
+    """Substitutes a list of types for each type parameter, so that one generic wire becomes a bundle of wires."""
 
     def __init__(self, bindings: Mapping[str, Types]) -> None:
         self._bindings = bindings
+        # By `id`, each body and its instance. Holding the body keeps its `id` from being reused.
         self._bodies: dict[int, tuple[Diagram, Diagram]] = {}
 
     def types(self, types: Types) -> Types:
@@ -48,25 +49,27 @@ class Instantiation:
         return builder.finish(wire for output in diagram.outputs for wire in bundles[output])
 
     def _bundled(self, wires: Wires, types: Types) -> list[Wires]:
+        """Splits the new wires into a bundle for each of the generic `types`."""
         remaining = iter(wires)
         return [tuple(next(remaining) for _ in self.types((old,))) for old in types]
 
     def _builtin(self, builder: Builder, node: Node, inputs: list[Wires]) -> Wires:
-        """A box that gives a bundle works on it wire by wire. The others take all of its wires at once."""
+        """Adds a generic built-in box: once for each wire if it gives a bundle, else once on all the wires."""
         box, cod = node.box, self.types(node.box.cod)
         doms = [self.types((old,)) for old in box.dom]
         signature = BOXES[box.name].signature
         if signature in ("score", "compare", "concat") and len(cod) == 1 and all(doms):
-            return builder.add(builtin(box.name, sum(doms, ()), cod, box.params, node.span), sum(inputs, ()), node.span)
-        shared = [signature in ("arithmetic", "modulate", "derive") and old != box.cod[0] for old in box.dom]
-        if signature == "concat" or any(
-            len(dom) != len(cod) and not one for dom, one in zip(doms, shared, strict=True)
-        ):
+            whole = builtin(box.name, sum(doms, ()), cod, box.params, node.span)
+            return builder.add(whole, sum(inputs, ()), node.span)
+        # An input of another type than the result, such as a scalar factor, is broadcast over the bundle.
+        broadcasts = [signature in ("arithmetic", "modulate", "derive") and old != box.cod[0] for old in box.dom]
+        fits = all(is_broadcast or len(dom) == len(cod) for dom, is_broadcast in zip(doms, broadcasts, strict=True))
+        if signature == "concat" or not fits:
             raise user_error("arity", f"`{box.name}` can't turn {show(sum(doms, ()))} into {show(cod)}", node.span)
         outputs: Wires = ()
-        for position, gives in enumerate(cod):
-            picks = [0 if one else position for one in shared]
+        for position, result_type in enumerate(cod):
+            picks = [0 if is_broadcast else position for is_broadcast in broadcasts]
             dom = tuple(types[pick] for types, pick in zip(doms, picks, strict=True))
             wires = [bundle[pick] for bundle, pick in zip(inputs, picks, strict=True)]
-            outputs += builder.add(builtin(box.name, dom, (gives,), box.params, node.span), wires, node.span)
+            outputs += builder.add(builtin(box.name, dom, (result_type,), box.params, node.span), wires, node.span)
         return outputs

@@ -174,7 +174,8 @@ def _batches(task: Task, stage: Stage | None) -> Iterator[str]:
     ]
     if rows:
         has_own_batch = any(isinstance(box.spec, Selection) and box.spec.batch for box in task.mentions.values())
-        size = f", {stage.batch} rows each{' unless a source sets its own' * has_own_batch}" if stage else ""
+        caveat = " unless a source sets its own" if has_own_batch else ""
+        size = f", {stage.batch} rows each{caveat}" if stage else ""
         yield f"Batches that a step draws{size}\n{table([('draw', 'read by'), *rows])}"
 
 

@@ -72,7 +72,7 @@ class _Entry:
 
 @cache
 def entries() -> Mapping[str, list[_Entry]]:
-    """The entries of each name, built-in first. Built-in words need no installed metadata, so a plain checkout works."""
+    """The entries of each name, built-in first. Built-in words need no metadata, so a plain checkout works."""
     in_order = [_Entry(name, _BUILT_IN, _loader_of(word)) for table in _BUILT_IN_TABLES for name, word in table.items()]
     installed = sorted(entry_points(group=GROUP), key=lambda point: (point.name, point.value))
     in_order += [_Entry(point.name, point.dist.name if point.dist else point.module, point.load) for point in installed]
