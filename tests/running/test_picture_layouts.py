@@ -148,7 +148,7 @@ def test_a_test_folder_that_is_no_declared_label_is_a_split(opened):
         ("IMG_* DSC_*", "no class folders"),
     ],
 )
-def test_what_needs_caveat_or_would_fail_later_is_refused(opened, places, message):
+def test_what_is_doubtful_or_would_fail_later_is_refused(opened, places, message):
     save(places)
     with pytest.raises(LossloomError, match=message):
         opened("class[3]")
