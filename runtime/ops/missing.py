@@ -77,6 +77,7 @@ def zero_missing(wire: Tensor, mask: Tensor) -> Tensor:
 def detach_missing(wire: Tensor, mask: Tensor) -> Tensor:
     """Where the result is missing, no gradient comes back, not even a NaN."""
     wire = wire.reshape(wire.shape + (1,) * (mask.dim() - wire.dim()))
+    mask = mask.reshape(mask.shape + (1,) * (wire.dim() - mask.dim()))
     return torch.where(mask > 0, wire, wire.detach())
 
 

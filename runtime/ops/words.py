@@ -7,7 +7,8 @@ from torch import Tensor
 
 
 def call_word(*wires: Tensor, implementation: str, options: tuple[tuple[str, Any], ...]) -> Tensor:
-    result: Tensor = resolve_name(implementation)(*wires, **dict(options))
+    # Other operations read the same wires, and the word might write to its inputs.
+    result: Tensor = resolve_name(implementation)(*map(Tensor.clone, wires), **dict(options))
     return result
 
 

@@ -42,6 +42,8 @@ class CompiledSchedule:
         self.draws = [op for op in schedule.ops if op.role is Role.DRAW]
         self.calls = [op for op in schedule.ops if op.role is Role.CALL]
         self.noise_and_scalars = [op for op in schedule.ops if op.role in (Role.NOISE, Role.STEP, Role.SCALE)]
+        # A recorded step would skip whatever such a word does outside PyTorch, as in NumPy.
+        self.calls_other_packages = any("implementation" in dict(op.params) for op in schedule.ops)
         # The elements of the average parameter that it uses, which the planner fills in.
         self.layer_size = 0
 

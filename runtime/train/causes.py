@@ -35,6 +35,8 @@ def _cause(op: Op, message: str, hint: str) -> Diagnostic:
 
 
 def _written(op: Op) -> str:
+    if implementation := dict(op.params).get("implementation"):
+        return str(implementation)
     return str(dict(op.params)["name"]) if op.name == "scalar_function" else _WRITTEN_AS.get(op.name, op.name)
 
 

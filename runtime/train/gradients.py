@@ -36,7 +36,9 @@ class Gradients:
         traced = [planner.modules[op.name] for op in compiled.calls if planner.trace(op.name, op.evaluating)]
         self._buffers = list(torch.nn.ModuleList(traced).buffers())
         wants_tape = "tape" in planner.passes and compiled.place.device.type == "cpu"
-        self._can_tape = wants_tape and all(map(self._is_foreseeable, compiled.calls))
+        self._can_tape = (
+            wants_tape and not compiled.calls_other_packages and all(map(self._is_foreseeable, compiled.calls))
+        )
         self._scripts: dict[Hashable, Rehearsed | None] = {}
 
     def for_batch(self, parts: Sequence[StepInputs]) -> ForwardBackward:

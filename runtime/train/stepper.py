@@ -36,6 +36,7 @@ class Stepper:
         self._can_record = (
             compiled.place.device.type == "cuda"
             and "cuda_graph" in planner.passes
+            and not compiled.calls_other_packages
             and all(planner.trace(op.name, op.evaluating) for op in calls)
             and all(map(_is_fused, self._optimizers))
         )

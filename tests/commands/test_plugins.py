@@ -12,7 +12,7 @@ import torch
 from lossloom.compiler import LossloomError
 from lossloom.compiler.reason.decide import decide
 from lossloom.compiler.reason.text import verdict_name
-from lossloom.runtime import load_run
+from lossloom.runtime import Trainer, load_run
 from tests.commands.test_docs import BLOCK, ROOT, install_page_words
 
 PAGE = (ROOT / "docs/extending.md").read_text("utf-8")
@@ -106,6 +106,7 @@ def test_a_box_that_passes_no_gradient(odd, objective):
         ("1 / 0", "", "`odd`, from the package oddity, can't be loaded: ZeroDivisionError"),
         ("torch_function = len", "", "is no BoxWord"),
         ('BoxWord(signature="same")', "", "needs an `implementation`"),
+        ('BoxWord(signature="same", implementation="a:b", options={"a": 1.0})', "", "needs `options` such as"),
         ('BoxWord(signature="field", implementation="a:b")', "", "with a signature among"),
         ('BoxWord(signature="same", implementation="a:b", misfit=len)', "", "failed to check its types"),
         ('BoxWord(signature="same", implementation="a:b", misfit=lambda *_: "is picky")', "", "`odd` is picky"),
@@ -182,3 +183,29 @@ def test_eval_gives_a_source_another_file(odd, cli, write):
         task T { law A on s: f ~ id } train main = T with steps = 2""")
     cli("train", path, "--out", "run")
     assert json.loads(cli("eval", "run", "--data", "other.numbers", "--json").stdout)["laws"]["A"]["rows"] == 7
+
+
+@pytest.mark.parametrize("doubling", ["torch.from_numpy(2 * x.numpy())", "x.mul_(2)"])
+def test_a_box_may_leave_pytorch_or_write_to_its_input(odd, objective, doubling):
+    odd('BoxWord(signature="same", implementation="odd_torch:f")', f"f = lambda x: {doubling}")
+    ours = objective(USE.format("f(odd(x)) ~ x"))
+    trainer = Trainer(ours)
+    for x in torch.randn(3, 5, 3):
+        expected = (ours.learners["f"](2 * x) - x).square().mean()
+        torch.testing.assert_close(trainer.step({"s": [x]}).total, expected.detach())
+
+
+@pytest.mark.parametrize(
+    ("record", "function", "law", "by_hand"),
+    [
+        ("Divergence({})", "lambda p, t: (p / t) ** 2", "f(x) ~ x with divergence = odd", lambda p, x: (p / x) ** 2),
+        ('BoxWord(signature="same", {})', "torch.log", "f(x) ~ odd(x)", lambda p, x: (p - x.log()) ** 2),
+    ],
+)
+def test_a_missing_target_gives_a_word_no_gradient(odd, objective, record, function, law, by_hand):
+    odd(record.format('implementation="odd_torch:f"'), f"f = {function}")
+    ours = objective(USE.format(f"{law} watch K: known(x) ~ 1"))
+    x, f = torch.rand(4, 3) + 1, ours.learners["f"]
+    ours({"s": [torch.cat([x, torch.full((4, 3), torch.nan)])]}).total.backward()
+    expected = torch.autograd.grad(by_hand(f(x), x).mean() / 2, list(f.parameters()))
+    torch.testing.assert_close([p.grad for p in f.parameters()], expected)

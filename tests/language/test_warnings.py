@@ -210,3 +210,8 @@ def test_a_pairwise_loss_has_a_limit(cli, write, law, options, is_refused):
 def test_a_divergence_with_nothing_to_compare_is_pointed_out(warned, law, batch, places):
     text = f"{BOXES} task T {{ draw x from s  law A: {law} }}\ntrain main = T with steps = 1, batch = {batch}"
     assert warned(text) == [("no-gradient", place) for place in places]
+
+
+def test_a_sigmoid_of_probabilities_is_pointed_out(warned):
+    text = "source s : bit[3] learner f : bit[3] -> bit[3] task T { law A on s: f ; sigmoid ~ id }"
+    assert warned(text) == [("not-logits", "sigmoid")]
