@@ -19,6 +19,8 @@ def law_warnings(program: Program) -> Iterator[Diagnostic]:
     """The warnings that hold whichever modules the learners are given."""
     for task in _own_tasks(program):
         yield from laws_with_one_value(task)
+        if "sigmoid" in task.builtins:
+            yield from _sigmoids_of_probabilities(task)
         if "cosine" in task.builtins:
             yield from _cosines_of_scalars(task)
     for stage in program.stages:
@@ -46,6 +48,14 @@ def _own_tasks(program: Program) -> list[Task]:
 def _nodes_of(expanded: ExpandedLaw) -> list[Node]:
     """The nodes of a law's sides and of its divergence."""
     return [*expanded.nodes, *(expanded.law.divergence.nodes if expanded.law.divergence else ())]
+
+
+def _sigmoids_of_probabilities(task: Task) -> Iterator[Diagnostic]:
+    for expanded in expanded_laws(task):
+        for node in expanded.nodes:
+            if word_of(node) == "sigmoid" and node.box.dom[0].discrete:
+                message = f"`{node.box.dom[0]}` already holds probabilities, so this is a second sigmoid"
+                yield Diagnostic("not-logits", message, node.span, "leave it out")
 
 
 def _cosines_of_scalars(task: Task) -> Iterator[Diagnostic]:

@@ -81,6 +81,8 @@ def _one_wire(
         operator = ("binary_" if len(logs) == 2 else "") + ("kl" if name == "kl" else "cross_entropy")
         terms = out.apply(operator, target, *(logarithm(out, log, side) for side in sides for log in logs))
     else:
+        if mask is not None and DIVERGENCES[name].unsafe_at_zero:
+            pair = tuple(out.apply("detach_missing", side, mask) for side in pair)
         terms = out.apply_word(name, pair, params)
     return out.apply("row_sum" if wire.kind.is_categorical or reduce == "sum" else "row_mean", masked(terms, mask))
 

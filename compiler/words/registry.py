@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 from lossloom.compiler.diagnostics import LossloomError, listed, user_error
 from lossloom.compiler.types import Types
 from lossloom.compiler.words import architectures, boxes, divergences, processes, sources
+from lossloom.compiler.words.options import Option
 from lossloom.compiler.words.records import Architecture, BoxWord, Divergence, Process, Source, Word
 
 GROUP = "lossloom.words"
@@ -54,6 +55,10 @@ class _Entry:
             return self.error('needs an `implementation`, written "module:name"')
         if isinstance(word, BoxWord) and (word.random or word.signature not in _PLUGIN_SIGNATURES):
             return self.error(f"must be a box that isn't random, with a signature among {listed(_PLUGIN_SIGNATURES)}")
+        if not all(isinstance(option, Option) for option in word.options.values()):
+            return self.error("needs `options` such as `options.number(1.0)`, not plain values")
+        if isinstance(word, BoxWord):
+            word = replace(word, unsafe_at_zero=True)
         if isinstance(word, Process) and word.noise:
             return self.error("can't ask for `noise`: let its module draw random numbers itself")
 
