@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 _EXCERPT_WIDTH = 140
-_MOST_NOTES = 6
+_MAX_NOTES = 6
 _UNEXPLAINED = "error[internal]: lossloom refused this input without finding the cause, which is a bug in lossloom"
 
 
@@ -149,9 +149,9 @@ def _with_note(diagnostic: Diagnostic, span: Span | None, text: str) -> Diagnost
     if span and span.file != diagnostic.span.file:
         # Point at the reader's own file, which they can more likely fix than an imported one.
         return replace(
-            diagnostic, span=span, notes=((diagnostic.span, "the error shows here"), *diagnostic.notes)[:_MOST_NOTES]
+            diagnostic, span=span, notes=((diagnostic.span, "the error shows here"), *diagnostic.notes)[:_MAX_NOTES]
         )
-    return replace(diagnostic, notes=(*diagnostic.notes, (span, text))[:_MOST_NOTES])
+    return replace(diagnostic, notes=(*diagnostic.notes, (span, text))[:_MAX_NOTES])
 
 
 @contextmanager

@@ -117,7 +117,7 @@ def _sides(whole: Diagram, names: Mapping[int, str], sides: Sequence[tuple[int, 
         def carried(labels: Mapping[int, str]) -> dict[int, str]:
             return {new: labels[old] for old, new in moved.items() if old in labels}
 
-        free = {wire: node.box.name for wire, node in diagram.makers.items() if node.box.kind is Kind.FORALL}
+        free = {wire: node.box.name for wire, node in diagram.producers.items() if node.box.kind is Kind.FORALL}
         return figure_of(diagram, free | carried(names), carried(marks))
 
     return list(map(figure, sides))

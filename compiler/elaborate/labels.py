@@ -13,7 +13,7 @@ from lossloom.compiler.syntax import tree
 from lossloom.compiler.syntax.tree import Expr, Name
 from lossloom.compiler.types.classes import LABELS_NOT_SIZES
 
-_MOST_AXES = 4
+_MAX_AXES = 4
 
 
 def shapes_read_as_labels(
@@ -23,7 +23,7 @@ def shapes_read_as_labels(
     for unit in units:
         for written in _classes(unit) if "class" in unit.file.text else ():
             sizes = [_size(argument, scopes[unit.file]) for argument in written.arguments]
-            if not (1 < len(sizes) <= _MOST_AXES and all(map(is_whole, sizes))):
+            if not (1 < len(sizes) <= _MAX_AXES and all(map(is_whole, sizes))):
                 continue
             names_a_const = any(isinstance(argument, Name) for argument in written.arguments)
             if names_a_const or _is_like_a_shape(sizes, planes):

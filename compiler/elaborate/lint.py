@@ -114,9 +114,9 @@ def _unbounded_probabilities(expanded: ExpandedLaw, networks: Mapping[str, Spec]
 def _producers_up_to_offset(flat: Diagram, wires: Wires) -> Iterator[Box]:
     """The boxes whose results reach these wires with at most a constant added."""
     for wire in wires:
-        node = flat.makers[wire]
+        node = flat.producers[wire]
         while word_of(node) in ("add", "subtract", "convert"):
-            operands = [flat.makers[operand] for operand in node.inputs]
+            operands = [flat.producers[operand] for operand in node.inputs]
             varying = [operand for operand in operands if word_of(operand) != "constant"]
             if len(varying) != 1:
                 break

@@ -42,10 +42,12 @@ def _value_numbers(flat: Diagram) -> list[int]:
 
 def _compared(expanded: ExpandedLaw) -> tuple[Wires, Wires]:
     """The law's sides, or those of the distance that it minimises."""
-    maker = expanded.body.makers.get(expanded.left[0]) if expanded.law.sign == "minimize" and expanded.left else None
-    if maker and isinstance(word := record_of(maker.box), Divergence) and word.zero_on == "equal":
-        half = len(maker.inputs) // 2
-        return maker.inputs[:half], maker.inputs[half:]
+    producer = (
+        expanded.body.producers.get(expanded.left[0]) if expanded.law.sign == "minimize" and expanded.left else None
+    )
+    if producer and isinstance(word := record_of(producer.box), Divergence) and word.zero_on == "equal":
+        half = len(producer.inputs) // 2
+        return producer.inputs[:half], producer.inputs[half:]
     return expanded.left, expanded.right
 
 

@@ -87,7 +87,7 @@ def as_read(diagram: Diagram, node: Node) -> Box:
     """The node's box, where a KL from a label goes by its usual name, the cross-entropy."""
     box = node.box
     if box.key == (Kind.BUILTIN, "kl") and all(wire.discrete for wire in box.dom):
-        targets = [diagram.makers.get(wire) for wire in node.inputs[len(node.inputs) // 2 :]]
+        targets = [diagram.producers.get(wire) for wire in node.inputs[len(node.inputs) // 2 :]]
         if all(target and _gives_label(target.box) for target in targets):
             return replace(box, name="cross_entropy")
     return box

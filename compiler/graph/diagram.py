@@ -181,14 +181,14 @@ class Diagram(Drawable):
         return builder.finish(moved[wire] for wire in wires), moved
 
     @cached_property
-    def makers(self) -> Mapping[int, Node]:
+    def producers(self) -> Mapping[int, Node]:
         return {wire: node for node in self.nodes for wire in node.outputs}
 
     def ancestors(self, wires: Sequence[int]) -> Iterator[Node]:
         """The nodes that `wires` depend on, in an order that the wiring alone fixes."""
         stack, seen = list(reversed(wires)), set()
         while stack:
-            node = self.makers.get(stack.pop())
+            node = self.producers.get(stack.pop())
             if node and node.outputs not in seen:
                 seen.add(node.outputs)
                 stack += reversed(node.inputs)

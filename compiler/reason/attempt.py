@@ -7,7 +7,7 @@ from itertools import combinations
 
 from lossloom.compiler.literals import Open
 from lossloom.compiler.reason.checker import check
-from lossloom.compiler.reason.distributions import MOST_FACTS, Distributions, as_fact, covering_sources
+from lossloom.compiler.reason.distributions import MAX_FACTS, Distributions, as_fact, covering_sources
 from lossloom.compiler.reason.equational import Equational, Notebook
 from lossloom.compiler.reason.labels import label_count, label_of
 from lossloom.compiler.reason.proofs import Fact, Premises, Proof, Rule
@@ -16,7 +16,7 @@ from lossloom.compiler.reason.terms import Term, Terms, parts_of
 from lossloom.compiler.reason.theory import AXIOMS, Theory
 from lossloom.compiler.reason.universe import terms_of
 
-_MOST_CONSTANTS = 40
+_MAX_CONSTANTS = 40
 _STEPS_FOR_DISTRIBUTIONS = 400
 
 
@@ -45,7 +45,7 @@ class Attempt:
         parts = list(dict.fromkeys(parts_of(term for premise in self.prover.premises for term in terms_of(premise))))
         constants = [part for part in parts if value_of(part) is not None and not isinstance(value_of(part), Open)]
         pairs = [
-            pair for pair in combinations(constants[:_MOST_CONSTANTS], 2) if len(set(signature.types_of(pair))) == 1
+            pair for pair in combinations(constants[:_MAX_CONSTANTS], 2) if len(set(signature.types_of(pair))) == 1
         ]
         shaped = (wire for wire in dict.fromkeys(signature.types_of(parts)) if wire.concrete)
         for wire in shaped:
@@ -88,12 +88,12 @@ class Attempt:
 
         self.prover.search(is_done, min(steps, _STEPS_FOR_DISTRIBUTIONS) if others and not waiting else steps, deadline)
         self._alike = {goal: proof for goal, proof in self._alike.items() if proof}
-        self._breadth, self._deadline = min(steps, MOST_FACTS), deadline
+        self._breadth, self._deadline = min(steps, MAX_FACTS), deadline
         return all(map(self.holds, goals))
 
     def limit_met(self, deadline: float) -> str:
         if None in self._alike.values() and time.monotonic() < deadline:
-            return f"no chain of up to {MOST_FACTS} known distributions joins its sides"
+            return f"no chain of up to {MAX_FACTS} known distributions joins its sides"
         return self.prover.limit_met(deadline)
 
     def checked(self, goal: Statement) -> Checked:

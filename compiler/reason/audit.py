@@ -17,7 +17,7 @@ from lossloom.compiler.reason.theory import AXIOMS, Theory, theory_of
 from lossloom.compiler.reason.translate import Translator
 
 _STEPS = 200
-_MOST_INPUTS = 4
+_MAX_INPUTS = 4
 
 
 @dataclass(frozen=True)
@@ -140,7 +140,7 @@ def _cheated(meaning: Diagram, stand_in: Diagram, body: Body) -> Diagram:
 
 
 def _stand_ins(box: Box) -> Iterator[tuple[tuple[int, ...] | None, Diagram]]:
-    for passes in permutations(range(len(box.dom)), len(box.cod)) if len(box.dom) <= _MOST_INPUTS else ():
+    for passes in permutations(range(len(box.dom)), len(box.cod)) if len(box.dom) <= _MAX_INPUTS else ():
         if tuple(box.dom[wire] for wire in passes) == box.cod:
             yield passes, Diagram(box.dom, (), passes)
     constant = Box(Kind.PROCESS, f"the value of {box.name}", (), box.cod)

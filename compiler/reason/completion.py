@@ -9,7 +9,7 @@ from lossloom.compiler.reason.rewriting import Bindings, Index, greater, instanc
 from lossloom.compiler.reason.terms import Path, Term, put_at, subterms, variables_of
 from lossloom.compiler.types import Type
 
-MOST_WAITING, LARGEST_EQUATION = 400_000, 160
+MAX_WAITING, LARGEST_EQUATION = 400_000, 160
 _APART = 1000
 _BY_AGE = 8
 
@@ -69,7 +69,7 @@ class Completion:
 
     @property
     def is_full(self) -> bool:
-        return len(self._oldest) > MOST_WAITING
+        return len(self._oldest) > MAX_WAITING
 
     def assume(self, premise: int, left: Term, right: Term, types: dict[int, Type]) -> None:
         self._wait(0, Equation([left, right], [], types, premise))

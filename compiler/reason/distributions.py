@@ -16,7 +16,7 @@ from lossloom.compiler.reason.statements import Alike, Mixture
 from lossloom.compiler.reason.terms import Signature, Term, Terms, parts_of, replaced, variables_of
 from lossloom.compiler.reason.theory import Theory
 
-MOST_FACTS = 400
+MAX_FACTS = 400
 _LARGEST = 300
 Masses = frozenset[tuple[Terms, Fraction]]
 

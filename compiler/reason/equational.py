@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice, permutations, product
 
 from lossloom.compiler.graph.diagram import Box, Kind
-from lossloom.compiler.reason.completion import MOST_WAITING, Completion, Equation, Move
+from lossloom.compiler.reason.completion import MAX_WAITING, Completion, Equation, Move
 from lossloom.compiler.reason.proofs import Lemma, Rule, Step
 from lossloom.compiler.reason.rewriting import instance
 from lossloom.compiler.reason.statements import Equal
@@ -14,7 +14,7 @@ from lossloom.compiler.reason.terms import Term, Terms, replaced, variables_of
 from lossloom.compiler.reason.theory import Theory
 from lossloom.compiler.types import Type
 
-_MOST_INSTANCES = 720
+_MAX_INSTANCES = 720
 
 
 class Equational:
@@ -50,8 +50,8 @@ class Equational:
                 variable: self._signature.variables[variable]
                 for variable in variables_of((premise.left, premise.right))
             }
-            instances = list(islice(_apart(types, pools), _MOST_INSTANCES + 1))
-            self._is_partial |= len(instances) > _MOST_INSTANCES
+            instances = list(islice(_apart(types, pools), _MAX_INSTANCES + 1))
+            self._is_partial |= len(instances) > _MAX_INSTANCES
             for chosen in instances:
                 self.completion.assume(number, instance(premise.left, chosen), instance(premise.right, chosen), types)
 
@@ -93,7 +93,7 @@ class Equational:
 
     def limit_met(self, deadline: float) -> str:
         if self.completion.is_full:
-            return f"the search met its bound of {MOST_WAITING:,} waiting equations"
+            return f"the search met its bound of {MAX_WAITING:,} waiting equations"
         if time.monotonic() > deadline or not self.is_saturated:
             return "the search ran out of time"
         is_cut = self.completion.dropped or self._is_partial
@@ -114,7 +114,7 @@ def _apart(types: dict[int, Type], pools: dict[Type, list[Term]]) -> Iterator[di
     for variable, wire in types.items():
         if wire.kind.is_sample:
             groups.setdefault(wire, []).append(variable)
-    choices = (islice(permutations(pools[wire], len(group)), _MOST_INSTANCES + 1) for wire, group in groups.items())
+    choices = (islice(permutations(pools[wire], len(group)), _MAX_INSTANCES + 1) for wire, group in groups.items())
     for chosen in product(*choices):
         yield {
             variable: sample

@@ -46,7 +46,7 @@ def proof_rows(name: str, checked: Checked) -> Iterator[Row]:
 
 def _follow(chain: Diagram, wire: int, path: Sequence[int]) -> int:
     for port in path:
-        wire = chain.makers[wire].inputs[port]
+        wire = chain.producers[wire].inputs[port]
     return wire
 
 

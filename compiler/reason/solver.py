@@ -16,7 +16,7 @@ from lossloom.compiler.types import IMAGE_KIND, Type
 # The number of an element of a finite type, or a real number.
 Value = int | Fraction
 Lookup = Callable[[int, tuple[Value, ...]], Value]
-MOST_INSTANCES = 40_000
+MAX_INSTANCES = 40_000
 _FORMULAS = {
     "add": "(+ {0} {1})", "subtract": "(- {0} {1})", "multiply": "(* {0} {1})", "convert": "{0}",
     "mse": "(* (- {0} {1}) (- {0} {1}))", "l1": "(ite (< {0} {1}) (- {1} {0}) (- {0} {1}))",
@@ -24,7 +24,7 @@ _FORMULAS = {
 
 
 class TooLarge(Exception):
-    """The encoding would need more than `MOST_INSTANCES` instances of the premises."""
+    """The encoding would need more than `MAX_INSTANCES` instances of the premises."""
 
 
 def find_model(
@@ -201,7 +201,7 @@ class _Encoding:
 
     def _count(self, instances: int) -> None:
         self._instances += instances
-        if self._instances > MOST_INSTANCES:
+        if self._instances > MAX_INSTANCES:
             raise TooLarge
 
     def _outcomes(self, side: Mixture) -> list[tuple[Fraction, list[str]]]:

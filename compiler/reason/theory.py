@@ -16,7 +16,7 @@ from lossloom.compiler.words import source_record
 
 AXIOMS = ("commutativity", "arithmetic", HARD_LABELS)
 # How many of a class's labels a distribution is conditioned on.
-MOST_CONDITIONS = 16
+MAX_CONDITIONS = 16
 
 
 @dataclass
@@ -70,7 +70,7 @@ class Theory:
     def labels(self, wire: Type) -> list[Term]:
         """The first labels of a class or a bit, as constants. Any other type has none."""
         values = (wire.labels or range(label_count(wire))) if wire.discrete else ()
-        return [self.translator.constant(value, wire) for value in values[:MOST_CONDITIONS]]
+        return [self.translator.constant(value, wire) for value in values[:MAX_CONDITIONS]]
 
     def tables(self) -> list[str]:
         """The `table` sources that it reads. A row with a missing cell escapes their laws."""

@@ -23,7 +23,7 @@ from lossloom.compiler.reason.terms import (
 from lossloom.compiler.types import Type
 from lossloom.compiler.words import Divergence, record_of
 
-LARGEST_TERM, DEEPEST_TERM, MOST_CASES = 2000, 80, 64
+LARGEST_TERM, DEEPEST_TERM, MAX_CASES = 2000, 80, 64
 
 
 class _Comparison(NamedTuple):
@@ -221,9 +221,9 @@ class Translator:
 
     def cases(self, terms: Terms) -> Mixture:
         """`terms` with each `mix` decided in every way."""
-        cases = tuple(islice(self._cases(Fraction(1), terms), MOST_CASES + 1))
-        if len(cases) > MOST_CASES:
-            raise Unsupported(f"its mixtures have more than {MOST_CASES} cases")
+        cases = tuple(islice(self._cases(Fraction(1), terms), MAX_CASES + 1))
+        if len(cases) > MAX_CASES:
+            raise Unsupported(f"its mixtures have more than {MAX_CASES} cases")
         return cases
 
     def _cases(self, weight: Fraction, terms: Terms) -> Iterator[tuple[Fraction, Terms]]:

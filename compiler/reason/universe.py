@@ -14,7 +14,7 @@ from lossloom.compiler.words import PROCESSES, source_record
 
 NUMERIC = frozenset({"add", "subtract", "multiply", "convert", "mse", "l1"})
 Sizes = Mapping[Type, int]
-_LARGEST_SIZE, _MOST_LABELS = 8, 64
+_LARGEST_SIZE, _MAX_LABELS = 8, 64
 
 
 def terms_of(statement: Statement) -> Terms:
@@ -96,8 +96,8 @@ class Universe:
         def is_infinite(term: Term) -> bool:
             return (wire := signature.type_of(term)).concrete and not wire.discrete
 
-        if any(wire.discrete and wire.size > _MOST_LABELS for wire in self.types):
-            raise Unsupported(f"a class has more than {_MOST_LABELS} labels")
+        if any(wire.discrete and wire.size > _MAX_LABELS for wire in self.types):
+            raise Unsupported(f"a class has more than {_MAX_LABELS} labels")
         covered = [term for terms in self.covers for term in terms if is_infinite(term)]
         free = [
             variable

@@ -13,7 +13,7 @@ from lossloom.compiler.reason.universe import terms_of
 from lossloom.compiler.types import Type
 
 LARGEST_WITNESS = 5  # In boxes.
-_MOST_OF_A_SIZE = 300  # Candidate terms of one size with the same outermost symbol.
+_MAX_OF_A_SIZE = 300  # Candidate terms of one size with the same outermost symbol.
 # The symbol of a hole's output -> the hole's input variables, and the term in them that fills it.
 Filling = Mapping[int, tuple[Terms, Term]]
 
@@ -115,7 +115,7 @@ def _candidate_terms(signature: Signature, symbols: Sequence[int], inputs: Terms
         for symbol in symbols:
             box, _ = signature.symbols[symbol]
             calls = ((symbol, *terms) for terms in arguments(box.dom, size))
-            level.setdefault(signature.type_of((symbol,)), []).extend(islice(calls, _MOST_OF_A_SIZE))
+            level.setdefault(signature.type_of((symbol,)), []).extend(islice(calls, _MAX_OF_A_SIZE))
         levels.append(level)
     return levels
 

@@ -89,14 +89,18 @@ def _one_wire(
 
 def _range_checked(out: Emitter, slot: int) -> int:
     """Arithmetic may take a class's probabilities out of [0, 1]."""
-    maker = out.makers[slot]
-    is_arithmetic = maker.role is Role.APPLY and maker.name in (*OPERATORS.values(), "scalar_function", "call_word")
+    producer = out.producers[slot]
+    is_arithmetic = producer.role is Role.APPLY and producer.name in (
+        *OPERATORS.values(),
+        "scalar_function",
+        "call_word",
+    )
     return out.apply("in_unit_range", slot) if is_arithmetic else slot
 
 
 def _teacher_forced(out: Emitter, model: int, target: int) -> int:
     """A generator's logits for each token of the target, given those before it. Any other text stands for itself."""
-    call = out.makers[model]
+    call = out.producers[model]
     if call.role is not Role.CALL:
         return out.apply("tokens", model)
     position, outputs = call.outputs.index(model), out.fresh(len(call.outputs))
@@ -113,8 +117,10 @@ def tempered(out: Emitter, wire: Type, slot: int, temperature: int) -> int:
 
 def _is_certain(out: Emitter, slot: int) -> bool:
     """Whether it is a constant label, whose own entropy is zero."""
-    maker = out.makers[slot]
-    row = out.makers[maker.inputs[1]] if (maker.role, maker.name) == (Role.APPLY, "repeat_rows") else maker
+    producer = out.producers[slot]
+    row = (
+        out.producers[producer.inputs[1]] if (producer.role, producer.name) == (Role.APPLY, "repeat_rows") else producer
+    )
     return row.role is Role.CONSTANT and set(dict(row.params)["values"]) <= {0, 1}
 
 
@@ -129,21 +135,23 @@ def logarithm(out: Emitter, log: str, slot: int) -> int:
 
     `log` is "log" for log p, or "log1m" for log (1 - p).
     """
-    maker = out.makers[slot]
-    if maker.role is Role.APPLY:
-        if maker.name in ("softmax", "sigmoid"):
-            return out.apply(f"{log}_{maker.name}", *maker.inputs)
-        if maker.name == "stop_gradient":
-            return out.apply(maker.name, logarithm(out, log, maker.inputs[0]))
-        if maker.name in ("mix", "repeat_rows"):
-            first, *parts = maker.inputs
-            return out.apply(maker.name, first, *(logarithm(out, log, part) for part in parts), **dict(maker.params))
+    producer = out.producers[slot]
+    if producer.role is Role.APPLY:
+        if producer.name in ("softmax", "sigmoid"):
+            return out.apply(f"{log}_{producer.name}", *producer.inputs)
+        if producer.name == "stop_gradient":
+            return out.apply(producer.name, logarithm(out, log, producer.inputs[0]))
+        if producer.name in ("mix", "repeat_rows"):
+            first, *parts = producer.inputs
+            return out.apply(
+                producer.name, first, *(logarithm(out, log, part) for part in parts), **dict(producer.params)
+            )
     return out.apply(log, slot)
 
 
 def batch_average(out: Emitter, rows: int) -> int:
     """The mean of one real a row. It reads a divergence's terms directly, which saves a reduction."""
-    maker = out.makers[rows]
-    if maker.role is Role.APPLY and maker.name in ("row_mean", "row_sum"):
-        return out.apply("mean" if maker.name == "row_mean" else "mean_row_sum", *maker.inputs)
+    producer = out.producers[rows]
+    if producer.role is Role.APPLY and producer.name in ("row_mean", "row_sum"):
+        return out.apply("mean" if producer.name == "row_mean" else "mean_row_sum", *producer.inputs)
     return out.apply("mean", rows)

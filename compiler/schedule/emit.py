@@ -19,15 +19,15 @@ class Emitter:
     def __init__(self) -> None:
         self.span: Span | None = None
         self.ops: list[Op] = []
-        self.makers: dict[int, Op] = {}
+        self.producers: dict[int, Op] = {}
 
     def fresh(self, count: int) -> Slots:
-        return tuple(range(len(self.makers), len(self.makers) + count))
+        return tuple(range(len(self.producers), len(self.producers) + count))
 
     def add(self, op: Op) -> Slots:
         """Appends `op`, whose outputs are `fresh`, and returns the slots that hold its results."""
         self.ops.append(op)
-        self.makers.update(dict.fromkeys(op.outputs, op))
+        self.producers.update(dict.fromkeys(op.outputs, op))
         return op.outputs
 
     def emit(self, role: Role, name: str, /, *inputs: int, **params: Any) -> int:

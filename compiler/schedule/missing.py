@@ -142,7 +142,7 @@ class Masks:
             self._masks[results[0]] = Mask(masks[0])
             return results
         for result in results:
-            mix = out.makers[result]
+            mix = out.producers[result]
             choice, *parts = mix.inputs
             if self.slots(parts):
                 self._masks[result] = Mask(out.apply("mix", choice, *map(self.or_full, parts), **dict(mix.params)))

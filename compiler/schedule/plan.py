@@ -180,7 +180,7 @@ def _backward(
 
 def _optimised(phases: Sequence[Phase], setting: Setting, out: Merger) -> tuple[Phase, ...]:
     """Marks what autograd must track and which graphs it must keep, and stacks calls."""
-    fresh = itertools.count(len(out.makers))
+    fresh = itertools.count(len(out.producers))
     phases = mark_differentiated(phases, fresh)
     backwards = [backward for phase in phases for backward in phase.backwards]
     flow = flows([op for phase in phases for op in phase.ops], backwards, setting)

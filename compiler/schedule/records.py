@@ -33,11 +33,11 @@ def join(out: Emitter, slots: Sequence[int], types: Sequence[Type]) -> int:
 
 
 def read_part(out: Emitter, slot: int, part: Part) -> int:
-    maker = out.makers[slot]
-    is_joined = maker.role is Role.APPLY and maker.name == "record"
-    positions = _positions(dict(maker.params)["shapes"]) if is_joined else {}
+    producer = out.producers[slot]
+    is_joined = producer.role is Role.APPLY and producer.name == "record"
+    positions = _positions(dict(producer.params)["shapes"]) if is_joined else {}
     if (part.start, part.type.shape) in positions:
-        return maker.inputs[positions[part.start, part.type.shape]]
+        return producer.inputs[positions[part.start, part.type.shape]]
     return out.apply("field", slot, start=part.start, shape=part.type.shape)
 
 

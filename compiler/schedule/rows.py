@@ -20,7 +20,9 @@ def batch_of_wires(
         other = first.setdefault(meeting[wires[0]], draw)
         if batches.get(other, 0) != batches.get(draw, 0):
             message = f"draws of `{other[0]}` and `{draw[0]}` meet row by row, but their batches differ in size"
-            raise user_error("bad-batch", message, diagram.makers[wires[0]].span, "give them the same number of rows")
+            raise user_error(
+                "bad-batch", message, diagram.producers[wires[0]].span, "give them the same number of rows"
+            )
     return {wire: batches.get(first[meeting[wire]], 0) for wire in range(len(diagram.types)) if meeting[wire] in first}
 
 

@@ -104,11 +104,11 @@ class _Worklist:
 
 def _readers(ops: Sequence[Op]) -> list[list[int]]:
     """For each operation, those that read one of its outputs."""
-    makers = {slot: index for index, op in enumerate(ops) for slot in op.outputs}
+    producers = {slot: index for index, op in enumerate(ops) for slot in op.outputs}
     readers: list[list[int]] = [[] for _ in ops]
     for index, op in enumerate(ops):
-        for maker in {makers[slot] for slot in op.inputs if slot in makers}:
-            readers[maker].append(index)
+        for producer in {producers[slot] for slot in op.inputs if slot in producers}:
+            readers[producer].append(index)
     return readers
 
 

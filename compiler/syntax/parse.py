@@ -13,7 +13,7 @@ from lossloom.compiler.syntax.build import TreeBuilder
 from lossloom.compiler.syntax.errors import TOP_LEVEL, explain
 
 _STATEMENT_START = re.compile(rf"^(?:{'|'.join(TOP_LEVEL)})\b", re.MULTILINE)
-_MOST_ERRORS = 10
+_MAX_ERRORS = 10
 
 
 @cache
@@ -26,7 +26,7 @@ def parse(file: SourceFile) -> tuple[tree.Statement, ...]:
     """The file's statements. After a syntax error it starts again at the next statement, to report several."""
     errors, start = ErrorList(), 0
     statements: tuple[tree.Statement, ...] = ()
-    while errors.count < _MOST_ERRORS:
+    while errors.count < _MAX_ERRORS:
         try:
             with errors.gathering():
                 statements = _parse(file, start, "file")

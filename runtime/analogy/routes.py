@@ -12,7 +12,7 @@ from lossloom.runtime.analogy.space import OUT, RESET
 from lossloom.runtime.analogy.states import States
 
 # With very few examples, many states look alike. Only the shallowest of them are tried.
-_MOST_ALIKE, _MOST_STOPS, _MOST_VISITS = 24, 400, 200_000
+_MAX_ALIKE, _MAX_STOPS, _MAX_VISITS = 24, 400, 200_000
 
 
 class Routes:
@@ -26,7 +26,7 @@ class Routes:
         for state in sorted(covers):
             alike.setdefault(covers[state], []).append(state)
         self._states, self._covers = states, covers
-        self.stops = sorted(state for group in alike.values() for state in group[:_MOST_ALIKE])[:_MOST_STOPS]
+        self.stops = sorted(state for group in alike.values() for state in group[:_MAX_ALIKE])[:_MAX_STOPS]
         self._most_moves, self._paths = most_moves, dict[int, tuple[np.ndarray, np.ndarray]]()
         (expanded, width), count = states.edges.shape, len(states.rows)
         starts = np.minimum(np.arange(count + 1), expanded).astype(np.int32) * width
@@ -59,7 +59,7 @@ class Routes:
         frontier: list[tuple[float, int, float, int, tuple[int, ...]]] = [(0, 0, 0, 0, ())]
         best: dict[tuple[int, int], float] = {}
         costs: dict[int, list[float]] = {}
-        while frontier and len(best) < _MOST_VISITS:
+        while frontier and len(best) < _MAX_VISITS:
             _, _, words, covered, route = heapq.heappop(frontier)
             if covered == full:
                 return list(route), int(words)

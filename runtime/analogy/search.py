@@ -17,9 +17,9 @@ from lossloom.runtime.analogy.routes import Routes
 from lossloom.runtime.analogy.space import Space
 from lossloom.runtime.analogy.states import States
 
-MOST_WORDS = 20
+MAX_WORDS = 20
 # The search ends once it holds this many different codes or states.
-MOST_CODES, _MOST_STATES = 40_000, 200_000
+MAX_CODES, _MAX_STATES = 40_000, 200_000
 # A loose match is taken only once this many more moves have found no closer one.
 _PATIENCE = 3
 # While the search is this small, it tries this many more moves for a program with another answer.
@@ -93,7 +93,7 @@ class _Pruner:
 
 
 @torch.no_grad()
-def solve(space: Space, puzzle: Puzzle, most_words: int = MOST_WORDS, doubts: bool = True) -> Solution:
+def solve(space: Space, puzzle: Puzzle, most_words: int = MAX_WORDS, doubts: bool = True) -> Solution:
     """Searches breadth first for a shortest program that fits the examples.
 
     With `doubts`, it goes on a little past that program, to look for one with another answer.
@@ -112,7 +112,7 @@ def solve(space: Space, puzzle: Puzzle, most_words: int = MOST_WORDS, doubts: bo
     while True:
         pruner.update()
         is_last = states.is_complete or depth >= most_words - fewest_outs
-        is_last |= len(states.objects.codes) > MOST_CODES or len(states.rows) > _MOST_STATES
+        is_last |= len(states.objects.codes) > MAX_CODES or len(states.rows) > _MAX_STATES
         if fit := _strictest_fit(states, pruner, most_words):
             level, routes, route, words = fit
             # A shorter program has at most this many moves in all, so by this depth all its states have been seen.

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from lossloom.runtime.analogy.matching import Target
 from lossloom.runtime.analogy.puzzles import Puzzle, as_ink, pictures_in, read_picture, read_puzzle
-from lossloom.runtime.analogy.search import MOST_WORDS, Solution, solve
+from lossloom.runtime.analogy.search import MAX_WORDS, Solution, solve
 from lossloom.runtime.analogy.space import Space
 from lossloom.runtime.runs.run import Run, load_run
 
@@ -22,7 +22,7 @@ class Solver:
         """It never reads `answer.png`."""
         return read_puzzle(Path(folder), self.space.shape, bool(self.space.analogy.cell))
 
-    def solve(self, puzzle: str | Path | Puzzle, most_words: int = MOST_WORDS, doubts: bool = True) -> Solution:
+    def solve(self, puzzle: str | Path | Puzzle, most_words: int = MAX_WORDS, doubts: bool = True) -> Solution:
         return solve(self.space, puzzle if isinstance(puzzle, Puzzle) else self.read(puzzle), most_words, doubts)
 
     def execute(self, program: Sequence[str], picture: Tensor) -> Tensor:

@@ -26,7 +26,7 @@ from lossloom.runtime.types.real import number_features
 from lossloom.runtime.types.schema import Column, Notation
 
 # Fewer rows than this are not worth encoding by themselves.
-_FEWEST_ROWS = 2048
+_MIN_ROWS = 2048
 
 
 def read_batches(
@@ -66,7 +66,7 @@ def _in_multiples(sheets: Iterable[Sheet], rows: int) -> Iterator[Sheet]:
     """The same rows, cut so that only the last batch is short."""
     pending: list[Sheet] = []
     for sheet in sheets:
-        if (count := sum(map(len, pending))) >= max(rows, _FEWEST_ROWS):
+        if (count := sum(map(len, pending))) >= max(rows, _MIN_ROWS):
             whole, end = joined(pending), count - count % rows
             yield whole.rows(slice(end))
             pending = [whole.rows(slice(end, None))]

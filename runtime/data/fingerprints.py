@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 # Past this, data is known by its names, its sizes and the start of each of its first files.
-_MOST_HASHED = 2**28
+_MAX_HASHED = 2**28
 
 
 def _files_in(folder: Path) -> Iterator[Path]:
@@ -22,7 +22,7 @@ def fingerprint(path: Path) -> str:
     """Of a file or a folder, wherever it is."""
     files = [path] if not path.is_dir() else sorted(_files_in(path))
     sizes = {file: file.stat().st_size for file in files if file.is_file()}
-    checksum, left = 0, _MOST_HASHED
+    checksum, left = 0, _MAX_HASHED
     for file, size in sizes.items():
         checksum = zlib.crc32(os.fsencode(f"{file.relative_to(path).as_posix()} {size}"), checksum)
         if left > 0:

@@ -19,7 +19,7 @@ from lossloom.runtime.step.batches import Placement, as_wires
 _ROWS_READ_TWICE = 256
 _CHECKED_ROWS, _CHECKED_ELEMENTS = 2**13, 2**21
 # Fewer labels than this could all differ, and all be in their old places, by chance.
-_FEWEST_AS_PROOF = 16
+_MIN_AS_PROOF = 16
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class HeldOutRows:
             return False
         is_same = (table_digests(held_out) == self.digests).all(0)
         is_identified = any(same and identifies_rows(wire) for same, wire in zip(is_same, self.digests.T, strict=True))
-        return bool(is_same[self.repeatable].all()) or (is_identified and len(held_out) >= _FEWEST_AS_PROOF)
+        return bool(is_same[self.repeatable].all()) or (is_identified and len(held_out) >= _MIN_AS_PROOF)
 
     def has_same_sizes(self, splits: Splits) -> bool:
         return (splits.held_out.size, splits.train.size) == (len(self.digests), self.training_rows)

@@ -28,8 +28,8 @@ CHECKSUMS = {
     "train-images-idx3-ubyte": "ba891046e6505d7aadcbbe25680a0738ad16aec93bde7f9b65e87a2fc25776db",
     "train-labels-idx1-ubyte": "65a50cbbf4e906d70832878ad85ccda5333a97f0f4c3dd2ef09a8a9eef7101c5",
 }
-_MOST_BYTES = 2**31
-_MOST_DOWNLOAD = 2**26
+_MAX_BYTES = 2**31
+_MAX_DOWNLOAD = 2**26
 _READ_ERRORS = (OSError, EOFError, zlib.error)
 
 
@@ -90,7 +90,7 @@ def _read(path: Path, axes: int) -> Tensor:
             # Browsers unpack a download and keep its name, so the name doesn't say.
             stream = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
             magic, *shape = struct.unpack(f">{1 + axes}I", stream.read(4 + 4 * axes))
-            if magic != 0x800 + axes or not 0 < math.prod(shape) <= _MOST_BYTES:
+            if magic != 0x800 + axes or not 0 < math.prod(shape) <= _MAX_BYTES:
                 raise user_error(
                     "bad-data", f"{path} is not an IDX file of bytes with {axes} axes, up to 2 GiB", hint=hint
                 )
@@ -111,7 +111,7 @@ def download(url: str, folder: Path) -> None:
         address = f"{url.rstrip('/')}/{name}.gz"
         try:
             with urllib.request.urlopen(address, timeout=30) as reply, gzip.GzipFile(fileobj=reply) as stream:
-                files[name] = stream.read(_MOST_DOWNLOAD)
+                files[name] = stream.read(_MAX_DOWNLOAD)
         except (*_READ_ERRORS, ValueError, http.client.HTTPException) as error:
             raise user_error(
                 "download", f"{folder} has no MNIST files, and fetching {address} failed: {error}", hint=hint

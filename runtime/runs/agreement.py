@@ -19,7 +19,7 @@ from lossloom.runtime.runs.changes import fingerprints
 from lossloom.runtime.train.model import Model
 
 # Of a larger data set from Python, evenly spaced rows with this many elements in all are compared.
-_MOST_COMPARED = 2**24
+_MAX_COMPARED = 2**24
 
 # What a rank has of each thing, by how a message names that thing.
 Facts = dict[str, str]
@@ -84,7 +84,7 @@ def data_facts(model: Model, stages: Sequence[Stage]) -> Facts:
 
 def _rows_fact(table: Table, box: Box) -> str:
     elements = len(table) * sum(wire.size for wire in box.cod)
-    sample = table.subset(torch.arange(0, len(table), 1 + elements // _MOST_COMPARED, device="cpu"))
+    sample = table.subset(torch.arange(0, len(table), 1 + elements // _MAX_COMPARED, device="cpu"))
     first, second = table_digests(sample), table_digests(sample)
     # An unseeded augmentation differs even between two readings on one rank.
     repeatable = (first == second).all(0)

@@ -63,7 +63,7 @@ class CodeGenerator:
         self._callees = self._name_callees([op for op in ops if op.role is Role.CALL])
         self.variables: dict[int, str] = {}
         self._name_users_values()
-        self.makers = {slot: op for op in ops for slot in op.outputs}
+        self.producers = {slot: op for op in ops for slot in op.outputs}
         self._data = _slots_of_plain_data(ops)
 
     def phases(self, kept: Collection[int]) -> list[FunctionSource]:
@@ -114,7 +114,7 @@ class CodeGenerator:
 
     def variable(self, slot: int) -> str:
         if slot not in self.variables:
-            self.variables[slot] = self._namer.fresh(_default_name(self.makers[slot], slot))
+            self.variables[slot] = self._namer.fresh(_default_name(self.producers[slot], slot))
         return self.variables[slot]
 
     def _name_callees(self, calls: Sequence[Op]) -> dict[tuple[str, bool, object], str]:
@@ -223,7 +223,7 @@ class _Body:
     def _note_read(self, slot: int) -> None:
         self._reads_left[slot] -= 1
         is_needed = self._reads_left[slot] or slot in self._kept
-        if not is_needed and self._generator.makers[slot].role not in _NEVER_DELETED:
+        if not is_needed and self._generator.producers[slot].role not in _NEVER_DELETED:
             self._dead.append(self._generator.variable(slot))
 
     def _delete_dead(self) -> None:

@@ -51,11 +51,11 @@ def evaluate(stage: Stage, planner: Planner, held_out: Catalog, most_rows: int |
         # Stacked calls would join the laws, and hide which draws each of them reads.
         unstacked = replace(setting, passes=PASSES - {"stack"})
         schedule = planner.for_task(stage.task, unstacked, StepInputs({}, KEY)).schedule
-        makers = {slot: op for op in schedule.ops for slot in op.outputs}
+        producers = {slot: op for op in schedule.ops for slot in op.outputs}
         passes: dict[_Pass, list[str]] = {}
         batches = {}
         for name, slot in schedule.figures.items():
-            ops = _ancestors(makers, slot)
+            ops = _ancestors(producers, slot)
             with _unless_empty([name], most_rows):
                 data_pass = _pass_for(stage, ops, planner, held_out, most_rows)
                 passes.setdefault(data_pass, []).append(name)
@@ -67,7 +67,7 @@ def evaluate(stage: Stage, planner: Planner, held_out: Catalog, most_rows: int |
                 sums = _sums(stage, planner, held_out, replace(setting, measured=frozenset(names)), data_pass)
             for name, (loss, rows, right, labelled) in sums.items():
                 figures[name] = {"loss": loss / rows if rows else math.nan, "rows": round(rows)}
-                if makers[schedule.figures[name]].inputs[3:]:
+                if producers[schedule.figures[name]].inputs[3:]:
                     figures[name]["accuracy"] = right / labelled if labelled else math.nan
                 if not math.isfinite(loss) and most_rows is None:
                     print(f"`{name}` is not finite on some of these rows: look for NaN in the data", file=sys.stderr)
@@ -86,10 +86,10 @@ def _unless_empty(laws: Sequence[str], most_rows: int | None) -> AbstractContext
     return suppressing("no-rows", tell)
 
 
-def _ancestors(makers: Mapping[int, Op], slot: int) -> list[Op]:
+def _ancestors(producers: Mapping[int, Op], slot: int) -> list[Op]:
     ops, waiting = {}, [slot]
     while waiting:
-        op = makers[waiting.pop()]
+        op = producers[waiting.pop()]
         if op.outputs not in ops:
             ops[op.outputs] = op
             waiting += op.inputs

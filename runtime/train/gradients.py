@@ -15,7 +15,7 @@ from lossloom.runtime.step.routing import backpropagate
 from lossloom.runtime.train.backward import routes_of, trained_in
 from lossloom.runtime.train.rehearsal import Rehearsal, Rehearsed
 
-_MOST_SCRIPTS = 8
+_MAX_SCRIPTS = 8
 # It takes a phase's number. It leaves the phase's results in the values and its gradients in `.grad`, and returns
 # their norm if that came with them.
 ForwardBackward = Callable[[int, Values], Tensor | None]
@@ -80,7 +80,7 @@ class Gradients:
         if not self._can_tape or needs_autograd(parameters, "cpu"):
             return None
         key = torch.get_num_threads(), *inputs.sizes, *map(Tensor.data_ptr, chain(parameters, self._buffers))
-        may_rehearse = key not in self._scripts and len(self._scripts) < _MOST_SCRIPTS
+        may_rehearse = key not in self._scripts and len(self._scripts) < _MAX_SCRIPTS
         if not (may_rehearse or self._scripts.get(key)):
             return None
         reader = compiled.reader(inputs)

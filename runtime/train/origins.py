@@ -22,11 +22,11 @@ def is_finite(value: object) -> bool:
 
 def origin_of_value(rerun: Rerun, slot: int) -> tuple[Op, int]:
     """The first operation behind `slot` whose output is not finite, and that output. A masked NaN is not followed."""
-    makers = {output: op for op in rerun.compiled.schedule.ops for output in op.outputs}
+    producers = {output: op for op in rerun.compiled.schedule.ops for output in op.outputs}
     values = rerun.values
     rows = _bad_rows(values[slot])
     while True:
-        op = makers[slot]
+        op = producers[slot]
         bad = {source: _bad_rows(values[source]) for source in op.inputs if not is_finite(values[source])}
         in_those_rows = {source: bad_rows & rows for source, bad_rows in bad.items() if bad_rows.shape == rows.shape}
         suspects = {source: shared for source, shared in in_those_rows.items() if shared.any()}

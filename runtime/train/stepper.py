@@ -15,7 +15,7 @@ from lossloom.runtime.train.replay import Replay, is_in_a_graph, signature
 from lossloom.runtime.train.update import FiniteCheck, NotFiniteError, Update, require_finite
 
 _STEPS_BEFORE_RECORDING = 2
-_MOST_RECORDINGS = 4
+_MAX_RECORDINGS = 4
 # Each buffer, with its value before the step.
 Saved = list[tuple[Tensor, Tensor]]
 
@@ -70,7 +70,7 @@ class Stepper:
 
     def _recording(self, inputs: StepInputs) -> tuple[Replay, Saved] | None:
         key = signature(inputs, self._optimizers, self._planner.parameters + _buffers(self._with_buffers))
-        if key is not None and key not in self._recordings and len(self._recordings) < _MOST_RECORDINGS:
+        if key is not None and key not in self._recordings and len(self._recordings) < _MAX_RECORDINGS:
             self._last = key, 1 + (self._last[1] if self._last[0] == key else 0)
             if self._last[1] > _STEPS_BEFORE_RECORDING and not any(map(is_in_a_graph, self._planner.parameters)):
                 replay = Replay(self._compiled, self._step, self._optimizers, inputs)

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 
 # More would mostly wait for Python's lock.
-_MOST_LANES = 4
+_MAX_LANES = 4
 
 
 @cache
@@ -28,7 +28,7 @@ def lane_count() -> int:
     openmp = _openmp()[1]
     if not hasattr(openmp, "GOMP_parallel_start") or openmp.omp_get_dynamic() or not openmp.omp_get_max_active_levels():
         return 1
-    return int(min(torch.get_num_threads(), openmp.omp_get_thread_limit(), _MOST_LANES))
+    return int(min(torch.get_num_threads(), openmp.omp_get_thread_limit(), _MAX_LANES))
 
 
 def _flushes_denormals() -> bool:

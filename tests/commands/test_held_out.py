@@ -150,7 +150,7 @@ def loaders(): return {name: D.DataLoader(part, 7) for name, part in halves().it
 @pytest.fixture
 def drawn(write, monkeypatch):
     """The first wire of ten epochs of each source's training rows, and of its held-out rows."""
-    monkeypatch.setattr("lossloom.runtime.data.python.iterables.MOST_ROWS", 500)
+    monkeypatch.setattr("lossloom.runtime.data.python.iterables.MAX_ROWS", 500)
     write(PYTHON, "data.py")
 
     def drawn(*providers):

@@ -44,7 +44,7 @@ def opened(write):
 def test_class_folders_in_any_mode_and_size(image_folder, opened, monkeypatch, name):
     shutil.make_archive("album", "zip", ".", "album")
     if name == "lazy":
-        monkeypatch.setattr("lossloom.runtime.data.images.source.MOST_KEPT_BYTES", 0)
+        monkeypatch.setattr("lossloom.runtime.data.images.source.MAX_KEPT_BYTES", 0)
     train, held_out = opened('"album"' if name == "lazy" else f'"{name}"')
     assert (train.size, held_out.size) == (12, 4)
     for step in range(3):

@@ -49,7 +49,7 @@ FORKER = """import os, sys, torch, torch._dynamo
 from lossloom.runtime.apps.cli.training import recorder
 from lossloom.runtime.apps.cli.training import loop
 from lossloom.runtime.apps.cli import main
-recorder._MOST_SPENT_SAVING = 0.3
+recorder._MAX_SPENT_SAVING = 0.3
 for line in sys.stdin:
     if not (child := os.fork()):
         print(os.getpid(), flush=True)

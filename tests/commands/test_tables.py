@@ -229,7 +229,7 @@ def hub():
 
 @pytest.mark.parametrize("name", ["rows", "endless", "loader", "Stream", "hub"])
 def test_python_takes_iterables_and_loaded_data_sets(cli, write, monkeypatch, name):
-    monkeypatch.setattr("lossloom.runtime.data.python.iterables.MOST_ROWS", 400)
+    monkeypatch.setattr("lossloom.runtime.data.python.iterables.MAX_ROWS", 400)
     write(OWN_DATA, "data.py")
     path = write(f"""type Point = real[2] type Label = class[no, yes] source s : (Point, Label) =
     python("data.py:{name}")

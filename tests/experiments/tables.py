@@ -27,7 +27,7 @@ REPORTED = """
     ISLR/College/Outstate modeldata/ames/Sale_Price ggplot2/txhousing/median modeldata/deliveries/time_to_delivery
 """
 # The most categories that HistGradientBoosting takes in a column.
-MOST_CATEGORIES = 255
+MAX_CATEGORIES = 255
 
 
 def lossloom(folder, *arguments):
@@ -50,7 +50,7 @@ def boosted_predictions(training, held_out, target, is_regression):
     inputs = pd.concat([training, held_out]).drop(columns=[target, "rownames"])
     for column in inputs.select_dtypes(exclude="number"):
         inputs[column] = inputs[column].astype("category")
-        if inputs[column].nunique() > MOST_CATEGORIES:
+        if inputs[column].nunique() > MAX_CATEGORIES:
             del inputs[column]
     model = (HistGradientBoostingRegressor if is_regression else HistGradientBoostingClassifier)(random_state=0)
     return model.fit(inputs[: len(training)], training[target]).predict(inputs[len(training) :])

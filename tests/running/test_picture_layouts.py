@@ -155,7 +155,7 @@ def test_what_is_doubtful_or_would_fail_later_is_refused(opened, places, message
 
 
 def test_a_damaged_held_out_picture_is_found_even_in_a_large_set(opened, monkeypatch):
-    monkeypatch.setattr("lossloom.runtime.data.images.source.MOST_KEPT_PICTURES", 1)
+    monkeypatch.setattr("lossloom.runtime.data.images.source.MAX_KEPT_PICTURES", 1)
     save("train/cat train/dog test/cat")
     Path("data/test/cat/3.png").write_bytes(png(0)[:40])
     with pytest.raises(LossloomError, match=r"3\.png can't be read"):

@@ -18,7 +18,7 @@ from lossloom.runtime.types import runtime_type
 
 _BLUE, _ORANGE = "#0072b2", "#c44e00"
 _DPI = 160
-_MOST_LABELS = 20
+_MAX_LABELS = 20
 _COLOUR_NAMES = ("red", "green", "blue", "orange", "purple", "brown", "pink", "gray", "cyan")
 
 
@@ -83,7 +83,7 @@ def scatter(points: Tensor, labels: Tensor | None = None, wire: Type | None = No
     axes.scatter(
         points[:, 0], points[:, 1], s=5, c=[colours[number] for number in numbers.tolist()], alpha=0.75, linewidths=0
     )
-    if len(names) <= _MOST_LABELS:
+    if len(names) <= _MAX_LABELS:
         handles = [axes.scatter([], [], s=18, color=colour) for colour in colours]
         # The names are set afterwards, since matplotlib reads `$` as maths and hides a label that starts with `_`.
         legend = figure.legend(

@@ -30,7 +30,7 @@ from lossloom.runtime.train.devices import choose_device
 from lossloom.runtime.types import runtime_type
 
 _KEY = ("report",)
-_PICTURES, _POINTS, _MOST_TARGETS, _STEPS_ALONG = 8, 1000, 12, 7
+_PICTURES, _POINTS, _MAX_TARGETS, _STEPS_ALONG = 8, 1000, 12, 7
 _REWRITES = 32
 _DROWNED = 0.02
 _CELL = 56
@@ -133,7 +133,7 @@ def _edits(run: Run, subject: subjects.Manipulator) -> dict[str, Any]:
     (target_units,), (units, _) = units_of(run, subject.diagram)
     wire, rows = target_units.labelled, _PICTURES if is_picture(units.type) else _REWRITES
     if wire.discrete:
-        names = charts.label_names(wire)[:_MOST_TARGETS]
+        names = charts.label_names(wire)[:_MAX_TARGETS]
         targets = torch.arange(len(names))
     else:
         drawn = _sample(run, subject.targets, _POINTS)[0]

@@ -42,7 +42,7 @@ def manipulators(task: Task) -> Iterator[Manipulator]:
         diagram, (left, right) = task.bodies[law.path].diagram, task.sides(law)
         for model, target in (*zip(left, right, strict=False), *zip(right, left, strict=False)):
             wire = diagram.types[target]
-            is_target = _is_draw(diagram.makers[target]) and (runtime_type(wire).is_one_label or wire.scalar)
+            is_target = _is_draw(diagram.producers[target]) and (runtime_type(wire).is_one_label or wire.scalar)
             # The same edit may be written in several laws, with and without its `def`s.
             if is_target and (edit := _edit(diagram, model, target)) and (flat := expand(edit)) not in seen:
                 seen.add(flat)

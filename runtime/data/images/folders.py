@@ -17,9 +17,9 @@ from lossloom.runtime.data.images.pixels import is_hidden, is_picture_file
 
 _LARGEST_FILE = 2**28
 # A zip file inside another is unpacked to a temporary file, since reading it in place goes back to its start.
-_MOST_UNPACKED_BYTES, _DEEPEST_ZIP = 2**35, 2
+_MAX_UNPACKED_BYTES, _DEEPEST_ZIP = 2**35, 2
 # The picture of a README, say, doesn't make the zip files beside it spare copies.
-_FEWEST_UNPACKED_PICTURES = 3
+_MIN_UNPACKED_PICTURES = 3
 
 Entry = Path | tuple[zipfile.ZipFile, zipfile.ZipInfo]
 
@@ -46,7 +46,7 @@ class ImageFolder:
             raise user_error("missing-file", f"there is no {path}")
 
         for _ in range(_DEEPEST_ZIP):
-            if self.packed() and sum(map(is_picture_file, self._entries)) < _FEWEST_UNPACKED_PICTURES:
+            if self.packed() and sum(map(is_picture_file, self._entries)) < _MIN_UNPACKED_PICTURES:
                 self._open_zips()
         self.files = sorted(self._entries)
         self.pictures = list(filter(is_picture_file, self.files))
@@ -60,8 +60,8 @@ class ImageFolder:
     def _open_zips(self) -> None:
         packed = self.packed()
         inner = [entry[1] for name in packed if isinstance(entry := self._entries[name], tuple)]
-        if sum(info.file_size for info in inner) > _MOST_UNPACKED_BYTES:
-            message = f"the zip files inside {self.path} are larger than {_MOST_UNPACKED_BYTES // 2**30} GiB"
+        if sum(info.file_size for info in inner) > _MAX_UNPACKED_BYTES:
+            message = f"the zip files inside {self.path} are larger than {_MAX_UNPACKED_BYTES // 2**30} GiB"
             raise user_error("limit", message, hint="unpack it")
         for name in packed:
             with _reading(self.where(name)):

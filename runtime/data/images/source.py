@@ -36,7 +36,7 @@ from lossloom.runtime.data.streams import Prefetched, Rows, Split, Table, block_
 from lossloom.runtime.types.schema import Column
 
 # Past either, pictures are decoded as they are drawn, a step ahead.
-MOST_KEPT_BYTES, MOST_KEPT_PICTURES = 2**30, 20_000
+MAX_KEPT_BYTES, MAX_KEPT_PICTURES = 2**30, 20_000
 # Threads pay only on large files, which Pillow decodes outside Python's lock.
 _LARGE_FILE = 2**14
 Pictures = Sequence[PurePosixPath]
@@ -127,7 +127,7 @@ class _Opening:
         columns = self._context.schemas.get(self._box.name, [[]])[0]
         decode, everything = decoder(self._image_folder, names, wire, columns), torch.arange(len(names), device="cpu")
         row_bytes = wire.size * _kept_type(columns).itemsize
-        if len(names) <= MOST_KEPT_PICTURES and len(names) * row_bytes <= MOST_KEPT_BYTES:
+        if len(names) <= MAX_KEPT_PICTURES and len(names) * row_bytes <= MAX_KEPT_BYTES:
             return Table.of(tuple(column.to(self._context.device) for column in (decode(everything), *labels)))
         if is_checked:
             for indices in everything.split(16 * block_rows(wire.size)):
@@ -177,7 +177,7 @@ def pixel_columns(image_folder: ImageFolder, names: Pictures) -> list[Column]:
             return read_picture(file, image_folder.where(name))
         return None
 
-    return learned_columns(map(if_deep, names[:: 1 + len(names) // MOST_KEPT_PICTURES]))
+    return learned_columns(map(if_deep, names[:: 1 + len(names) // MAX_KEPT_PICTURES]))
 
 
 def picture_batches(

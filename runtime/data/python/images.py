@@ -15,7 +15,7 @@ from lossloom.runtime.types import runtime_type
 from lossloom.runtime.types.schema import Schemas
 
 # Only a data set that starts with a deep picture is read further.
-_FIRST_SEEN, _MOST_SEEN = 4, 2000
+_FIRST_SEEN, _MAX_SEEN = 4, 2000
 
 
 def learn_pixel_ranges(box: Box, size: int, sample_at: Callable[[int], Any], schemas: Schemas) -> None:
@@ -34,5 +34,5 @@ def learn_pixel_ranges(box: Box, size: int, sample_at: Callable[[int], Any], sch
     deep = [wire for wire in wires if any(picture is not None for picture in pictures(wire, _FIRST_SEEN))]
     if deep:
         schemas[box.name] = [
-            learned_columns(pictures(at, _MOST_SEEN)) if at in deep else [] for at in range(len(box.cod))
+            learned_columns(pictures(at, _MAX_SEEN)) if at in deep else [] for at in range(len(box.cod))
         ]

@@ -20,16 +20,16 @@ from lossloom.runtime.rng import RngKey, generator
 Start = Callable[[int], Iterator[Rows]]
 
 # One that ends within these is a finite source. Any other is a stream, whose first block is held out.
-MOST_ROWS, _MOST_ELEMENTS = 100_000, 2**26
+MAX_ROWS, _MAX_ELEMENTS = 100_000, 2**26
 _BLOCK = 2048
 # A stream with fewer different rows than this is a distribution over them, not a data set that is read over and over.
-_FEWEST_ROWS = 100
+_MIN_ROWS = 100
 # Among a block of random float32 numbers, fewer than this are equal.
 _CHANCE_REPEATS = 8
 
 
 def most_rows_kept(row_size: int) -> int:
-    return max(2, min(MOST_ROWS, _MOST_ELEMENTS // row_size))
+    return max(2, min(MAX_ROWS, _MAX_ELEMENTS // row_size))
 
 
 def iterated(name: str, start: Start, row_size: int, trims_epochs: bool) -> Table | Splits:
@@ -45,7 +45,7 @@ def note_repeats(name: str, sampler: Source, row_size: int) -> None:
     """A sampler that picks from a fixed array has no rows that training doesn't see."""
     rows = min(_BLOCK, most_rows_kept(16 * row_size))
     different = len(np.unique(_digests(sampler.batch(("repeats",), 0, rows))))
-    if _FEWEST_ROWS <= different < rows - _CHANCE_REPEATS:
+    if _MIN_ROWS <= different < rows - _CHANCE_REPEATS:
         print(
             f"`{name}` repeats its samples ({different:,} different ones in {rows:,}), so its held-out figures are of "
             "rows that it also trains on. To hold some out, give the arrays or the data set in place of a sampler",
@@ -83,12 +83,12 @@ def _finite(name: str, start: Start, first: Rows, trims_epochs: bool) -> Table:
 
 def _one_epoch(rows: Rows) -> Rows:
     """The first epoch, if the iterable went through all its rows several times. The others repeat held-out rows."""
-    if len(rows[0]) < 2 * _FEWEST_ROWS:
+    if len(rows[0]) < 2 * _MIN_ROWS:
         return rows
     _, places, copies = np.unique(_digests(rows), return_index=True, return_counts=True)
     epochs = int(np.gcd.reduce(copies))
     length = len(rows[0]) // epochs
-    return tuple(wire[:length] for wire in rows) if len(places) >= _FEWEST_ROWS and places.max() < length else rows
+    return tuple(wire[:length] for wire in rows) if len(places) >= _MIN_ROWS and places.max() < length else rows
 
 
 def _keeps_order(first: Rows, second: Rows) -> bool:
@@ -139,7 +139,7 @@ def _stream(start: Start, first: Rows, block: int) -> Splits:
     """Holds out the first block. Training skips it, and any later row that equals one of its rows."""
     digests = _digests(first)
     places = np.sort(np.unique(digests, return_index=True)[1])
-    is_dataset = len(places) >= min(_FEWEST_ROWS, len(digests))
+    is_dataset = len(places) >= min(_MIN_ROWS, len(digests))
     if not is_dataset:
         places = np.arange(block)
     elif len(places) < len(digests) // 2:

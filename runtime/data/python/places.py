@@ -15,7 +15,7 @@ from lossloom.runtime.data.digests import combined
 from lossloom.runtime.data.python.loaders import fetch, is_indexed_loader, sampled_indices
 from lossloom.runtime.data.splits import PLACE, RowKeys
 
-_ROWS_COMPARED, _FEWEST_ROWS = 64, 32
+_ROWS_COMPARED, _MIN_ROWS = 64, 32
 
 
 def beneath(dataset: Any) -> tuple[Any, np.ndarray | None]:
@@ -43,7 +43,7 @@ def _are_same(one: Any, other: Any) -> bool:
     """Whether they hold the same samples in the same order, as one data set does under two transforms."""
     if one is other:
         return True
-    if type(one) is not type(other) or len(one) != len(other) or len(one) < _FEWEST_ROWS:
+    if type(one) is not type(other) or len(one) != len(other) or len(one) < _MIN_ROWS:
         return False
     try:
         first, second = _first_values(one), _first_values(other)

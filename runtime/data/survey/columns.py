@@ -18,8 +18,8 @@ from lossloom.runtime.types.schema import cell_key
 
 # An attribute of whole numbers with no more values than this is a class.
 _FEW = 10
-_MOST_LABELS, _MOST_TARGET_LABELS = 1000, 10_000
-_MOST_STRAY_SPELLINGS = 50
+_MAX_LABELS, _MAX_TARGET_LABELS = 1000, 10_000
+_MAX_STRAY_SPELLINGS = 50
 # The excess kurtosis past which a column goes on a log scale. A target's is higher, since that changes its loss.
 _HEAVY_INPUT, _HEAVY_TARGET = 3, 10
 _INDEX_NAME = re.compile(r"unnamed_\d+.*|index_level_\d+|row_?(names?|id|num|number)|level_0")
@@ -111,7 +111,7 @@ class ColumnSurvey:
         if len(np.unique(codes[readings.is_readable])) <= _FEW:
             is_values = sum(words) <= 1 < readable  # A word that comes again, as in 0, 1, 2, 3+, is one more label.
         else:
-            is_values = len(words) <= 3 or (sum(words) <= readable / 10 and len(words) <= _MOST_STRAY_SPELLINGS)
+            is_values = len(words) <= 3 or (sum(words) <= readable / 10 and len(words) <= _MAX_STRAY_SPELLINGS)
         texts = self.sheet.texts(self.name).filter(readings.is_stray).unique().to_pylist()
         return [text.strip() for text in texts] if is_values else None
 
@@ -159,7 +159,7 @@ class ColumnSurvey:
         """For whole numbers: an attribute's few values, or codes such as 007, or true and false."""
         if self.is_target and (distinct <= min(_FEW, max(2, rows // 2)) or _LABEL_NAME.fullmatch(self._key)):
             return True
-        return distinct <= _MOST_TARGET_LABELS and self._has_codes()
+        return distinct <= _MAX_TARGET_LABELS and self._has_codes()
 
     def _has_codes(self) -> bool:
         return any(re.fullmatch(r"0\d+|true", cell, re.IGNORECASE) for cell in distinct_cells(self.sheet, self.name)[0])
@@ -223,14 +223,14 @@ class ColumnSurvey:
         if any(label.startswith(("[", "{")) and label.endswith(("]", "}")) for label in labels) and count > _FEW:
             return "its cells are lists or records"
         if self.is_class:
-            most = _MOST_TARGET_LABELS
+            most = _MAX_TARGET_LABELS
         elif self.is_target:
-            most = min(_MOST_TARGET_LABELS, max(2, rows // 2))
+            most = min(_MAX_TARGET_LABELS, max(2, rows // 2))
         elif _ID_NAME.fullmatch(self._key):
             most = min(50, rows // 20)
             return f"it is an id, with {count:,} different values" if count > most else ""
         else:
-            most = min(_MOST_LABELS, max(2, min(30, rows // 2), rows // 5))
+            most = min(_MAX_LABELS, max(2, min(30, rows // 2), rows // 5))
         return f"it has {count:,} different values, such as `{labels[0][:40]}`" if count > most else ""
 
 

@@ -18,9 +18,9 @@ from lossloom.runtime.types.schema import cell_key
 
 _LINE_WIDTH = 116
 # More plain numbers than this are one vector, and not a record with a field for each.
-_MOST_FIELDS = 100
+_MAX_FIELDS = 100
 # A law compares a record's classes and dates one by one, which is too slow past this many.
-_MOST_WRITTEN_FIELDS = 500
+_MAX_WRITTEN_FIELDS = 500
 _CONVENTIONS = {Role.NUMBER: DECIMAL_MARK, Role.DATE: DATE_ORDER}
 
 
@@ -37,9 +37,9 @@ def survey_table(
     target = next((finding for finding in findings if finding.name == target_name), None)
     inputs = [finding for finding in findings if finding is not target and finding.role is not Role.LEFT_OUT]
     others = sum(finding.role is not Role.NUMBER for finding in inputs)
-    if writes_rows and others > _MOST_WRITTEN_FIELDS:
+    if writes_rows and others > _MAX_WRITTEN_FIELDS:
         message = (
-            f"{training_path} has {others:,} columns of labels or dates, and this pattern takes {_MOST_WRITTEN_FIELDS}"
+            f"{training_path} has {others:,} columns of labels or dates, and this pattern takes {_MAX_WRITTEN_FIELDS}"
         )
         raise user_error("limit", message, hint="remove some columns")
     if target and target.role is Role.LEFT_OUT:
@@ -122,7 +122,7 @@ def _declare(survey: Survey, sheet: Sheet, inputs: Sequence[Finding], target: Fi
         survey.attribute, survey.labels = declared(target), target.labels
     survey.has_classes = any(finding.role is Role.CLASS for finding in inputs)
     entry = _listing([finding.name for finding in inputs])
-    if len(inputs) > _MOST_FIELDS and all(finding.role is Role.NUMBER for finding in inputs):
+    if len(inputs) > _MAX_FIELDS and all(finding.role is Role.NUMBER for finding in inputs):
         survey.declarations.append(f"type Row = real[{len(inputs)}]")
     else:
         fields = {field_name(finding.name, field_names): finding for finding in inputs}

@@ -17,7 +17,7 @@ from lossloom.runtime.data.tables.sheets import Reading, Sheet, joined
 from lossloom.runtime.data.tables.subtotals import without_subtotals
 from lossloom.runtime.data.tables.workbooks import read_workbook
 
-_MOST_BYTES = 2**33
+_MAX_BYTES = 2**33
 _PARQUET_BATCH_ROWS = 2**14
 
 
@@ -27,8 +27,8 @@ def open_table(path: Path, reading: Reading, wanted: Sequence[str] = ()) -> Shee
     for sheet in stream_table(path, reading, wanted):
         sheets.append(sheet)
         size += sheet.table.get_total_buffer_size()
-        if size > _MOST_BYTES:
-            raise user_error("limit", f"{path} holds more than {_MOST_BYTES // 2**30} GiB")
+        if size > _MAX_BYTES:
+            raise user_error("limit", f"{path} holds more than {_MAX_BYTES // 2**30} GiB")
     return joined(sheets)
 
 

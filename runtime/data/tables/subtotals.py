@@ -14,7 +14,7 @@ from lossloom.runtime.data.tables.sheets import Sheet, as_texts, tell
 _WORD = r"(?i)\b((sub)?tota(l|ls|le|al)|(zwischen)?summe|(teil|gesamt)?ergebnis|sum|suma|somme)\b|小[计計]|汇总|集計"
 _STEMS = [stem.encode() for stem in ("tota", "sum", "somme", "ergebnis", "小", "汇总", "集計")]
 # The columns that are looked at, the bytes that a first group may take, and how far back a subtotal may reach.
-_MOST_COLUMNS, _MOST_BYTES, _MOST_GROUPS = 50, 2**22, 1000
+_MAX_COLUMNS, _MAX_BYTES, _MAX_GROUPS = 50, 2**22, 1000
 # A spreadsheet adds up the stored numbers, and then writes them rounded.
 _ROUNDING = 1e-4
 
@@ -40,14 +40,14 @@ class _RunningSums:
         self._unread: deque[Sheet] = deque()
         self._sums: np.ndarray | float = 0.0
         # The sums as they stood at the start of each group.
-        self._starts: deque[np.ndarray] = deque(maxlen=_MOST_GROUPS)
+        self._starts: deque[np.ndarray] = deque(maxlen=_MAX_GROUPS)
 
     def subtotals_in(self, sheet: Sheet) -> np.ndarray:
         is_subtotal = np.zeros(len(sheet), bool)
         candidates = np.flatnonzero(_has_the_word(sheet)).tolist()
         if not candidates:
             self._unread.append(sheet)
-            while sum(unread.table.nbytes for unread in self._unread) > _MOST_BYTES:
+            while sum(unread.table.nbytes for unread in self._unread) > _MAX_BYTES:
                 self._unread.popleft()
             return is_subtotal
         while self._unread:
@@ -67,7 +67,7 @@ class _RunningSums:
 
 def _has_the_word(sheet: Sheet) -> np.ndarray:
     has_word = np.zeros(len(sheet), bool)
-    for texts in map(as_texts, sheet.table.columns[:_MOST_COLUMNS]):
+    for texts in map(as_texts, sheet.table.columns[:_MAX_COLUMNS]):
         if any(map(_may_have_the_word, texts.chunks)):
             has_word |= pc.match_substring_regex(texts, _WORD).to_numpy()
     return has_word
@@ -84,7 +84,7 @@ def _may_have_the_word(texts: pa.Array) -> bool:
 
 def _numbers(sheet: Sheet) -> np.ndarray:
     """By row, decimal mark and column, with NaN for a cell that is no number."""
-    readings = [DECIMAL_MARK.readings(sheet, name) for name in sheet.header.names[:_MOST_COLUMNS]]
+    readings = [DECIMAL_MARK.readings(sheet, name) for name in sheet.header.names[:_MAX_COLUMNS]]
     numbers = np.array([list(column.values.values()) for column in readings]).transpose()
     return np.where(np.isfinite(numbers), numbers, np.nan)
 

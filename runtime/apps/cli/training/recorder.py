@@ -15,7 +15,7 @@ from lossloom.runtime.runs.folder import RunFolder, SavedStage
 from lossloom.runtime.train.stage import Progress, StageRun
 
 # Checkpoints come less often where they would take more than this share of the time.
-_MOST_SPENT_SAVING = 0.02
+_MAX_SPENT_SAVING = 0.02
 
 
 def tensorboard_writer() -> Any:
@@ -69,7 +69,7 @@ class Recorder:
             self._save_code(run)
             position = Position(self._turn, run.trainer.steps, now - self._started, self._folder.logged())
             save_checkpoint(self._folder.path, run, position)
-            self._due = (end := time.perf_counter()) + max(self._interval, (end - now) / _MOST_SPENT_SAVING)
+            self._due = (end := time.perf_counter()) + max(self._interval, (end - now) / _MAX_SPENT_SAVING)
 
     def _evaluate(self, run: StageRun) -> None:
         figures = run.evaluate()
