@@ -16,29 +16,34 @@ Arguments = Sequence[tuple[Box, Expr]]
 
 
 def infer(variables: Sequence[str], arguments: Arguments, scope: Scope, span: Span) -> Bindings:
-    """What each type parameter stands for. What is certain is bound first, and one wire each is the last resort."""
+    """Infers the types that each of a pattern's type parameters stands for.
+
+    What is certain is bound first. The last resort is to guess one wire for each parameter.
+    """
     bindings: Bindings = {}
     guess = False
     while len(bindings) < len(variables):
-        before = len(bindings)
+        bound_before = len(bindings)
         for hole, expr in arguments:
-            if len(bindings) == before or not guess:
+            if len(bindings) == bound_before or not guess:
                 dom, cod = _signature(hole, expr, bindings, scope, guess)
                 _match(hole.dom, dom, bindings, guess)
                 _match(hole.cod, cod, bindings, guess)
-        if len(bindings) == before and guess:
+        if len(bindings) == bound_before and guess:
             missing = listed(name for name in variables if name not in bindings)
             hint = f"give them all in brackets after the pattern's name, in the order [{', '.join(variables)}]"
             raise user_error("cannot-infer", f"the arguments don't tell what type to take for {missing}", span, hint)
-        guess = len(bindings) == before
+        guess = len(bindings) == bound_before
     return bindings
 
 
 def _variable(pattern: Type) -> Type:
+    """The `T` of a generic `gaussian[T]`, or else the type itself."""
     return pattern.parts[0] if pattern.kind.is_distribution and pattern.generic else pattern
 
 
 def _unbound(patterns: Types, bindings: Bindings) -> Counter[str]:
+    """Counts the occurrences of each type parameter that isn't bound yet."""
     variables = map(_variable, patterns)
     return Counter(
         variable.name for variable in variables if variable.kind.is_parameter and variable.name not in bindings
@@ -48,12 +53,18 @@ def _unbound(patterns: Types, bindings: Bindings) -> Counter[str]:
 def _signature(
     hole: Box, expr: Expr, bindings: Bindings, scope: Scope, guess: bool
 ) -> tuple[PartialTypes, PartialTypes]:
-    """What can be told of an argument's types. Its own types come first, so that a misfit is reported as one."""
+    """Infers what it can of an argument's input and output types.
+
+    The argument's own types are tried before the hole's, so that a misfit is reported as one.
+    """
     inputs = arity(expr, scope)
     attempts: list[PartialTypes] = [] if inputs.stretches and not guess else [(None,) * inputs.wires]
     if not _unbound(hole.dom, bindings):
         dom = instantiate(hole.dom, bindings)
-        attempts = [dom] if inputs.stretches else [*attempts, dom] if len(dom) == inputs.wires else attempts
+        if inputs.stretches:
+            attempts = [dom]
+        elif len(dom) == inputs.wires:
+            attempts.append(dom)
     inferred: tuple[PartialTypes, PartialTypes] = (None,), (None,)
     for attempt in attempts:
         sketch = Sketch(attempt, expr.span)
@@ -66,11 +77,13 @@ def _signature(
 
 
 def _match(patterns: Types, inferred: PartialTypes, bindings: Bindings, guess: bool) -> None:
+    """Binds the unbound parameters in `patterns` by lining them up with `inferred`, if the wires divide evenly."""
     unbound = _unbound(patterns, bindings)
     if not unbound or (len(unbound) > 1 and not guess):
         return
-    bound = sum(len(instantiate((old,), bindings)) for old in patterns if _variable(old).name not in unbound)
-    width, remainder = divmod(len(inferred) - bound, unbound.total())
+    fixed = [pattern for pattern in patterns if _variable(pattern).name not in unbound]
+    fixed_width = sum(len(instantiate((pattern,), bindings)) for pattern in fixed)
+    width, remainder = divmod(len(inferred) - fixed_width, unbound.total())
     if remainder or width < (1 if len(patterns) > 1 else 0) or (len(unbound) > 1 and width > 1):
         return
     start = 0
@@ -79,8 +92,10 @@ def _match(patterns: Types, inferred: PartialTypes, bindings: Bindings, guess: b
         end = start + (width if name in unbound else len(instantiate((pattern,), bindings)))
         types = [wire for wire in inferred[start:end] if wire]
         if name in unbound and len(types) == width:
-            inside = pattern.kind.is_distribution
-            bindings.setdefault(name, tuple(wire.parts[0] if inside and wire.parts else wire for wire in types))
+            is_distribution = pattern.kind.is_distribution
+            bindings.setdefault(
+                name, tuple(wire.parts[0] if is_distribution and wire.parts else wire for wire in types)
+            )
         start = end
 
 
@@ -91,7 +106,8 @@ def fillers(arguments: Arguments, scope: Scope) -> Mapping[BoxKey, Diagram]:
 
 def _filler(hole: Box, expr: Expr, scope: Scope) -> Diagram:
     inputs = arity(expr, scope)
-    sketch = Sketch((None,) * (max(len(hole.dom), inputs.wires) if inputs.stretches else inputs.wires), expr.span)
+    width = max(len(hole.dom), inputs.wires) if inputs.stretches else inputs.wires
+    sketch = Sketch((None,) * width, expr.span)
     outputs = ExpressionElaborator(sketch, scope).feed(expr, sketch.inputs)
     sketch.solve(with_defaults=False)
     for wires, types in ((sketch.inputs, hole.dom), (outputs, hole.cod)):

@@ -13,7 +13,7 @@ from lossloom.compiler.words import PROCESSES
 
 
 def moving_copy(box: Box, call: tree.Call, scope: Scope) -> Box:
-    """Its diagram, with each learner `f` replaced by a process `name.f` that follows it."""
+    """Builds an `ema` process: the diagram that it follows, with each learner `f` replaced by a process `name.f`."""
     if not call.arguments:
         raise user_error(
             "arity", "`ema` needs the diagram to follow", call.span, "write `ema(enc ; head, decay = 0.99)`"

@@ -19,7 +19,7 @@ def bind(elaborator: ExpressionElaborator, statement: tree.Bind) -> dict[str, Wi
         types = read_type(value, elaborator.scope)
         groups = [_any_value(elaborator, name, types) for name in names]
     else:
-        groups = _share_out(elaborator, names, elaborator.feed(value), value)
+        groups = _group_wires(elaborator, names, elaborator.feed(value), value)
     return name_wires(elaborator.scope, names, groups)
 
 
@@ -41,14 +41,18 @@ def _any_value(elaborator: ExpressionElaborator, name: Name, types: tuple[Type, 
     return elaborator.sketch.add(lambda dom, cod: box, (), types, name.span)
 
 
-def _share_out(elaborator: ExpressionElaborator, names: Sequence[Name], wires: Wires, value: Expr) -> list[Wires]:
-    """One wire for each name, or all for a lone name, or else as the last box's signature groups them."""
+def _group_wires(elaborator: ExpressionElaborator, names: Sequence[Name], wires: Wires, value: Expr) -> list[Wires]:
+    """Divides the wires among the names.
+
+    Each name gets one wire, or a single name gets them all, or else the last box's signature groups them.
+    """
     while isinstance(value, tree.Then | tree.Call):
         value = value.parts[-1] if isinstance(value, tree.Then) else value.head
     last = elaborator.scope.get(value.text) if isinstance(value, Name) else None
-    written = last.groups if isinstance(last, Declared) else ()
-    one_each, all_in_one = (1,) * len(wires), (len(wires),) if wires else ()
-    for widths in (one_each, all_in_one, written):
+    signature_widths = last.groups if isinstance(last, Declared) else ()
+    one_each = (1,) * len(wires)
+    all_in_one = (len(wires),) if wires else ()
+    for widths in (one_each, all_in_one, signature_widths):
         if len(widths) == len(names):
             remaining = iter(wires)
             return [tuple(next(remaining) for _ in range(width)) for width in widths]
@@ -61,7 +65,10 @@ def _share_out(elaborator: ExpressionElaborator, names: Sequence[Name], wires: W
 
 
 def relate(elaborator: ExpressionElaborator, relation: tree.Relation, inputs: Wires = ()) -> tuple[Wires, Wires]:
-    """The two sides of `a ~ b`, each offered `inputs`. A lone literal stands for every wire of the other side."""
+    """Builds the two sides of `a ~ b`, each offered `inputs`, and unifies their types.
+
+    A side that is just a literal is repeated for every wire of the other side.
+    """
     sides = [elaborator.offer(side, inputs) for side in relation.sides]
     for position, side in enumerate(relation.sides):
         while is_literal(side, elaborator.scope) and len(sides[position]) < len(sides[1 - position]):

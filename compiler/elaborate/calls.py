@@ -40,17 +40,18 @@ def check_arity(sketch: Sketch, name: str, arity: Arity, inputs: Wires, span: Sp
     raise user_error("arity", message, span, hint, [(box.span if box else None, f"`{name}` is declared here")])
 
 
-def call_box(sketch: Sketch, box: Box, inputs: Wires, span: Span, places: Sequence[Span] = ()) -> Wires:
-    """Adds a call of a declared box to the sketch. `places` are where the arguments are written, if they are."""
+def call_box(sketch: Sketch, box: Box, inputs: Wires, span: Span, argument_spans: Sequence[Span] = ()) -> Wires:
+    """Adds a call of a declared box to the sketch. `argument_spans` locate its arguments, if they are written."""
     check_arity(sketch, box.name, Arity(len(box.dom)), inputs, span, box)
     for position, (wire, wanted) in enumerate(zip(inputs, box.dom, strict=True)):
-        who = f"`{box.name}` expects" if len(inputs) == 1 else f"input {position + 1} of `{box.name}` must be"
-        sketch.expect(wire, wanted, who, places[position] if places else span, box.span)
+        subject = f"`{box.name}` expects" if len(inputs) == 1 else f"input {position + 1} of `{box.name}` must be"
+        sketch.expect(wire, wanted, subject, argument_spans[position] if argument_spans else span, box.span)
     sketch.mentions.update(box.body.mentions if box.body else [box.key])
     return sketch.add(lambda dom, cod: box, inputs, box.cod, span)
 
 
 def call_template(sketch: Sketch, name: str, template: Template, inputs: Wires, span: Span) -> Wires:
+    """Adds a call of a `def` whose types depend on its caller, and returns its outputs."""
     check_arity(sketch, name, template.arity, inputs, span)
     sketch.mentions |= template.mentions
 
@@ -73,16 +74,19 @@ def call_template(sketch: Sketch, name: str, template: Template, inputs: Wires, 
 def call_builtin(
     sketch: Sketch, name: str, inputs: Wires, span: Span, params: Params = (), gives: Type | None = None
 ) -> int:
+    """Adds a call of a built-in box, and returns its one output. `gives` is that output's type, if known."""
     signature = BOXES[name].signature
     if arity := arity_of(name):
         check_arity(sketch, name, arity, inputs, span)
-    gives = REAL if signature in ("score", "compare") else gives
+    if signature in ("score", "compare"):
+        gives = REAL
     (output,) = sketch.add(lambda dom, cod: builtin(name, dom, cod, params, span), inputs, (gives,), span)
     if signature in ("same", "modulate", "derive"):
         like_output = inputs[1] if signature == "derive" else inputs[0]
         sketch.unify(like_output, output, "", span)
-        for other in inputs[1:] if signature == "modulate" else ():
-            sketch.require(partial(_real_or_alike, sketch, name, inputs[0], other, span))
+        if signature == "modulate":
+            for other in inputs[1:]:
+                sketch.require(partial(_real_or_same_type, sketch, name, inputs[0], other, span))
     elif signature == "field":
         sketch.require(lambda guess: _field(sketch, dict(params)["name"], inputs[0], output, span))
     elif signature == "compare":
@@ -93,14 +97,15 @@ def call_builtin(
 
 
 def constant(sketch: Sketch, value: Any, span: Span, gives: Type | None = None) -> int:
-    """A literal, of the type that its place needs unless `gives` says."""
+    """Adds a literal to the sketch. Its type is `gives`, or else is inferred from its use."""
     wire = call_builtin(sketch, "constant", (), span, (("value", value),), gives)
     if gives is None and not isinstance(value, tuple | str):
         sketch.numbers.add(wire)
     return wire
 
 
-def _real_or_alike(sketch: Sketch, name: str, wire: int, other: int, span: Span, guess: bool) -> bool:
+def _real_or_same_type(sketch: Sketch, name: str, wire: int, other: int, span: Span, guess: bool) -> bool:
+    """The rule that `other` is a `real` or has the type of `wire`. `temper` takes any scalar."""
     if other in sketch.numbers and not sketch.type_of(other):
         sketch.expect(other, REAL, "", span)
     other_type = sketch.type_of(other)
@@ -145,12 +150,13 @@ def _arithmetic(sketch: Sketch, inputs: Wires, output: int, span: Span, guess: b
     for wire in inputs:
         if wire in sketch.numbers and not sketch.type_of(wire):
             sketch.expect(wire, REAL, "", span)
-    (left, right), types, who = inputs, sketch.types_of(inputs), "the operands of this arithmetic"
+    left, right = inputs
+    types = sketch.types_of(inputs)
     if REAL in types:
         sketch.unify(right if types[0] == REAL else left, output, "this arithmetic and its place", span)
         return True
     if all(types) or guess or sketch.type_of(output) == REAL:
-        sketch.unify(left, right, who, span)
+        sketch.unify(left, right, "the operands of this arithmetic", span)
         sketch.unify(left, output, "this arithmetic and its place", span)
         return True
     sketch.expect(output, types[0] or types[1], "this arithmetic gives", span)

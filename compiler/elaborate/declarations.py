@@ -24,23 +24,16 @@ from lossloom.compiler.words.records import Word
 
 
 def declare_all(units: Sequence[Unit], overrides: Overrides, errors: ErrorList) -> Mapping[SourceFile, Scope]:
-    """Each file's scope: its own names and those of the files that it imports."""
+    """Checks every declaration, and returns each file's scope: its own names and those that it imports."""
     written: dict[str, tree.Declaration] = {}
     for declaration in (statement for unit in units for statement in unit.statements):
-        if (
-            isinstance(declaration, tree.Declaration)
-            and (first := written.setdefault(declaration.name.text, declaration)) is not declaration
-        ):
+        if not isinstance(declaration, tree.Declaration):
+            continue
+        first = written.setdefault(declaration.name.text, declaration)
+        if first is not declaration:
+            message = f"`{declaration.name.text}` is declared twice"
             note = (first.name.span, "it is first declared here")
-            errors.add(
-                user_error(
-                    "duplicate",
-                    f"`{declaration.name.text}` is declared twice",
-                    declaration.name.span,
-                    "rename one",
-                    [note],
-                )
-            )
+            errors.add(user_error("duplicate", message, declaration.name.span, "rename one", [note]))
     entities: dict[SourceFile, dict[str, Entity]] = {unit.file: {} for unit in units}
     scopes = {
         unit.file: Scope(*(entities[other.file] for other in units[::-1] if other.file in unit.sees)) for unit in units
@@ -84,34 +77,34 @@ def _declare_type(declaration: tree.TypeDef, scope: Scope) -> TypeName:
 
 
 def declare_box(declaration: tree.BoxDef, kind: Kind, scope: Scope) -> Declared:
-    """A learner or a process, at the top level or as a hole."""
+    """Checks a learner or a process, at the top level or as a hole."""
     dom, cod = read_type(declaration.dom, scope), read_type(declaration.cod, scope)
     if not cod:
         raise user_error("arity", f"`{declaration.name.text}` must give at least one wire", declaration.cod.span)
-    words, what = (
-        (ARCHITECTURES, "architecture") if declaration.keyword == "learner" else (PROCESSES, "process provider")
-    )
-    if (
-        kind is Kind.PROCESS
-        and isinstance(call := declaration.value, tree.Call)
-        and call.head == Name(call.span, "ema")
-    ):
+    words: Mapping[str, Word]
+    if declaration.keyword == "learner":
+        words, what = ARCHITECTURES, "architecture"
+    else:
+        words, what = PROCESSES, "process provider"
+    call = declaration.value
+    if kind is Kind.PROCESS and isinstance(call, tree.Call) and call.head == Name(call.span, "ema"):
         box = moving_copy(Box(kind, declaration.name.text, dom, cod, span=declaration.name.span), call, scope)
         return Declared(box, widths(declaration.cod, scope))
-    made_by = spec(declaration.value, words, what, scope, dom, cod) if declaration.value else None
-    if made_by and words is PROCESSES and PROCESSES[made_by.name].noise and not declaration.random:
+    provider = spec(declaration.value, words, what, scope, dom, cod) if declaration.value else None
+    if provider and words is PROCESSES and PROCESSES[provider.name].noise and not declaration.random:
         hint = f"write `random process {declaration.name.text}`"
         raise user_error(
-            "misfit", f"`{made_by.name}` is random, so that two calls are two views", declaration.name.span, hint
+            "misfit", f"`{provider.name}` is random, so that two calls are two views", declaration.name.span, hint
         )
     params = (("role", declaration.keyword),) if kind is Kind.HOLE else ()
     box = Box(
-        kind, declaration.name.text, dom, cod, declaration.random, params, spec=made_by, span=declaration.name.span
+        kind, declaration.name.text, dom, cod, declaration.random, params, spec=provider, span=declaration.name.span
     )
     return Declared(box, widths(declaration.cod, scope))
 
 
 def _references(declaration: tree.Declaration) -> Iterator[Name]:
+    """The names that a declaration refers to, which must be checked before it."""
     match declaration:
         case tree.Const() | tree.TypeDef():
             yield from _names(declaration.value)
@@ -127,19 +120,20 @@ def _references(declaration: tree.Declaration) -> Iterator[Name]:
             yield from _free_names(declaration.body, {parameter.name.text for parameter in parameters})
         case tree.Source(value=value):
             yield from _names(declaration.cod, *(option.value for option in declaration.options))
+            word = called_word(declaration)
             if isinstance(value, tree.Block):
                 yield from _free_names(value, set())
-            elif isinstance(value, tree.Call) and (word := called_word(declaration)) and word.text == "mix":
+            elif isinstance(value, tree.Call) and word and word.text == "mix":
                 yield from (name for name in _names(*value.arguments) if name != declaration.name)
                 yield from _names(*(option.value for option in value.options))
-            elif value and (word := called_word(declaration)) and word.text in SOURCES:
+            elif value and word and word.text in SOURCES:
                 yield from _names_in_spec(value, SOURCES)
             else:
                 yield from _names(value)
 
 
 def _names_in_spec(expr: Expr, words: Mapping[str, Word]) -> Iterator[Name]:
-    """Those in a call such as `mlp(activation = relu)`. The provider and its choices refer to no declaration."""
+    """The names that a call such as `mlp(activation = relu)` refers to, without the provider and its choices."""
     call = expr if isinstance(expr, tree.Call) else tree.Call(expr.span, expr, (), ())
     head = call.head.text if isinstance(call.head, Name) else ""
     if head not in words or is_plugin(head):
@@ -169,7 +163,7 @@ def _names(*exprs: Expr | None) -> Iterator[Name]:
 
 
 def _referring_parts(expr: Expr) -> Sequence[Expr]:
-    """Its children, without the word of a built-in type or the labels of a class."""
+    """The children that may refer to a declaration: all but a built-in type's name and a class's labels."""
     if not (isinstance(expr, tree.Index) and isinstance(expr.head, Name) and expr.head.text in KINDS):
         return expr.children
     if expr.head.text == "class" and len(expr.arguments) > 1:
@@ -178,7 +172,9 @@ def _referring_parts(expr: Expr) -> Sequence[Expr]:
 
 
 def _free_names(block: tree.Block, bound: set[str]) -> Iterator[Name]:
+    """The names that a block reads without binding them first. It adds the block's own names to `bound`."""
     for step in (*block.steps, tree.Bind("let", (), block.result)):
         exprs = step.sides if isinstance(step, tree.Relation) else (step.value,)
         yield from [name for name in _names(*exprs) if name.text.partition(".")[0] not in bound]
-        bound |= {name.text for name in step.names} if isinstance(step, tree.Bind) else set()
+        if isinstance(step, tree.Bind):
+            bound |= {name.text for name in step.names}

@@ -34,7 +34,7 @@ class Unit:
 
 
 def find(name: str | Path) -> Path:
-    """A path, or the name of a shipped example."""
+    """Resolves a path, or the name of a shipped example, to a file."""
     examples = {path.stem: path for path in sorted(LIBRARY.glob("examples/*.diag"))}
     path = path_from(Path(), name)
     if path.is_file():
@@ -46,12 +46,14 @@ def find(name: str | Path) -> Path:
 
 
 def read_all(start: Path | SourceFile | Snapshot) -> tuple[Snapshot, list[Unit]]:
-    """The files as they were read, and their units with imported ones first."""
+    """Reads and parses a file and its imports. Returns their snapshot, and their units with imported ones first."""
     stored = isinstance(start, Snapshot)
-    files = (
-        list(start.files) if isinstance(start, Snapshot) else [_read(start, None) if isinstance(start, Path) else start]
-    )
-    imports = dict(start.imports) if isinstance(start, Snapshot) else {}
+    if isinstance(start, Snapshot):
+        files = list(start.files)
+        imports = dict(start.imports)
+    else:
+        files = [_read(start, None) if isinstance(start, Path) else start]
+        imports = {}
     parsed: dict[int, tuple[tree.Statement, ...]] = {}
     graph: nx.DiGraph[int] = nx.DiGraph()
     errors = ErrorList()
@@ -74,6 +76,7 @@ def read_all(start: Path | SourceFile | Snapshot) -> tuple[Snapshot, list[Unit]]
 
 
 def _import(target: tree.Literal, files: list[SourceFile]) -> int:
+    """Resolves an import to its index in `files`, reading and appending the file if it is new."""
     name = str(target.value)
     folder = LIBRARY if name.startswith("std/") else target.span.file.path.parent
     path = path_from(folder, name.removesuffix(".diag") + ".diag", target.span)

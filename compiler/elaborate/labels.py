@@ -21,7 +21,9 @@ def shapes_read_as_labels(
 ) -> Iterator[Diagnostic]:
     planes = {wire.shape[-2:] for box in program.boxes.values() for wire in box.dom + box.cod if wire.shape[1:]}
     for unit in units:
-        for written in _classes(unit) if "class" in unit.file.text else ():
+        if "class" not in unit.file.text:
+            continue
+        for written in _classes(unit):
             sizes = [_size(argument, scopes[unit.file]) for argument in written.arguments]
             if not (1 < len(sizes) <= _MAX_AXES and all(map(is_whole, sizes))):
                 continue
@@ -47,14 +49,17 @@ def _classes(unit: Unit) -> Iterator[tree.Index]:
 
 
 def _size(argument: Expr, scope: Scope) -> Any:
-    """The value that it would have in the brackets of an `image`, where that is plain to see."""
+    """An argument's value, if it is a literal or a const's name."""
     if isinstance(argument, Name) and isinstance(entity := scope.names.get(argument.text), Constant):
         return entity.value
     return argument.value if isinstance(argument, tree.Literal) else None
 
 
 def _is_like_a_shape(numbers: list[int], planes: set[tuple[int, ...]]) -> bool:
-    """Labels are listed in order. `planes` are the last two axes of the program's wires."""
+    """Whether the numbers look like a shape: they have gaps, and are unsorted or end in one of the `planes`.
+
+    `planes` are the last two axes of the program's wires.
+    """
     if max(numbers) - min(numbers) < len(numbers):  # They count up or down with no gap.
         return False
     return numbers != sorted(numbers) or tuple(numbers[-2:]) in planes

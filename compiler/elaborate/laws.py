@@ -1,6 +1,6 @@
 """Applies the options of a law."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from lossloom.compiler.diagnostics import user_error
@@ -41,17 +41,20 @@ def learners_named(expr: Expr, scope: Scope) -> list[BoxKey]:
             raise user_error("bad-value", "this place needs the name of a learner or a def", item.span)
         if (entity := scope.get(item.text)) is None:
             raise scope.missing("learner", item, (Declared, Template))
-        box = entity.box if isinstance(entity, Declared) else None
-        inside = entity.mentions if isinstance(entity, Template) else Diagram.of(box).mentions if box else {}
-        if not trainable(inside):
+        mentions: Iterable[BoxKey] = ()
+        if isinstance(entity, Template):
+            mentions = entity.mentions
+        elif isinstance(entity, Declared):
+            mentions = Diagram.of(entity.box).mentions
+        if not trainable(mentions):
             message = f"`{item.text}` is {describe(entity)}, with no learner in it"
             raise user_error("bad-value", message, item.span, "name a learner, or a def that calls one")
-        keys |= dict.fromkeys(sorted(trainable(inside)))
+        keys |= dict.fromkeys(sorted(trainable(mentions)))
     return list(keys)
 
 
 def _divergence(expr: Expr, law: Law, types: Types, scope: Scope) -> Diagram:
-    """A diagram from the model's wires and then the target's to one `real` a row."""
+    """Builds a law's divergence: a diagram from the model's wires, then the target's, to one `real` a row."""
     if law.sign == "minimize":
         raise user_error(
             "bad-value", "a `minimize` law has one side, so it takes no divergence", expr.span, "remove it"
@@ -76,11 +79,10 @@ def _divergence(expr: Expr, law: Law, types: Types, scope: Scope) -> Diagram:
         if len(output_types) != 1 or not (output_types[0] and output_types[0].scalar):
             message = f"a divergence must give one `real`, but this gives `{show(output_types)}`"
             raise user_error("type-mismatch", message, expr.span, "use a diagram of type `(T, T) -> real`")
-        terms.append(
-            outputs[0]
-            if output_types[0] == REAL
-            else calls.call_builtin(sketch, "convert", outputs, expr.span, (), REAL)
-        )
+        if output_types[0] == REAL:
+            terms.append(outputs[0])
+        else:
+            terms.append(calls.call_builtin(sketch, "convert", outputs, expr.span, gives=REAL))
         if len(terms) == 2:
             terms = [calls.call_builtin(sketch, "add", tuple(terms), expr.span)]
     return sketch.finish(tuple(terms), expr.span)

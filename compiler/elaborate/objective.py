@@ -1,4 +1,4 @@
-"""Reads the compound function of a task."""
+"""Reads a task's `objective`: the formula that combines its laws into one loss."""
 
 from collections.abc import Mapping
 
@@ -32,7 +32,7 @@ def read_formula(expr: Expr, terms: Mapping[str, Formula], scope: Scope) -> Form
             if isinstance(value, Open):
                 return Formula("const", value=value.name)
             if isinstance(value, int | float):
-                return Formula("number", value=value + 0)
+                return Formula("number", value=value + 0)  # Adding 0 makes a bool an int.
         case tree.Arithmetic():
             return _arithmetic(expr.operators, [read_formula(part, terms, scope) for part in expr.parts])
         case tree.Call(head=Name(text=name), options=()):
@@ -50,6 +50,8 @@ def _arithmetic(operators: tuple[str, ...], parts: list[Formula]) -> Formula:
     if operators == ("**",):
         return Formula("power", tuple(parts))
     for position, sign in enumerate(operators, 1):
-        if sign in "-/":
-            parts[position] = Formula("product" if sign == "-" else "power", (parts[position], _MINUS_ONE))
+        if sign == "-":
+            parts[position] = Formula("product", (parts[position], _MINUS_ONE))
+        elif sign == "/":
+            parts[position] = Formula("power", (parts[position], _MINUS_ONE))
     return Formula("sum" if operators[0] in "+-" else "product", tuple(parts))

@@ -13,7 +13,10 @@ T = TypeVar("T", bound=Hashable)
 def dependencies_first(
     graph: "nx.DiGraph[T]", name: Callable[[T], str], verb: str, errors: ErrorList, hint: str = ""
 ) -> list[T]:
-    """Each node after those it points to, else in written order. A cycle is reported at its `span`, and left out."""
+    """Sorts the nodes so that each comes after those it points to, and otherwise in written order.
+
+    A cycle is reported at its first edge's `span`, and its nodes are left out.
+    """
     position = {node: number for number, node in enumerate(graph)}
     acyclic = graph.copy()
     for component in nx.strongly_connected_components(graph):

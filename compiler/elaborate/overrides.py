@@ -17,10 +17,11 @@ Settings = Mapping[str, Text]
 
 
 def settings_of(values: Mapping[str, Any] | None, folder: Path | None = None) -> Settings:
-    return {name: Text.written_in(folder or Path.cwd(), _typed(value)) for name, value in (values or {}).items()}
+    return {name: Text.written_in(folder or Path.cwd(), _as_text(value)) for name, value in (values or {}).items()}
 
 
-def _typed(value: Any) -> str:
+def _as_text(value: Any) -> str:
+    """A Python value as it would be written after `--set name=`."""
     if isinstance(value, str | Path):
         return str(value)
     return json.dumps(
@@ -33,21 +34,22 @@ class Overrides:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._offered: dict[str, None] = {}
+        self._settable: dict[str, None] = {}
 
     def _expression(self, name: str) -> tree.Expr:
         return parse_expression(SourceFile(self._settings[name].folder / f"--set {name}", self._settings[name]))
 
     def const(self, name: str, written: Value) -> Value:
-        self._offered[name] = None
-        typed = self._settings.get(name)
-        if typed is None:
+        """The const's value: its setting if there is one, or else the `written` value."""
+        self._settable[name] = None
+        text = self._settings.get(name)
+        if text is None:
             return written
-        if isinstance(written, str) and not typed.startswith('"'):
-            return typed
+        if isinstance(written, str) and not text.startswith('"'):
+            return text
         expr = self._expression(name)
         if is_number(written) and isinstance(expr, tree.Name):
-            raise user_error("bad-value", f"`{name}` is a number, so it can't be `{typed}`", expr.span)
+            raise user_error("bad-value", f"`{name}` is a number, so it can't be `{text}`", expr.span)
         value = evaluate(expr, Scope())
         return (value,) if isinstance(written, tuple) and not isinstance(value, tuple) else value
 
@@ -55,17 +57,18 @@ class Overrides:
         """The options that are set as `owner.option=value`."""
         options = []
         for option in known:
-            self._offered[name := f"{owner}.{option}"] = None
+            name = f"{owner}.{option}"
+            self._settable[name] = None
             if name in self._settings:
-                typed = self._settings[name]
-                is_bare_path = option == "load" and not typed.startswith('"')
-                span = Span(SourceFile(typed.folder / f"--set {name}", typed), 0, len(typed))
-                value = tree.Literal(span, typed) if is_bare_path else self._expression(name)
+                text = self._settings[name]
+                is_bare_path = option == "load" and not text.startswith('"')
+                span = Span(SourceFile(text.folder / f"--set {name}", text), 0, len(text))
+                value = tree.Literal(span, text) if is_bare_path else self._expression(name)
                 options.append(tree.Option(tree.Name(value.span, option), value))
         return options
 
     def report_unused(self, errors: ErrorList) -> None:
         for name in self._settings:
-            if name not in self._offered:
+            if name not in self._settable:
                 hint = "set a const as `lr=0.01`, a law as `Law.weight=0`, or a stage as `main.batch=32`"
-                errors.add(unknown("const or option to set called", name, self._offered, hint=hint))
+                errors.add(unknown("const or option to set called", name, self._settable, hint=hint))

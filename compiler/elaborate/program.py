@@ -45,7 +45,7 @@ def load_program(file: str | Path | SourceFile | Snapshot, settings: Settings | 
         stages, learners = _stages(main, tasks, scopes[main.file], overrides, errors)
         analogy = _analogy(main, scopes[main.file], errors)
         boxes = {
-            name: _box(name, entity)
+            name: _box_of(name, entity)
             for name, entity in scopes[main.file].names.items()
             if isinstance(entity, Declared | Template)
         }
@@ -70,14 +70,17 @@ def load_program(file: str | Path | SourceFile | Snapshot, settings: Settings | 
 def _analogy(main: Unit, scope: Scope, errors: ErrorList) -> Analogy | None:
     written = [statement for statement in main.statements if isinstance(statement, tree.Analogy)]
     with errors.gathering():
-        if written[1:]:
+        if len(written) > 1:
             raise user_error("duplicate", "this file already has an analogy", written[1].name.span, "remove one")
         return read_analogy(written[0], scope) if written else None
     return None
 
 
-def _box(name: str, entity: Declared | Template) -> Box:
-    """A `def` at the types that its body suggests, with an abstract one wherever it suggests none."""
+def _box_of(name: str, entity: Declared | Template) -> Box:
+    """The box that a top-level name stands for.
+
+    A `def` gets the types that its body suggests, and an abstract type wherever it suggests none.
+    """
     if isinstance(entity, Declared):
         return entity.box
     instance = entity.instance((None,) * entity.arity.wires, None, False)
@@ -101,28 +104,27 @@ class _Tasks:
         self._scopes, self._overrides = scopes, overrides
         self._written: dict[TaskId, tree.Task] = {}
         self._checked: dict[tuple[TaskId, str], Task] = {}
-        self._sound: set[TaskId] = set()
+        self._error_free: set[TaskId] = set()
         self.visible: dict[SourceFile, dict[str, TaskId]] = {}
         for unit in units:
             for task in (statement for statement in unit.statements if isinstance(statement, tree.Task)):
-                if (first := self._written.setdefault((unit.file, task.name.text), task)) is not task:
+                first = self._written.setdefault((unit.file, task.name.text), task)
+                if first is not task:
+                    message = f"there are two tasks `{task.name.text}`"
                     notes = [(first.name.span, "it is first declared here")]
-                    errors.add(
-                        user_error(
-                            "duplicate", f"there are two tasks `{task.name.text}`", task.name.span, "rename one", notes
-                        )
-                    )
-            seen = [task_id for task_id in self._written if task_id[0] in unit.sees]
-            last = {name: (file, name) for file, name in seen}
-            self.visible[unit.file] = {task_id[1]: task_id for task_id in seen if last[task_id[1]] == task_id}
+                    errors.add(user_error("duplicate", message, task.name.span, "rename one", notes))
+            seen = [(file, name) for file, name in self._written if file in unit.sees]
+            last_file = {name: file for file, name in seen}
+            self.visible[unit.file] = {name: (file, name) for file, name in seen if last_file[name] == file}
         trains = (statement for statement in units[-1].statements if isinstance(statement, tree.Train))
         self._staged = {self.visible[units[-1].file].get(train.task.text) for train in trains}
         for task_id in dependencies_first(self._uses(), lambda task_id: task_id[1], "uses", errors):
             with errors.gathering():
                 self.check(task_id, {})
-                self._sound.add(task_id)
+                self._error_free.add(task_id)
 
     def _uses(self) -> "nx.DiGraph[TaskId]":
+        """The graph with an edge from each task to each task that it uses or refines."""
         graph: nx.DiGraph[TaskId] = nx.DiGraph()
         graph.add_nodes_from(self._written)
         for (file, name), task in self._written.items():
@@ -146,7 +148,7 @@ class _Tasks:
         visible = self.visible[name.span.file]
         if name.text not in visible:
             raise _unknown_task(name, list(visible))
-        if (task_id := visible[name.text]) not in self._sound:
+        if (task_id := visible[name.text]) not in self._error_free:
             raise LossloomError()
         return Pattern(self._written[task_id], partial(self.check, task_id), task_id in self._staged)
 
@@ -173,7 +175,7 @@ def _stages(
                 raise user_error(
                     "duplicate", f"there are two stages `{train.name.text}`", train.name.span, "rename one"
                 )
-            task = tasks.pattern(train.task).at({})
+            task = tasks.pattern(train.task).check({})
             checked[train.name.text.lower()] = train, task
             for name, box in task.boxes(Kind.LEARNER).items():
                 if "." in name and (first := learners.setdefault(name, box)) != box:
@@ -183,8 +185,10 @@ def _stages(
                     )
     inner = scope.inner()
     inner.names.update({name: Declared(box) for name, box in learners.items()})
-    stages, names = [], [train.name.text for train in trains]
+    stages = []
+    names = [train.name.text for train in trains]
     for train, task in checked.values():
         with errors.gathering():
-            stages.append(read_stage(train, task, inner, overrides, names[: names.index(train.name.text)]))
+            earlier = names[: names.index(train.name.text)]
+            stages.append(read_stage(train, task, inner, overrides, earlier))
     return tuple(stages), learners

@@ -17,10 +17,12 @@ from lossloom.compiler.types import show
 
 
 def read_property(law: tree.Law, scope: Scope) -> Property:
-    predicate, (expr,) = law.relation.sign, law.relation.sides
+    predicate = law.relation.sign
+    (expr,) = law.relation.sides
     sketch = Sketch((None,) * arity(expr, scope).wires, expr.span)
     subject = sketch.finish(ExpressionElaborator(sketch, scope).feed(expr, sketch.inputs), expr.span)
-    dom, cod, half = subject.dom, subject.cod, len(subject.dom) // 2
+    dom, cod = subject.dom, subject.cod
+    half = len(dom) // 2
     if predicate == "covers":
         fits, wanted = not dom, "a source"
     else:
@@ -36,13 +38,13 @@ def read_refinement(law: tree.Law, pattern: Callable[[Name], Pattern], scope: Sc
     (expr,) = law.relation.sides
     goal = specialise(pattern(parts_of(expr)[0]), expr, None, scope)
     # `excluding` may also name a learner of the goal, by its full name or by its hole's.
-    of_goal = goal.boxes(Kind.LEARNER) | {hole.name: hole for hole in goal.holes}
-    short = {hole.name.partition(".")[2]: hole for hole in goal.holes}
-    both = Scope(*scope.names.maps, {name: Declared(box) for name, box in (short | of_goal).items()})
+    by_full_name = goal.boxes(Kind.LEARNER) | {hole.name: hole for hole in goal.holes}
+    by_hole_name = {hole.name.partition(".")[2]: hole for hole in goal.holes}
+    file_first = Scope(*scope.names.maps, {name: Declared(box) for name, box in (by_hole_name | by_full_name).items()})
     given = by_name(law.options, ["excluding"], "`refines`")
-    excluded = learners_named(given["excluding"], both) if given else []
+    excluded = learners_named(given["excluding"], file_first) if given else []
     if given:
         # An open hole and a learner of the file may share a name.
-        holes_first = Scope({name: Declared(box) for name, box in short.items()}, *both.names.maps)
+        holes_first = Scope({name: Declared(box) for name, box in by_hole_name.items()}, *file_first.names.maps)
         excluded = [*excluded, *learners_named(given["excluding"], holes_first)]
     return Refinement(law.name.text, goal, frozenset(excluded), law.name.span)

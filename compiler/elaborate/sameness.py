@@ -42,9 +42,8 @@ def _value_numbers(flat: Diagram) -> list[int]:
 
 def _compared(expanded: ExpandedLaw) -> tuple[Wires, Wires]:
     """The law's sides, or those of the distance that it minimises."""
-    producer = (
-        expanded.body.producers.get(expanded.left[0]) if expanded.law.sign == "minimize" and expanded.left else None
-    )
+    is_minimised = expanded.law.sign == "minimize" and expanded.left
+    producer = expanded.body.producers.get(expanded.left[0]) if is_minimised else None
     if producer and isinstance(word := record_of(producer.box), Divergence) and word.zero_on == "equal":
         half = len(producer.inputs) // 2
         return producer.inputs[:half], producer.inputs[half:]

@@ -88,15 +88,21 @@ class Scope:
         return Scope({}, *self.names.maps)
 
     def get(self, name: str) -> Entity | None:
+        """Looks a name up. A broken name, or an unknown one under it, raises an error with no new message."""
         entity = self.names.get(name)
-        prefixes = (name[:end] for end, character in enumerate(name) if character == "." and entity is None)
-        if isinstance(entity, Broken) or any(isinstance(self.names.get(prefix), Broken) for prefix in prefixes):
+        if isinstance(entity, Broken):
             raise LossloomError()
+        if entity is None:
+            prefixes = (name[:end] for end, character in enumerate(name) if character == ".")
+            if any(isinstance(self.names.get(prefix), Broken) for prefix in prefixes):
+                raise LossloomError()
         return entity
 
     def spoil(self, names: Iterable[Name]) -> None:
+        """Marks names as broken, so that their uses add no more errors."""
         self.names.update({name.text: Broken() for name in names})
 
     def missing(self, what: str, name: Name, kinds: tuple[type, ...], also: Iterable[str] = ()) -> LossloomError:
+        """The error for an unknown name, which suggests names of these `kinds` and those in `also`."""
         known = [text for text, entity in self.names.items() if isinstance(entity, kinds)]
         return unknown(what, name.text, [*known, *also], name.span, "declare it, or import the file that does")

@@ -23,7 +23,10 @@ class _Call:
 
 
 class Sketch:
-    """Wires that must have one type are joined in a union-find, whose roots hold the types."""
+    """A diagram under construction, with the rules that infer its wires' types.
+
+    Wires that must have one type are joined in a union-find, whose roots hold the types.
+    """
 
     def __init__(self, dom: PartialTypes, span: Span) -> None:
         self._parents: list[int] = []
@@ -56,38 +59,41 @@ class Sketch:
         return tuple(map(self.type_of, wires))
 
     def known(self, wires: Sequence[int]) -> Types | None:
+        """The wires' types, or None if any is still unknown."""
         types = tuple(wire_type for wire_type in self.types_of(wires) if wire_type)
         return types if len(types) == len(wires) else None
 
     def origin(self, wire: int) -> Note:
         return self.origins[wire], f"the `{self.type_of(wire)}` comes from here"
 
-    def expect(self, wire: int, wanted: Type | None, who: str, span: Span, declared: Span | None = None) -> None:
-        """Requires a wire to have the wanted type. `who` is the start of a sentence that ends with the wanted type."""
+    def expect(self, wire: int, wanted: Type | None, subject: str, span: Span, declared: Span | None = None) -> None:
+        """Requires a wire to have the wanted type. `subject` starts the error message, as in "`f` expects"."""
         actual = self.type_of(wire)
         if wanted is None or actual == wanted:
             return
         if actual is not None:
             notes = [self.origin(wire), (declared, f"the `{wanted}` is asked for here")]
-            message = f"{who} `{wanted}`, but this wire carries `{actual}`"
+            message = f"{subject} `{wanted}`, but this wire carries `{actual}`"
             raise user_error("type-mismatch", message, span, _conversion_hint(actual, wanted), notes)
         self._types[self._root(wire)] = wanted
         self._progress += 1
 
-    def unify(self, first: int, second: int, who: str, span: Span) -> None:
+    def unify(self, first: int, second: int, subject: str, span: Span) -> None:
+        """Requires two wires to have one type."""
         one, other = self.type_of(first), self.type_of(second)
         if one and other and one != other:
-            message = f"{who} must have one type, but one is `{one}` and the other `{other}`"
+            message = f"{subject} must have one type, but one is `{one}` and the other `{other}`"
             notes = [self.origin(first), self.origin(second)]
             raise user_error("type-mismatch", message, span, _conversion_hint(one, other), notes)
         # The older wire becomes the root, so that undoing a failed statement leaves no dangling link.
         root, child = sorted((self._root(first), self._root(second)))
-        self._progress += root != child
+        if root != child:
+            self._progress += 1
         self._parents[child] = root
         self._types[root] = one or other
 
     def add(self, make: Callable[[Types, Types], Box | None], inputs: Wires, cod: PartialTypes, span: Span) -> Wires:
-        """A call of the box that `make` will give, once its types are known."""
+        """Adds a call and returns its output wires. `make` gives its box once its types are known."""
         if len(self._calls) >= limits.BOXES:
             raise user_error("limit", f"this makes a diagram of more than {limits.BOXES:,} boxes", span)
         outputs = self._wires(cod, span)
@@ -95,21 +101,22 @@ class Sketch:
         return outputs
 
     def require(self, rule: Rule) -> None:
+        """Applies a rule now, and keeps it for `solve` if it isn't finished."""
         if not rule(False):
             self._rules.append(rule)
 
     @contextmanager
     def statement(self) -> Iterator[None]:
         """Undoes a statement that fails, so that the next ones can still be checked."""
-        wires, calls, rules = len(self._types), len(self._calls), len(self._rules)
+        wire_count, call_count, rule_count = len(self._types), len(self._calls), len(self._rules)
         try:
             yield
-            for call in self._calls[calls:]:
+            for call in self._calls[call_count:]:
                 self._box(call)
         except LossloomError:
-            self.numbers.difference_update(range(wires, len(self._types)))
-            del self._parents[wires:], self._types[wires:], self.origins[wires:]
-            del self._calls[calls:], self._rules[rules:]
+            self.numbers.difference_update(range(wire_count, len(self._types)))
+            del self._parents[wire_count:], self._types[wire_count:], self.origins[wire_count:]
+            del self._calls[call_count:], self._rules[rule_count:]
             raise
 
     def solve(self, with_defaults: bool) -> None:
@@ -137,7 +144,8 @@ class Sketch:
 
     def diagram(self, outputs: Wires) -> Diagram | None:
         """The finished diagram, unless some type is still unknown."""
-        dom, boxes = self.known(self.inputs), [self._box(call) for call in self._calls]
+        dom = self.known(self.inputs)
+        boxes = [self._box(call) for call in self._calls]
         if dom is None:
             return None
         builder = Builder(dom)

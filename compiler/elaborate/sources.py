@@ -29,21 +29,23 @@ def called_word(source: tree.Source) -> Name | None:
 
 
 def declare_source(source: tree.Source, scope: Scope) -> Declared:
-    name, value, word = source.name, source.value, called_word(source)
+    name, value = source.name, source.value
+    word = called_word(source)
     cod = read_type(source.cod, scope) if source.cod else None
     groups = widths(source.cod, scope) if source.cod else ()
     size_options = [option for option in source.options if option.name.text in SOURCE.options]
     sizes = read_options(SOURCE, by_name(size_options, SOURCE.options, "source"), scope)
-    others = tuple(option for option in source.options if option not in size_options)
+    other_options = tuple(option for option in source.options if option not in size_options)
     is_sized = any(sizes.values())
     if isinstance(value, tree.Call) and word and word.text == "mix":
-        box = _mixed(replace(source, options=others), value, cod, scope)
+        box = _mixed(replace(source, options=other_options), value, cod, scope)
         return Declared(_filtered(name, Diagram.of(box), len(box.cod), sizes) if is_sized else box, groups)
-    by_name(others, SOURCE.options, "source")
+    by_name(other_options, SOURCE.options, "source")
     if value is not None and not (word and names_word(word, SOURCES, scope)):
         if word and not (scope.get(word.text) or word.text in {*WIRING, *KINDS} or is_box_word(word)):
             raise unknown("provider", word.text, [*SOURCES, "mix"], word.span)
-        body, width = _derived(source, value if isinstance(value, tree.Block) else tree.Block((), value), cod, scope)
+        block = value if isinstance(value, tree.Block) else tree.Block((), value)
+        body, width = _derived(source, block, cod, scope)
         is_base = is_sized or len(body.outputs) > width
         return Declared(_filtered(name, body, width, sizes) if is_base else named(name.text, body, name.span), groups)
     if not cod:
@@ -56,7 +58,8 @@ def declare_source(source: tree.Source, scope: Scope) -> Declared:
     return Declared(box, groups)
 
 
-def _gives(elaborator: ExpressionElaborator, expr: Expr, cod: Types | None, source: tree.Source) -> Wires:
+def _checked_outputs(elaborator: ExpressionElaborator, expr: Expr, cod: Types | None, source: tree.Source) -> Wires:
+    """Adds `expr` to the sketch, and checks its wires against the source's declared type."""
     outputs, name = elaborator.feed(expr), source.name.text
     if not outputs or (cod is not None and len(cod) != len(outputs)):
         wanted = show(cod) if cod else "at least one wire"
@@ -70,7 +73,10 @@ def _gives(elaborator: ExpressionElaborator, expr: Expr, cod: Types | None, sour
 
 
 def _derived(source: tree.Source, block: tree.Block, cod: Types | None, scope: Scope) -> tuple[Diagram, int]:
-    """A diagram of its wires and then the sides of its conditions, with the number of those wires."""
+    """Builds a derived source's diagram, and counts the wires that the source gives.
+
+    The diagram's outputs are those wires, then the left sides of the `where` conditions, then the right sides.
+    """
     name = source.name
     elaborator = ExpressionElaborator(Sketch((), name.span), scope.inner())
     lefts: Wires = ()
@@ -81,39 +87,44 @@ def _derived(source: tree.Source, block: tree.Block, cod: Types | None, scope: S
         else:
             left, right = relate(elaborator, step)
             lefts, rights = lefts + left, rights + right
-    outputs = _gives(elaborator, block.result, cod, source)
+    outputs = _checked_outputs(elaborator, block.result, cod, source)
     return elaborator.sketch.finish(outputs + lefts + rights, name.span), len(outputs)
 
 
 def _filtered(name: Name, body: Diagram, width: int, sizes: Mapping[str, int | None]) -> Box:
-    """A base source of the rows that pass. Learners in what it returns stay outside it, where gradient reaches them."""
+    """A source of the rows of `body` that pass its conditions. The first `width` outputs are the source's wires.
+
+    Learners that compute those wires stay outside the filter, where gradient reaches them.
+    """
     body = expand(body)
     outputs, compared = body.outputs[:width], body.outputs[width:]
-    decided = {node.outputs for node in body.ancestors(compared) if node.box.random}
-    after, learned = [], set[int]()
+    compared_draws = {node.outputs for node in body.ancestors(compared) if node.box.random}
+    outside_nodes = []
+    outside_wires: set[int] = set()
     for node in sorted(body.ancestors(outputs), key=lambda node: node.outputs):
         # A random call that a condition has looked at can't be made again.
-        if (node.box.kind is Kind.LEARNER or learned.intersection(node.inputs)) and node.outputs not in decided:
-            after.append(node)
-            learned.update(node.outputs)
-    read = [*(wire for node in after for wire in node.inputs), *outputs]
-    kept = tuple(dict.fromkeys(wire for wire in read if wire not in learned)) if after else outputs
+        if (
+            node.box.kind is Kind.LEARNER or outside_wires.intersection(node.inputs)
+        ) and node.outputs not in compared_draws:
+            outside_nodes.append(node)
+            outside_wires.update(node.outputs)
+    read = [*(wire for node in outside_nodes for wire in node.inputs), *outputs]
+    kept = tuple(dict.fromkeys(wire for wire in read if wire not in outside_wires)) if outside_nodes else outputs
     selection = Selection(replace(body, outputs=kept + compared), len(compared) // 2, **sizes)
-    base = Box(
-        Kind.SOURCE, name.text, (), tuple(body.types[wire] for wire in kept), True, (), None, selection, name.span
-    )
-    if not after:
+    cod = tuple(body.types[wire] for wire in kept)
+    base = Box(Kind.SOURCE, name.text, (), cod, random=True, spec=selection, span=name.span)
+    if not outside_nodes:
         return base
     builder = Builder(())
-    moved = dict(zip(kept, builder.add(base, (), name.span), strict=True))
-    for node in after:
-        moved.update(
-            zip(node.outputs, builder.add(node.box, map(moved.__getitem__, node.inputs), node.span), strict=True)
-        )
-    return named(name.text, builder.finish(moved[wire] for wire in outputs), name.span)
+    new_wire = dict(zip(kept, builder.add(base, (), name.span), strict=True))
+    for node in outside_nodes:
+        results = builder.add(node.box, [new_wire[wire] for wire in node.inputs], node.span)
+        new_wire.update(zip(node.outputs, results, strict=True))
+    return named(name.text, builder.finish(new_wire[wire] for wire in outputs), name.span)
 
 
 def _mixed(source: tree.Source, call: tree.Call, cod: Types | None, scope: Scope) -> Box:
+    """Checks a `mix(...)`. One that names itself is unrolled to its `depth`."""
     name = source.name
     given = by_name([*call.options, *source.options], MIX.options, "`mix`")
     options = read_options(MIX, given, scope)
@@ -128,7 +139,7 @@ def _mixed(source: tree.Source, call: tree.Call, cod: Types | None, scope: Scope
     parts = []
     for part in call.arguments:
         elaborator = ExpressionElaborator(Sketch((), part.span), inner)
-        parts.append(elaborator.sketch.finish(_gives(elaborator, part, cod, source), part.span))
+        parts.append(elaborator.sketch.finish(_checked_outputs(elaborator, part, cod, source), part.span))
         cod = parts[0].cod
     steps = [part for part in parts if itself.key in part.mentions]
     weights, depth = options["weights"], options["depth"]

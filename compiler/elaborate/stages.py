@@ -28,34 +28,33 @@ def read_stage(train: tree.Train, task: Task, scope: Scope, overrides: Overrides
     if "epochs" in given and "steps" in given:
         raise user_error("bad-value", "a stage takes `epochs` or `steps`, not both", given["steps"].span, "remove one")
     for option in overrides.options(name.text, known):
-        given.pop({"epochs": "steps", "steps": "epochs"}.get(option.name.text, ""), None)
+        if option.name.text in ("epochs", "steps"):  # Setting either replaces the other.
+            given.pop("steps" if option.name.text == "epochs" else "epochs", None)
         given[option.name.text] = option.value
     values = read_options(STAGE, given, scope)
 
     def learners(expr: Expr | None) -> tuple[str, ...]:
         return tuple(learner for _, learner in learners_named(expr, scope)) if expr else ()
 
-    def chosen(option: str, words: Mapping[str, Word]) -> list[Spec]:
-        return [
-            spec(expr, words, option, scope) for expr in _items(given.get(option, Name(name.span, next(iter(words)))))
-        ]
+    def read_specs(option: str, words: Mapping[str, Word]) -> list[Spec]:
+        default = Name(name.span, next(iter(words)))
+        return [spec(expr, words, option, scope) for expr in _items(given.get(option, default))]
 
-    groups = given.get("phases")
-    if groups and not (
-        isinstance(groups, tree.List) and groups.parts and all(isinstance(p, tree.List) for p in groups.parts)
+    phases = given.get("phases")
+    if phases and not (
+        isinstance(phases, tree.List) and phases.parts and all(isinstance(p, tree.List) for p in phases.parts)
     ):
         raise user_error(
-            "bad-value", "`phases` must be a list of lists of learners", groups.span, "write `[[dsc], [gen]]`"
+            "bad-value", "`phases` must be a list of lists of learners", phases.span, "write `[[dsc], [gen]]`"
         )
-    count, optimizers, schedules = (
-        len(groups.children) if groups else 1,
-        chosen("optimizer", OPTIMIZERS),
-        chosen("schedule", SCHEDULES),
-    )
-    optimizers *= count if len(optimizers) == 1 else 1
+    phase_count = len(phases.children) if phases else 1
+    optimizers = read_specs("optimizer", OPTIMIZERS)
+    schedules = read_specs("schedule", SCHEDULES)
+    if len(optimizers) == 1:
+        optimizers *= phase_count
     for key, actual, wanted in (
-        ("optimizer", optimizers, count),
-        ("repeats", values["repeats"], count),
+        ("optimizer", optimizers, phase_count),
+        ("repeats", values["repeats"], phase_count),
         ("schedule", schedules, 1),
     ):
         if actual is not None and len(actual) != wanted:
@@ -84,9 +83,9 @@ def read_stage(train: tree.Train, task: Task, scope: Scope, overrides: Overrides
         **{key: values[key] for key in ("clip", "repeats", "accumulate", "precision", "balance", "load", "rounds")},
         freeze=learners(given.get("freeze")),
         reset=learners(given.get("reset")),
-        phases=tuple(map(learners, groups.children)) if groups else None,
+        phases=tuple(map(learners, phases.children)) if phases else None,
     )
-    _check_trains_something(stage, groups)
+    _check_trains_something(stage, phases)
     widest = max((wire for box in task.mentions.values() for wire in box.cod), key=lambda wire: wire.size)
     if stage.batch // stage.accumulate * widest.size > limits.BATCH_ELEMENTS:
         message = f"a batch of {stage.batch:,} rows of `{widest}` has more than {limits.BATCH_ELEMENTS:,} elements"
@@ -98,8 +97,9 @@ def _items(expr: Expr) -> tuple[Expr, ...]:
     return expr.parts if isinstance(expr, tree.List) else (expr,)
 
 
-def _check_trains_something(stage: Stage, groups: Expr | None) -> None:
-    reached, trained = reach(stage.task, passes_gradient), set[str]()
+def _check_trains_something(stage: Stage, phases: Expr | None) -> None:
+    reached = reach(stage.task, passes_gradient)
+    trained: set[str] = set()
     for law in stage.task.minimised:
         keys = trainable(reached[law.name].all)
         trained.update(name for _, name in (keys if law.trains is None else keys & law.trains))
@@ -107,7 +107,7 @@ def _check_trains_something(stage: Stage, groups: Expr | None) -> None:
     if not trained:
         hint = "its task needs a law with a weight, on a learner that isn't frozen"
         raise user_error("trains-nothing", f"stage `{stage.name}` has nothing to train", stage.span, hint)
-    for phase, written in zip(stage.phases or (), groups.children if groups else (), strict=True):
+    for phase, written in zip(stage.phases or (), phases.children if phases else (), strict=True):
         if not trained.intersection(phase) and not set(stage.freeze).intersection(phase):
             hint = f"this stage trains {listed(sorted(trained))}"
             raise user_error("trains-nothing", "no law trains a learner of this phase", written.span, hint)

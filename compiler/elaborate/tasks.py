@@ -34,7 +34,10 @@ _SIGNS = {
 
 
 class TaskChecker:
-    """Takes a task's statements in written order. One that fails is reported, and the rest are still checked."""
+    """Checks a task's statements in written order, and builds its `Task`.
+
+    A statement that fails is reported, and the rest are still checked.
+    """
 
     def __init__(self, written: tree.Task, scope: Scope, pattern: Callable[[Name], Pattern]) -> None:
         self._written, self._pattern = written, pattern
@@ -71,14 +74,16 @@ class TaskChecker:
         for member in members:
             with self._errors.gathering():
                 if isinstance(member, tree.Law) and member.keyword in ("law", "watch"):
-                    self._own_options(member)
+                    self._apply_written_options(member)
         for member in members:
             with self._errors.gathering():
                 if isinstance(member, tree.Set):
-                    self._set(member.law, member.options)
-        for name in self._laws if not (written.holes or written.variables) else ():
-            with self._errors.gathering():
-                self._set(Name(written.name.span, name), tuple(overrides.options(name, LAW_OPTIONS)))
+                    self._apply_options(member.law, member.options)
+        is_pattern = written.holes or written.variables
+        if not is_pattern:
+            for name in self._laws:
+                with self._errors.gathering():
+                    self._apply_options(Name(written.name.span, name), tuple(overrides.options(name, LAW_OPTIONS)))
         task = Task(
             written.name.text,
             written.name.span,
@@ -97,6 +102,7 @@ class TaskChecker:
         return task
 
     def _declare_holes(self, consts: Mapping[str, Value]) -> tuple[tuple[Box, ...], tuple[str, ...]]:
+        """Puts the task's parameters in scope. Returns its holes, and the names of the consts with no value yet."""
         local = self._scope.names.maps[0]
 
         def declare(name: Name, entity: Entity) -> None:
@@ -130,6 +136,7 @@ class TaskChecker:
         return Constant(evaluate(hole.value, scope) if hole.value else Open(name.text))
 
     def _statement(self, member: tree.Bind | tree.Law | tree.Use) -> None:
+        """Checks one statement. If it fails, its names are marked so that they cause no further errors."""
         names: tuple[Name, ...] = ()
         try:
             with self._elaborator.sketch.statement():
@@ -152,27 +159,25 @@ class TaskChecker:
                 self._elaborator.scope.spoil(name for name in names if name.text != "_")
             self._failed.update(name.text for name in names)
 
-    def _claim_name(self, name: Name, hint: str) -> None:
-        if (first := self._names.setdefault(name.text, name.span)) is not name.span:
+    def _reserve_name(self, name: Name, hint: str) -> None:
+        first = self._names.setdefault(name.text, name.span)
+        if first is not name.span:
             message = f"this task already has something called `{name.text}`"
             raise user_error("duplicate", message, name.span, hint, [(first, "it is first written here")])
 
     def _use(self, use: tree.Use, alias: Name) -> dict[WireRef, Wires]:
-        self._claim_name(alias, "name this use with `as`")
+        """Adds a used task's bodies, laws and learners to this task. It adds no ports."""
+        self._reserve_name(alias, "name this use with `as`")
         used = specialise(self._pattern(parts_of(use.pattern)[0]), use.pattern, alias.text, self._elaborator.scope)
         self._size += sum(body.diagram.size for body in used.bodies.values())
         if self._size > limits.BOXES or len(self._bodies) + len(used.bodies) > limits.USES:
             message = f"this makes a task of more than {limits.BOXES:,} boxes or {limits.USES:,} uses"
             raise user_error("limit", message, use.pattern.span)
         new_learners = {name: Declared(box) for name, box in used.boxes(Kind.LEARNER).items() if "." in name}
-        if (
-            new_learners
-            and isinstance(twin := self._scope.names.get(alias.text), Declared)
-            and twin.box.kind in (Kind.LEARNER, Kind.PROCESS)
-        ):
-            message = (
-                f"this makes the learner `{next(iter(new_learners))}`, but `{alias.text}` is a {twin.box.kind} itself"
-            )
+        namesake = self._scope.names.get(alias.text)
+        if new_learners and isinstance(namesake, Declared) and namesake.box.kind in (Kind.LEARNER, Kind.PROCESS):
+            learner = next(iter(new_learners))
+            message = f"this makes the learner `{learner}`, but `{alias.text}` is a {namesake.box.kind} itself"
             raise user_error("duplicate", message, alias.span, "give this use another name with `as`")
         self._bodies |= used.bodies
         self._laws |= used.laws
@@ -183,8 +188,9 @@ class TaskChecker:
         return {}
 
     def _law(self, law: tree.Law) -> dict[WireRef, Wires]:
+        """Checks a `law`, `watch`, `assume` or `claim`, and returns the wires of its sides and its row weight."""
         name, sign, elaborator = law.name, law.relation.sign, self._elaborator
-        self._claim_name(name, "rename one")
+        self._reserve_name(name, "rename one")
         if sign not in _SIGNS[law.keyword] or (law.source and sign in ("covers", "positive", "refines")):
             message = f"`{sign}` can't stand in this `{law.keyword}`"
             raise user_error("misplaced", message, name.span, f"a `{law.keyword}` takes {listed(_SIGNS[law.keyword])}")
@@ -197,25 +203,32 @@ class TaskChecker:
             self._assumptions.append(read_property(law, self._scope))
             return {}
         inputs = elaborator.feed(law.source) if law.source else ()
-        left, right = (self._term(law, inputs), ()) if sign == "minimize" else relate(elaborator, law.relation, inputs)
-        if law.keyword in ("law", "watch"):
-            self._laws[name.text] = Law("", name.text, sign, name.span, weight=float(law.keyword == "law"))
-            self._terms[name.text] = Formula("law", value=name.text)
+        right: Wires = ()
+        if sign == "minimize":
+            left = self._minimised_term(law, inputs)
         else:
-            (self._assumptions if law.keyword == "assume" else self._claims).append(
-                Equation("", name.text, sign, name.span)
-            )
+            left, right = relate(elaborator, law.relation, inputs)
+        if law.keyword in ("law", "watch"):
+            weight = 1.0 if law.keyword == "law" else 0.0
+            self._laws[name.text] = Law("", name.text, sign, name.span, weight=weight)
+            self._terms[name.text] = Formula("law", value=name.text)
+        elif law.keyword == "assume":
+            self._assumptions.append(Equation("", name.text, sign, name.span))
+        else:
+            self._claims.append(Equation("", name.text, sign, name.span))
         ports = {("left", name.text): left, ("right", name.text): right}
-        for option in filter(self._weights_rows, law.options):
+        for option in filter(self._is_row_weight, law.options):
             self._row_weights.append(option)
             ports["weight", name.text] = self._row_weight(option.value, inputs, sign)
         return ports
 
-    def _weights_rows(self, option: tree.Option) -> bool:
+    def _is_row_weight(self, option: tree.Option) -> bool:
+        """Whether the option is a `weight` that is computed for each row, rather than a constant."""
         return option.name.text == "weight" and not is_constant(option.value, self._elaborator.scope)
 
     def _row_weight(self, expr: tree.Expr, inputs: Wires, sign: str) -> Wires:
-        sketch, wires = self._elaborator.sketch, self._elaborator.offer(expr, inputs)
+        sketch = self._elaborator.sketch
+        wires = self._elaborator.offer(expr, inputs)
         if sign == "~~":
             raise user_error("bad-value", "a `~~` law compares whole batches, so its weight is a number", expr.span)
 
@@ -230,8 +243,9 @@ class TaskChecker:
         sketch.require(is_one_number)
         return wires
 
-    def _term(self, law: tree.Law, inputs: Wires) -> Wires:
-        sketch, (expr,) = self._elaborator.sketch, law.relation.sides
+    def _minimised_term(self, law: tree.Law, inputs: Wires) -> Wires:
+        sketch = self._elaborator.sketch
+        (expr,) = law.relation.sides
         wires = self._elaborator.offer(expr, inputs)
 
         def is_scalar(guess: bool) -> bool:
@@ -246,22 +260,20 @@ class TaskChecker:
         sketch.require(is_scalar)
         return wires
 
-    def _own_options(self, law: tree.Law) -> None:
+    def _apply_written_options(self, law: tree.Law) -> None:
         by_name(law.options, LAW_OPTIONS, "law")
         plain = tuple(option for option in law.options if option not in self._row_weights)
         for option in law.options:
             if law.keyword == "watch" and option.name.text in ("weight", "trains") and option in plain:
                 message = f"a `watch` is never trained, so it takes no `{option.name.text}`"
                 raise user_error("bad-value", message, option.name.span, "write `law` to train it")
-        self._set(law.name, plain)
+        self._apply_options(law.name, plain)
 
-    def _set(self, name: Name, options: tuple[tree.Option, ...]) -> None:
+    def _apply_options(self, name: Name, options: tuple[tree.Option, ...]) -> None:
         if name.text not in self._laws:
-            raise (
-                LossloomError()
-                if name.text.partition(".")[0] in self._failed
-                else unknown("law", name.text, self._laws, name.span)
-            )
+            if name.text.partition(".")[0] in self._failed:
+                raise LossloomError()  # Its error is already reported.
+            raise unknown("law", name.text, self._laws, name.span)
         law = self._laws[name.text]
         body = self._bodies[law.path]
         types = tuple(body.diagram.types[wire] for wire in body.wires("left", law.label))
@@ -272,6 +284,7 @@ class TaskChecker:
             raise
 
     def _objective(self) -> Formula:
+        """The written `objective`, or else the sum of the task's laws and uses."""
         written = [member for member in self._written.members if isinstance(member, tree.Objective)]
         with self._errors.gathering():
             if len(written) > 1:

@@ -17,7 +17,8 @@ def untrainable(task: Task, used_at: Mapping[str, Span]) -> Iterator[LossloomErr
     reached = reach(task, passes_gradient)
     has_forall = bool(task.boxes(Kind.FORALL))
     for law in task.laws.values():
-        span, learners = used_at.get(law.name, law.span), trainable(reached[law.name].all)
+        span = used_at.get(law.name, law.span)
+        learners = trainable(reached[law.name].all)
         nodes = task.bodies[law.path].diagram.ancestors(sum(task.sides(law), ()))
         if has_forall and any(node.box.kind is Kind.FORALL for node in nodes):
             message = f"`{law.name}` uses a `forall` wire, which only `assume` and `claim` can"
@@ -34,9 +35,14 @@ def untrainable(task: Task, used_at: Mapping[str, Span]) -> Iterator[LossloomErr
 
 
 def _may_train(law: Law, reached: frozenset[BoxKey]) -> bool:
-    """A hole may yet be filled with any learner, so a pattern's law is checked again at each `use`."""
+    """Whether the law's gradient can reach a learner that the law trains.
+
+    A hole may yet be filled with any learner, so a pattern's law is checked again at each `use`.
+    """
     named = reached if law.trains is None else law.trains
-    return bool(named & reached) or (bool(named and reached) and any(kind is Kind.HOLE for kind, _ in named | reached))
+    if named & reached:
+        return True
+    return bool(named and reached) and any(kind is Kind.HOLE for kind, _ in named | reached)
 
 
 def _names(keys: frozenset[BoxKey]) -> str:

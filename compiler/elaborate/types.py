@@ -53,7 +53,8 @@ def _built_in(expr: tree.Index, head: Name, scope: Scope) -> Types:
     has_fields = kind.arguments == "fields"
     if has_fields:
         arguments += [(name, read_type(value, scope)) for name, value in by_name(expr.options, None, "").items()]
-    for argument in () if has_fields else expr.arguments:
+    positional = () if has_fields else expr.arguments
+    for argument in positional:
         if kind.arguments == "types":
             arguments += read_type(argument, scope)
         elif isinstance(argument, Name) and kind.arguments == "labels" and _is_label(argument, expr, scope):
@@ -63,8 +64,9 @@ def _built_in(expr: tree.Index, head: Name, scope: Scope) -> Types:
             arguments += value if isinstance(value, tuple) else [value]
     if any(isinstance(argument, Open) for argument in arguments):
         return (Type(expr.span.text, ABSTRACT_KIND),)
+    unexpected = expr.arguments if has_fields else expr.options
     with noting(expr.span, "in this type"):
-        types = None if (expr.arguments if has_fields else expr.options) else kind.make(tuple(arguments))
+        types = None if unexpected else kind.make(tuple(arguments))
     if types is None:
         raise user_error("bad-type", f"`{expr.span.text}` is not a type", expr.span, f"write {kind.example}")
     return types

@@ -19,10 +19,10 @@ from lossloom.compiler.syntax.tree import Expr, Name
 
 @dataclass(frozen=True)
 class Pattern:
-    """A task that can be used. `at` checks it with values for its `const` holes."""
+    """A task that can be used. `check` checks it with values for its `const` holes."""
 
     written: tree.Task
-    at: Callable[[Mapping[str, Value]], Task]
+    check: Callable[[Mapping[str, Value]], Task]
     is_staged: bool
 
 
@@ -45,7 +45,10 @@ def parts_of(expr: Expr) -> tuple[Name, tuple[Expr, ...], list[tree.Option]]:
 
 
 def specialise(pattern: Pattern, expr: Expr, alias: str | None, scope: Scope) -> Task:
-    """The pattern with its arguments substituted, named under `alias`. With none, unfilled learners stay holes."""
+    """Substitutes the arguments in `expr` into a pattern, and prefixes its names with `alias`.
+
+    With no alias, as in a `refines`, unfilled learners stay holes.
+    """
     name, type_arguments, options = parts_of(expr)
     given = by_name(options, None, "")
     consts = {hole.name.text: hole for hole in pattern.written.holes if isinstance(hole, tree.Const)}
@@ -53,7 +56,7 @@ def specialise(pattern: Pattern, expr: Expr, alias: str | None, scope: Scope) ->
         if hole.value is None and const not in given:
             raise _unfilled(name, "const", const, expr.span, hole.name.span)
     with noting(expr.span, f"`{name.text}` is used here"):
-        task = pattern.at({const: evaluate(given[const], scope) for const in consts if const in given})
+        task = pattern.check({const: evaluate(given[const], scope) for const in consts if const in given})
     replaceable = {**task.boxes(Kind.LEARNER, Kind.PROCESS, Kind.SOURCE), **{hole.name: hole for hole in task.holes}}
     for option in options:
         if option.name.text not in replaceable and option.name.text not in consts:
@@ -67,23 +70,24 @@ def specialise(pattern: Pattern, expr: Expr, alias: str | None, scope: Scope) ->
     if type_arguments and len(type_arguments) != len(task.variables):
         message = f"`{name.text}` takes {counted(len(task.variables), 'type')}, but gets {len(type_arguments)}"
         raise user_error("arity", message, expr.span, f"its parameters are [{', '.join(task.variables)}]")
-    stated = {key: read_type(value, scope) for key, value in zip(task.variables, type_arguments, strict=False)}
-    functor = Instantiation(stated or infer(task.variables, arguments, scope, expr.span))
-    diagrams = dict(fillers([(functor.box(hole), value) for hole, value in arguments], scope))
+    explicit_types = {key: read_type(value, scope) for key, value in zip(task.variables, type_arguments, strict=False)}
+    instantiation = Instantiation(explicit_types or infer(task.variables, arguments, scope, expr.span))
+    diagrams = dict(fillers([(instantiation.box(hole), value) for hole, value in arguments], scope))
     # A learner that an earlier `use` made moves under the new name, unless a stage trains it under its old one.
     new_learners = [box for box in task.boxes(Kind.LEARNER).values() if "." in box.name and not pattern.is_staged]
     holes = []
-    for box in map(functor.box, unfilled + new_learners):
+    for box in map(instantiation.box, unfilled + new_learners):
         if box.key not in diagrams:
             if alias is None and box.kind is Kind.HOLE:
-                holes.append(box := replace(box, name=qualified(name.text, box.name)))
-                diagrams[Kind.HOLE, box.name.removeprefix(f"{name.text}.")] = Diagram.of(box)
+                open_hole = replace(box, name=qualified(name.text, box.name))
+                holes.append(open_hole)
+                diagrams[Kind.HOLE, open_hole.name.removeprefix(f"{name.text}.")] = Diagram.of(open_hole)
             else:
                 renamed = qualified(alias or name.text, box.name)
                 span = expr.span if box.kind is Kind.HOLE else box.span
                 diagrams[box.key] = Diagram.of(replace(box, kind=Kind.LEARNER, name=renamed, params=(), span=span))
     with noting(expr.span, f"`{name.text}` is used here"):
-        return _substituted(task, functor, diagrams, alias or "", tuple(holes))
+        return _substitute_task(task, instantiation, diagrams, alias or "", tuple(holes))
 
 
 def _unfilled(pattern: Name, role: str, hole: str, span: Span, declared: Span | None) -> Exception:
@@ -100,14 +104,15 @@ def _refuse_wires(expr: Expr, scope: Scope) -> None:
             raise user_error("misplaced", f"`{inner.text}` is a wire, so it can't fill a hole", inner.span, hint)
 
 
-def _substituted(
-    task: Task, functor: Instantiation, diagrams: Mapping[BoxKey, Diagram], prefix: str, holes: tuple[Box, ...]
+def _substitute_task(
+    task: Task, instantiation: Instantiation, diagrams: Mapping[BoxKey, Diagram], prefix: str, holes: tuple[Box, ...]
 ) -> Task:
+    """A copy of the task with its types instantiated, its boxes replaced by `diagrams`, and its names prefixed."""
     fillings = ((hole, diagrams[hole.key]) for hole in task.holes if hole.role is Kind.LEARNER)
-    boxed = {
+    folded_fillings = {
         hole.key: Diagram.of(named(qualified(prefix, hole.name), filling))
         for hole, filling in fillings
-        if filling.nodes[1:]
+        if len(filling.nodes) > 1
     }
 
     def filled(keys: frozenset[BoxKey]) -> frozenset[BoxKey]:
@@ -117,14 +122,18 @@ def _substituted(
 
     def move_body(body: Body) -> Body:
         parts = {name: filled(keys) for name, keys in body.parts.items()}
-        folded = fill(body.folded or body.diagram, {**diagrams, **boxed}) if boxed or body.folded else None
+        folded = (
+            fill(body.folded or body.diagram, {**diagrams, **folded_fillings})
+            if folded_fillings or body.folded
+            else None
+        )
         return Body(fill(body.diagram, diagrams), body.ports, parts, folded)
 
     def move_law(law: Law) -> Law:
         return replace(
             law,
             path=qualified(prefix, law.path),
-            divergence=law.divergence and fill(functor.diagram(law.divergence), diagrams),
+            divergence=law.divergence and fill(instantiation.diagram(law.divergence), diagrams),
             named=law.named and tuple(map(filled, law.named)),
         )
 
@@ -134,13 +143,13 @@ def _substituted(
         return replace(
             assumption,
             name=qualified(prefix, assumption.name),
-            subject=fill(functor.diagram(assumption.subject), diagrams),
+            subject=fill(instantiation.diagram(assumption.subject), diagrams),
         )
 
     return Task(
         task.name,
         task.span,
-        {qualified(prefix, path): move_body(functor.body(body)) for path, body in task.bodies.items()},
+        {qualified(prefix, path): move_body(instantiation.body(body)) for path, body in task.bodies.items()},
         {law.name: law for law in map(move_law, task.laws.values())},
         task.objective.within(prefix),
         tuple(map(move_assumption, task.assumptions)),

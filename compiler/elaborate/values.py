@@ -29,7 +29,8 @@ def is_constant(expr: Expr, scope: Scope) -> bool:
     return isinstance(expr, tree.Literal | tree.List)
 
 
-def _with_type_names(expr: Expr, scope: Scope) -> Value:
+def _evaluate_with_type_names(expr: Expr, scope: Scope) -> Value:
+    """Like `evaluate`, but a type's name, alone or in a list, evaluates to its text."""
     if isinstance(expr, tree.List):
         return tuple(part.text if _is_type_name(part, scope) else evaluate(part, scope) for part in expr.parts)
     return expr.text if _is_type_name(expr, scope) else evaluate(expr, scope)
@@ -40,6 +41,7 @@ def _is_type_name(expr: Expr, scope: Scope) -> TypeGuard[Name]:
 
 
 def evaluate(expr: Expr, scope: Scope) -> Value:
+    """The value of a constant expression. It is `Open` if it depends on a pattern's const with no value yet."""
     match expr:
         case tree.Literal(value=str(text)):
             return Text.written_in(expr.span.file.path.parent, text)
@@ -90,7 +92,8 @@ def _calculate(expr: tree.Arithmetic, scope: Scope) -> Value:
     try:
         for sign, value in zip(expr.operators, values[1:], strict=True):
             result = _OPERATORS[sign](result, value)
-            result = result if abs(result) < 2**53 else float(result)
+            if abs(result) >= 2**53:
+                result = float(result)
         if math.isfinite(result):
             return result
     except (ArithmeticError, ValueError):
@@ -106,7 +109,8 @@ def _is_bare_word(expr: Expr, words: Collection[str], scope: Scope) -> TypeGuard
 
 
 def option_value(name: str, option: Option, expr: Expr, scope: Scope) -> Any:
-    read = _with_type_names if option.names_types else evaluate
+    """Evaluates an option's expression, checks it, and converts it."""
+    read = _evaluate_with_type_names if option.names_types else evaluate
     value = expr.text if _is_bare_word(expr, option.words, scope) else read(expr, scope)
     if option.words and isinstance(value, str) and value not in option.words:
         raise unknown(f"`{name}` called", value, option.words, expr.span)
@@ -119,7 +123,7 @@ def option_value(name: str, option: Option, expr: Expr, scope: Scope) -> Any:
 
 
 def by_name(given: Iterable[tree.Option], known: Iterable[str] | None, owner: str) -> dict[str, Expr]:
-    """The options' expressions. Each must be among `known`, if that is given, and stand once."""
+    """Maps each option's name to its expression. It refuses repeats, and names outside `known` if that is given."""
     exprs: dict[str, Expr] = {}
     names = None if known is None else list(known)
     for option in given:
@@ -152,7 +156,7 @@ def require_options(name: str, word: Word, given: Collection[str], span: Span) -
 
 
 def spec(expr: Expr, words: Mapping[str, Word], what: str, scope: Scope, dom: Types = (), cod: Types = ()) -> Spec:
-    """A call such as `mlp(hidden = [64])`. Arguments without names fill the options in order."""
+    """Checks a provider's call, such as `mlp(hidden = [64])`. Positional arguments fill the options in order."""
     call = expr if isinstance(expr, tree.Call) else tree.Call(expr.span, expr, (), ())
     if not isinstance(call.head, Name):
         hint = f"choose from {', '.join(words)}; name a diagram with `def`"

@@ -36,7 +36,8 @@ class TreeBuilder(Transformer_NonRecursive[Token, Any]):
     def _span(self, token: Token) -> Span:
         return Span(self._file, token.start_pos or 0, token.end_pos or 0)
 
-    def _nested(self, expr: E) -> E:
+    def _check_depth(self, expr: E) -> E:
+        """Records how deeply `expr` is nested, refuses it if that is over the limit, and returns it."""
         depth = 1 + max((self._depths.get(id(child), (0,))[0] for child in expr.children), default=0)
         if depth > limits.NESTING:
             message = f"this is nested more than {limits.NESTING} deep"
@@ -49,7 +50,7 @@ class TreeBuilder(Transformer_NonRecursive[Token, Any]):
     ) -> tree.Applied:
         arguments = tuple(item for item in items if isinstance(item, Expr))
         options = tuple(item for item in items if isinstance(item, Option))
-        return self._nested(kind(head.span.to(self._span(close)), head, arguments, options))
+        return self._check_depth(kind(head.span.to(self._span(close)), head, arguments, options))
 
     def name(self, token: Token) -> Name:
         return Name(self._span(token), unicodedata.normalize("NFC", str(token)))
@@ -62,20 +63,21 @@ class TreeBuilder(Transformer_NonRecursive[Token, Any]):
         return tree.Literal(self._span(token), re.sub(r'\\(["\\])', r"\1", token[1:-1]))
 
     def number(self, token: Token) -> tree.Literal:
-        if not math.isfinite(value := float(token)):
+        value = float(token)
+        if not math.isfinite(value):
             raise user_error("bad-value", "this number is too large", self._span(token))
         whole = token.replace("_", "").isdigit() and value < 2**53
         return tree.Literal(self._span(token), int(value) if whole else value)
 
     def group(self, opening: Token, *items: Any) -> Expr:
         span, parts = self._span(opening).to(self._span(items[-1])), items[:-1]
-        if len(parts) > 1 or not parts:
-            return self._nested(tree.Beside(span, parts))
+        if len(parts) != 1:
+            return self._check_depth(tree.Beside(span, parts))
         inner: Expr = parts[0]
-        return self._nested(replace(inner, span=span))
+        return self._check_depth(replace(inner, span=span))
 
     def list(self, opening: Token, *items: Any) -> Expr:
-        return self._nested(tree.List(self._span(opening).to(self._span(items[-1])), items[:-1]))
+        return self._check_depth(tree.List(self._span(opening).to(self._span(items[-1])), items[:-1]))
 
     def call(self, head: Expr, *items: Any) -> Expr:
         return self._applied(tree.Call, head, items[:-1], items[-1])
@@ -84,14 +86,14 @@ class TreeBuilder(Transformer_NonRecursive[Token, Any]):
         return self._applied(tree.Index, head, items[:-1], items[-1])
 
     def expr(self, *parts: Expr) -> Expr:
-        return self._nested(tree.Then(parts[0].span.to(parts[-1].span), parts))
+        return self._check_depth(tree.Then(parts[0].span.to(parts[-1].span), parts))
 
     def beside(self, *parts: Expr) -> Expr:
-        return self._nested(tree.Beside(parts[0].span.to(parts[-1].span), parts))
+        return self._check_depth(tree.Beside(parts[0].span.to(parts[-1].span), parts))
 
     def _arithmetic(self, *items: Any) -> Expr:
         span = items[0].span.to(items[-1].span)
-        return self._nested(tree.Arithmetic(span, items[::2], tuple(map(str, items[1::2]))))
+        return self._check_depth(tree.Arithmetic(span, items[::2], tuple(map(str, items[1::2]))))
 
     def sum(self, *items: Any) -> Expr:
         return self._arithmetic(*items)
@@ -135,6 +137,7 @@ class TreeBuilder(Transformer_NonRecursive[Token, Any]):
         return tree.Parameter(name, annotation)
 
     def def_(self, name: Name, parameters: Any, result: tuple[Expr, ...] | None, body: Expr | tree.Block) -> tree.Def:
+        # `result` is `(dom, cod)`, just `(cod,)`, or absent.
         dom, cod = (None, None, *(result or ()))[-2:]
         return tree.Def(name, parameters, dom, cod, body if isinstance(body, tree.Block) else tree.Block((), body))
 

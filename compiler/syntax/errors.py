@@ -1,4 +1,4 @@
-"""Words a syntax error."""
+"""Turns lark's syntax errors into messages with hints."""
 
 import difflib
 import re
@@ -29,7 +29,7 @@ _LONE_KEYWORD = re.compile(rf"^[ \t]*({'|'.join(_STARTS)})[ \t]+\Z", re.MULTILIN
 
 
 def explain(error: UnexpectedInput, file: SourceFile) -> tuple[LossloomError, int]:
-    """The error, with the position from which to look for the next statement."""
+    """Returns the error to show, and the position from which to look for the next statement."""
     text, position = file.text, error.pos_in_stream or 0
     parser = getattr(error, "interactive_parser", None)
     expected = {name.lstrip("_") for name in parser.accepts()} if parser else set()
@@ -50,6 +50,7 @@ def explain(error: UnexpectedInput, file: SourceFile) -> tuple[LossloomError, in
 
 
 def _advice(word: str, expected: set[str]) -> str:
+    """The hint for an unexpected word, given the terminals that the parser would accept."""
     keywords = sorted(name.lower() for name in expected if name not in _SIGNS)
     if word in _LOOKALIKES:
         return _LOOKALIKES[word]
