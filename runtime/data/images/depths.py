@@ -16,14 +16,15 @@ class PixelRange(NamedTuple):
     white: float
 
     def scaled(self, samples: np.ndarray) -> np.ndarray:
-        """As floats in [0, 1]. NaN is black."""
+        """The samples as floats in [0, 1]. NaN is black."""
         fractions = (samples.astype(np.float64) - self.black) / (self.white - self.black)
         return np.nan_to_num(fractions).clip(0, 1).astype(np.float32)
 
 
 def extremes(samples: np.ndarray) -> set[float]:
-    """Its two lowest and two highest finite values, which are all that `settled_range` needs of a picture."""
-    values, outermost = samples[np.isfinite(samples)], set()
+    """A picture's two lowest and two highest finite values, which are all that `settled_range` needs."""
+    values = samples[np.isfinite(samples)]
+    outermost = set()
     for _ in range(2):
         if values.size:
             lowest, highest = values.min(), values.max()
@@ -65,8 +66,9 @@ def _without_strays(pictures: Sequence[set[float]]) -> tuple[float, float]:
 
 
 def own_range(samples: np.ndarray) -> PixelRange:
-    """For a picture with no data set to settle it: 16 bits have their full range, and others the least that fits.
+    """The range of a picture that has no data set to settle it.
 
+    16 bits have their full range, and others the least that fits.
     Pictures of one data set should get the same one, so it is a usual range wherever the values allow.
     """
     if samples.dtype.kind == "u":

@@ -25,9 +25,10 @@ Entry = Path | tuple[zipfile.ZipFile, zipfile.ZipInfo]
 
 
 class ImageFolder:
-    """`files` and `pictures` are in order of name. A picture file is an image folder of one.
+    """The files of a folder or a zip file. `files` and `pictures` are in order of name.
 
-    Where the pictures are still packed, each zip file stands for a folder of its name, or for the whole if alone.
+    A picture file is an image folder of one. Where the pictures are still packed, each zip file stands for a folder of
+    its name, or for the whole if alone.
     """
 
     def __init__(self, path: Path) -> None:
@@ -59,8 +60,9 @@ class ImageFolder:
 
     def _open_zips(self) -> None:
         packed = self.packed()
-        inner = [entry[1] for name in packed if isinstance(entry := self._entries[name], tuple)]
-        if sum(info.file_size for info in inner) > _MAX_UNPACKED_BYTES:
+        archives = [self._entries[name] for name in packed]
+        nested = [entry[1] for entry in archives if isinstance(entry, tuple)]
+        if sum(info.file_size for info in nested) > _MAX_UNPACKED_BYTES:
             message = f"the zip files inside {self.path} are larger than {_MAX_UNPACKED_BYTES // 2**30} GiB"
             raise user_error("limit", message, hint="unpack it")
         for name in packed:
@@ -97,7 +99,7 @@ class ImageFolder:
             return entry.read_bytes() if isinstance(entry, Path) else entry[0].read(entry[1])
 
     def file(self, name: PurePosixPath) -> Path | IO[bytes]:
-        """For Pillow to open, which then reads no more of a file on disk than it needs."""
+        """A file for Pillow to open. One on disk is given by its path, so that Pillow reads no more than it needs."""
         entry = self._entries[name]
         return entry if isinstance(entry, Path) else io.BytesIO(self.read(name))
 
@@ -123,6 +125,6 @@ def _folder_entries(folder: Path) -> dict[PurePosixPath, Entry]:
 
 
 def _zip_entries(archive: zipfile.ZipFile) -> dict[PurePosixPath, Entry]:
-    """Some tools start a name with `./` or `/`, and some on Windows write backslashes."""
+    """The files of a zip, by name. Some tools start a name with `./` or `/`, and some on Windows write backslashes."""
     names = {info.filename.replace("\\", "/").lstrip("/"): info for info in archive.infolist()}
     return {PurePosixPath(name): (archive, info) for name, info in names.items() if name and not name.endswith("/")}

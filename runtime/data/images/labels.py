@@ -35,9 +35,8 @@ def class_names(image_folder: ImageFolder, classes: Iterable[str], wire: Type) -
     names = sorted(spellings.values(), key=lambda name: (int(name) if name.isdecimal() else -1, label_key(name)))
     count = max(2, wire.size)
     if not names or len(names) > count:
-        message = f"{image_folder.path} has {counted(len(names), 'class folder')} for `{wire}`: {listed(names)}".rstrip(
-            ": "
-        )
+        message = f"{image_folder.path} has {counted(len(names), 'class folder')} for `{wire}`: {listed(names)}"
+        message = message.rstrip(": ")
         raise user_error(
             "bad-data", message, hint="put each class in a folder of its own, and give `class[n]` their number"
         )
@@ -70,17 +69,25 @@ def _no_label(
 def every_labelled(image_folder: ImageFolder, labels: Labels) -> Subset:
     """Each picture that has one of the labels in its path, however the image folder is split."""
     path = image_folder.path.absolute()
-    around = path.name if path.is_dir() else path.parent.name if path.suffix.lower() != ".zip" else path.stem
-    homes = {folder: _class_folder(folder, labels) for folder in {picture.parent for picture in image_folder.pictures}}
-    levels = {home.parent for home in homes.values() if home}
+    if path.is_dir():
+        enclosing_name = path.name
+    elif path.suffix.lower() == ".zip":
+        enclosing_name = path.stem
+    else:
+        enclosing_name = path.parent.name
+    parents = {picture.parent for picture in image_folder.pictures}
+    class_folders = {folder: _class_folder(folder, labels) for folder in parents}
+    class_parents = {class_folder.parent for class_folder in class_folders.values() if class_folder}
     subset = Subset("every labelled picture", {})
     for picture in image_folder.pictures:
-        home = homes[picture.parent]
+        class_folder = class_folders[picture.parent]
         for folder in picture.parents[:-1]:
-            is_at_class_level = folder.parent in levels and not (home and home.parent.is_relative_to(folder))
+            is_at_class_level = folder.parent in class_parents and not (
+                class_folder and class_folder.parent.is_relative_to(folder)
+            )
             if is_at_class_level and labels.number(folder.name) is None and not is_no_class(folder.name):
                 raise _no_label(image_folder, picture, folder.name, labels, False)
-        names = [home.name] if home else [class_in_name(picture), around]
+        names = [class_folder.name] if class_folder else [class_in_name(picture), enclosing_name]
         if known := [name for name in names if labels.number(name) is not None]:
             subset.classes[picture] = known[0]
     return subset
@@ -90,7 +97,9 @@ def _class_folder(folder: PurePosixPath, labels: Labels) -> PurePosixPath | None
     """The outermost folder with a label's name. In `train/bus` that is `bus`, even if `train` is a label too."""
     named = [outer for outer in (*reversed(folder.parents[:-1]), folder) if labels.number(outer.name) is not None]
     plain = [outer for outer in named if not split_name(outer.name)]
-    return plain[0] if plain else named[-1] if named else None
+    if plain:
+        return plain[0]
+    return named[-1] if named else None
 
 
 class Attributes:
@@ -106,9 +115,11 @@ class Attributes:
         self._columns = [(attribute, keys.index(label_key(attribute))) for attribute in wanted]
 
     def lists(self, picture: PurePosixPath) -> bool:
+        """Whether the attribute list has a row for this picture."""
         return picture.stem in self._values
 
     def of(self, pictures: Sequence[PurePosixPath]) -> list[Tensor]:
+        """For each attribute, a tensor of 0 or 1 with an entry for each picture."""
         for picture in pictures:
             if not self.lists(picture):
                 raise user_error("bad-data", f"{self._image_folder.where(picture)} is not in the attribute list")

@@ -13,7 +13,7 @@ _EIGHT_BITS = "8 bits"
 
 
 def learned_columns(pictures: Iterable[Picture | None]) -> list[Column]:
-    """From the training pictures, of which one of 8 bits may be given as None. Integers and floats each get a range."""
+    """Learns a range from the training pictures, for integers and for floats. None stands for an 8-bit picture."""
     values: dict[str, list[set[float]]] = {}
     has_bytes = False
     for picture in pictures:

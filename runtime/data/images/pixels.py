@@ -43,7 +43,7 @@ def _suffixes(formats: tuple[str, ...]) -> frozenset[str]:
 
 
 def is_hidden(name: PurePath) -> bool:
-    """So are the copies that macOS adds to a zip."""
+    """Whether a file is hidden, or is one of the copies that macOS adds to a zip."""
     return any(part.startswith((".", "__MACOSX")) for part in name.parts)
 
 
@@ -52,7 +52,7 @@ def is_picture_file(name: PurePath) -> bool:
 
 
 def can_be_deep(name: PurePath) -> bool:
-    """Whether its format has more than 8 bits."""
+    """Whether a file's format allows more than 8 bits a channel."""
     return name.suffix.lower() in _suffixes(_DEEP_FORMATS)
 
 
@@ -84,12 +84,13 @@ def _is_deep_grey(picture: Image.Image) -> bool:
 
 
 def is_deep(file: File, name: object) -> bool:
-    """Whether it has more than 8 bits. Only its header is read."""
+    """Whether a picture has more than 8 bits a channel. Only its header is read."""
     with _opened(file, name) as opened:
         return _is_deep_grey(opened) or _raw_mode(opened) in (*_LOW_BYTES, _GREY_AND_ALPHA)
 
 
 def _bytes_as(raw_mode: str, file: File, name: object) -> np.ndarray:
+    """Decodes a picture as if its bytes were laid out in `raw_mode`."""
     with _opened(file, name) as opened:
         opened.tile = [
             tile._replace(args=(raw_mode, *tile.args[1:]) if isinstance(tile.args, tuple) else raw_mode)
@@ -98,21 +99,21 @@ def _bytes_as(raw_mode: str, file: File, name: object) -> np.ndarray:
         return np.asarray(ImageOps.exif_transpose(opened))
 
 
-def _joined(high_bytes: np.ndarray, low_bytes: np.ndarray) -> np.ndarray:
+def _join_bytes(high_bytes: np.ndarray, low_bytes: np.ndarray) -> np.ndarray:
     samples: np.ndarray = high_bytes.astype(np.uint16) * 256 + low_bytes
     return samples
 
 
 def read_picture(file: File, name: object) -> Picture:
-    """With all its bits."""
+    """Reads a picture upright, at its full bit depth."""
     with _opened(file, name) as opened:
         raw_mode = _raw_mode(opened)
         picture = ImageOps.exif_transpose(opened)
     if raw_mode in _LOW_BYTES:
-        return _joined(np.asarray(picture), _bytes_as(_LOW_BYTES[raw_mode], file, name))
+        return _join_bytes(np.asarray(picture), _bytes_as(_LOW_BYTES[raw_mode], file, name))
     if raw_mode == _GREY_AND_ALPHA:
         halves = _bytes_as("RGBA", file, name)
-        return _joined(halves[..., [0, 0, 0, 2]], halves[..., [1, 1, 1, 3]])
+        return _join_bytes(halves[..., [0, 0, 0, 2]], halves[..., [1, 1, 1, 3]])
     return from_pillow(picture)
 
 
@@ -121,12 +122,15 @@ def from_pillow(picture: Image.Image) -> Picture:
 
 
 def size_of(picture: Picture) -> tuple[int, ...]:
-    """Its height and width."""
+    """A picture's height and width."""
     return (picture.height, picture.width) if isinstance(picture, Image.Image) else picture.shape[:2]
 
 
 def open_picture(file: File, name: object, channels: int) -> Image.Image:
-    """In 8 bits. Deeper integers end at 65535, and floats at the first of 1, 255 and 65535 that holds them."""
+    """Reads a picture in 8 bits.
+
+    White is 65535 for deeper integers, and for floats the first of 1, 255 and 65535 that holds them.
+    """
     with _opened(file, name) as opened:
         picture = ImageOps.exif_transpose(opened)
     if _is_deep_grey(picture):
@@ -146,12 +150,12 @@ def _converted(picture: Image.Image, channels: int) -> Image.Image:
     if picture.has_transparency_data:
         picture = picture.convert("RGBA")
         if channels != 4:
-            picture = _flattened(picture)
+            picture = _without_alpha(picture)
     return picture.convert(MODES[channels])
 
 
-def _flattened(picture: Image.Image) -> Image.Image:
-    """On black, unless the drawing is black itself and would vanish."""
+def _without_alpha(picture: Image.Image) -> Image.Image:
+    """Lays a picture on black, or on white if the drawing is black itself and would vanish."""
     on_black, on_white = (
         Image.alpha_composite(Image.new("RGBA", picture.size, ground), picture) for ground in ("black", "white")
     )
@@ -159,7 +163,7 @@ def _flattened(picture: Image.Image) -> Image.Image:
 
 
 def _deep_planes(samples: np.ndarray, channels: int, ranges: Ranges) -> list[np.ndarray]:
-    """What `_converted` does, in floats, for which Pillow has no colour modes."""
+    """A float array for each channel: what `_converted` does, but Pillow has no colour modes for floats."""
     pixel_range = ranges.get(kind_of(samples)) or next(iter(ranges.values()), None) or own_range(samples)
     colour = pixel_range.scaled(samples[..., :3])
     alpha = np.ones_like(colour[..., :1])
@@ -175,7 +179,7 @@ def _deep_planes(samples: np.ndarray, channels: int, ranges: Ranges) -> list[np.
 
 
 def pixels_of(picture: Picture, shape: tuple[int, ...], ranges: Ranges) -> Tensor:
-    """As one row of an image wire: bytes from a picture of 8 bits, and floats in [0, 1] from a deeper one."""
+    """A picture as one row of an image wire: bytes if it has 8 bits, and floats in [0, 1] if it has more."""
     channels, height, width = shape
     if isinstance(picture, Image.Image):
         return fitted(_converted(picture, channels), height, width)
@@ -193,7 +197,7 @@ def wire_pixels(picture: Image.Image, shape: tuple[int, ...], ranges: Ranges | N
 
 
 def fitted(picture: Image.Image, height: int, width: int) -> Tensor:
-    """Its middle at this size, with nothing stretched, and with the channels first."""
+    """Crops a picture about its centre and resizes it, with nothing stretched. The channels come first."""
     if picture.size != (width, height):
         method = Image.Resampling.BOX if picture.width > width else Image.Resampling.BILINEAR
         picture = ImageOps.fit(picture, (width, height), method)

@@ -44,11 +44,11 @@ Pictures = Sequence[PurePosixPath]
 
 def images(box: Box, spec: Spec, context: Context) -> Splits:
     with noting(spec.span, "the data is named here"):
-        source = _Opening(box, spec, context)
+        source = _ImageSource(box, spec, context)
         return source.whole() if context.whole else source.splits()
 
 
-class _Opening:
+class _ImageSource:
     """Opens one source, as two splits or whole."""
 
     def __init__(self, box: Box, spec: Spec, context: Context) -> None:
@@ -107,7 +107,7 @@ class _Opening:
         )
 
     def _labels(self) -> Labels:
-        """Those that the run has stored, or else that the wire declares."""
+        """The labels that the run has stored, or else those that the wire declares."""
         if not self._has_classes:
             return Labels(())
         schema = self._context.schemas.get(self._box.name)
@@ -119,18 +119,23 @@ class _Opening:
         return subset.is_labelled or not self._has_classes
 
     def _table(self, subset: Subset, is_checked: bool = False) -> Table:
-        """If it `is_checked`, a damaged picture is found now even where the pictures are decoded as they are drawn."""
-        names, wire = list(subset.classes), self._box.cod[0]
+        """A subset's rows: decoded now if they fit in memory, and otherwise as they are drawn.
+
+        With `is_checked`, a damaged picture is found now in either case.
+        """
+        names = list(subset.classes)
+        wire = self._box.cod[0]
         labels = self._attributes.of(names) if self._attributes else []
         if self._has_classes:
             labels = [class_numbers(self._image_folder, subset, self._labels())]
         columns = self._context.schemas.get(self._box.name, [[]])[0]
-        decode, everything = decoder(self._image_folder, names, wire, columns), torch.arange(len(names), device="cpu")
-        row_bytes = wire.size * _kept_type(columns).itemsize
+        decode = decoder(self._image_folder, names, wire, columns)
+        all_indices = torch.arange(len(names), device="cpu")
+        row_bytes = wire.size * _stored_dtype(columns).itemsize
         if len(names) <= MAX_KEPT_PICTURES and len(names) * row_bytes <= MAX_KEPT_BYTES:
-            return Table.of(tuple(column.to(self._context.device) for column in (decode(everything), *labels)))
+            return Table.of(tuple(column.to(self._context.device) for column in (decode(all_indices), *labels)))
         if is_checked:
-            for indices in everything.split(16 * block_rows(wire.size)):
+            for indices in all_indices.split(16 * block_rows(wire.size)):
                 decode(indices)
 
         def take(indices: Tensor) -> Rows:
@@ -142,8 +147,13 @@ class _Opening:
 def chosen_splits(
     image_folder: ImageFolder, layout: Layout, is_labelled: Callable[[Subset], bool]
 ) -> tuple[Subset, Subset]:
-    """The training pictures, and the first labelled candidate or else a tenth of them. It says which they are."""
-    train, facts, unused = layout.train, [], list(layout.left_out)
+    """Chooses the training and held-out pictures, and tells the user.
+
+    The first labelled candidate is held out, or else a tenth of the training pictures.
+    """
+    train = layout.train
+    facts = []
+    unused = list(layout.left_out)
     labelled = [subset for subset in layout.held_out if is_labelled(subset)]
     for subset in layout.held_out:
         if not is_labelled(subset):
@@ -152,18 +162,19 @@ def chosen_splits(
             unused.append(subset.name.replace("`", ""))
     if labelled:
         held_out = labelled[0]
-        holding = f"{len(held_out.classes):,} of {held_out.name}"
+        held_out_summary = f"{len(held_out.classes):,} of {held_out.name}"
     else:
         items = list(train.classes.items())
         train, held_out = (
-            replace(train, classes=dict(items[at] for at in rows_in(split, len(items)).tolist())) for split in Split
+            replace(train, classes=dict(items[row] for row in rows_in(split, len(items)).tolist())) for split in Split
         )
-        holding = f"a tenth, {len(held_out.classes):,}"
+        held_out_summary = f"a tenth, {len(held_out.classes):,}"
     place = f" of {train.name}" if train.name else ""
-    facts.insert(0, f"training on {len(train.classes):,} pictures{place}, and holding out {holding}")
+    facts.insert(0, f"training on {len(train.classes):,} pictures{place}, and holding out {held_out_summary}")
     if train.is_named_by_files:
         facts.append("the file names give the classes")
-    if doubtful := [name for name, split in split_names(set(layout.train.classes.values())).items() if split.is_exact]:
+    named_like_splits = split_names(set(layout.train.classes.values()))
+    if doubtful := [name for name, split in named_like_splits.items() if split.is_exact]:
         facts.append(f"among the classes: {listed(sorted(doubtful))}")
     say_layout(image_folder.path, facts, unused)
     return train, held_out
@@ -172,12 +183,14 @@ def chosen_splits(
 def pixel_columns(image_folder: ImageFolder, names: Pictures) -> list[Column]:
     """The range of values in these pictures, or in an even sample of very many."""
 
-    def if_deep(name: PurePosixPath) -> Picture | None:
-        if can_be_deep(name) and is_deep(file := image_folder.file(name), image_folder.where(name)):
-            return read_picture(file, image_folder.where(name))
-        return None
+    def read_if_deep(name: PurePosixPath) -> Picture | None:
+        if not can_be_deep(name):
+            return None
+        file = image_folder.file(name)
+        path = image_folder.where(name)
+        return read_picture(file, path) if is_deep(file, path) else None
 
-    return learned_columns(map(if_deep, names[:: 1 + len(names) // MAX_KEPT_PICTURES]))
+    return learned_columns(map(read_if_deep, names[:: 1 + len(names) // MAX_KEPT_PICTURES]))
 
 
 def picture_batches(
@@ -190,7 +203,8 @@ def picture_batches(
     if not path.is_dir() and path.suffix.lower() != ".zip":
         picture = _read(path, path, wire, columns)
         if size_of(picture) != wire.shape[1:]:
-            (height, width), (_, new_height, new_width) = size_of(picture), wire.shape
+            height, width = size_of(picture)
+            _, new_height, new_width = wire.shape
             print(f"resized {path} from {width}x{height} to {new_width}x{new_height}", file=sys.stderr)
         yield as_fractions(pixels_of(picture, wire.shape, ranges_in(columns)))[None], []
         return
@@ -201,19 +215,22 @@ def picture_batches(
 
 
 def _read(file: File, name: Path, wire: Type, columns: Sequence[Column]) -> Picture:
-    """With no `columns` no range was settled, and a picture is read in 8 bits."""
+    """Reads a picture. With no `columns` no range was settled, so it is read in 8 bits."""
     return read_picture(file, name) if columns else open_picture(file, name, wire.shape[0])
 
 
-def _kept_type(columns: Sequence[Column]) -> torch.dtype:
+def _stored_dtype(columns: Sequence[Column]) -> torch.dtype:
     return torch.float32 if ranges_in(columns) else torch.uint8
 
 
 def decoder(
     image_folder: ImageFolder, names: Pictures, wire: Type, columns: Sequence[Column] = ()
 ) -> Callable[[Tensor], Tensor]:
-    """It gives the pictures at some indices: as floats in [0, 1] if `columns` hold a range, and otherwise as bytes."""
-    ranges, dtype = ranges_in(columns), _kept_type(columns)
+    """Makes a function that decodes the pictures at some indices.
+
+    They are floats in [0, 1] if `columns` hold a range, and otherwise bytes.
+    """
+    ranges, dtype = ranges_in(columns), _stored_dtype(columns)
     uses_threads = bool(names) and image_folder.size(names[0]) >= _LARGE_FILE
 
     def decode(indices: Tensor) -> Tensor:

@@ -38,7 +38,10 @@ class Role(Enum):
 
 @dataclass
 class Finding:
-    """`summary` tells the user. `strays` are cells to count as missing, and `size` is how many numbers a date makes."""
+    """What `init` decided about one column.
+
+    `summary` tells the user. `strays` are cells to count as missing, and `size` is how many numbers a date makes.
+    """
 
     name: str
     role: Role
@@ -51,7 +54,10 @@ class Finding:
 
 @dataclass
 class ColumnSurvey:
-    """`training` marks the rows that a run will learn from. `is_class` is the user's word that it holds labels."""
+    """Examines one column of a table.
+
+    `training` marks the rows that a run will learn from. `is_class` is the user's word that it holds labels.
+    """
 
     sheet: Sheet
     name: str
@@ -70,29 +76,29 @@ class ColumnSurvey:
         if self._are_dates(numbers):
             strays = self._strays(DATE_ORDER.readings(self.sheet, self.name))
             if strays is not None:
-                return self._dates(self._known(DATE_ORDER), strays)
+                return self._dates(self._values(DATE_ORDER), strays)
         if (strays := self._strays(numbers)) is not None:
             if len(numbers.currencies) > 1:
                 return self._left_out(f"it mixes the currencies {listed(sorted(numbers.currencies))}")
-            return self._numbers(self._known(DECIMAL_MARK), strays, keeps_counters)
+            return self._numbers(self._values(DECIMAL_MARK), strays, keeps_counters)
         return self._labels()
 
     @property
     def _key(self) -> str:
-        """Its name in words, even if that is written like `PassengerId`."""
+        """The column's name in snake case, even if it is written like `PassengerId`."""
         return column_key(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", self.name))
 
     def _left_out(self, reason: str) -> Finding:
         return Finding(self.name, Role.LEFT_OUT, reason)
 
     def _is_index(self) -> bool:
-        """Whether pandas or R wrote it for their row names."""
+        """Whether pandas or R wrote the column for their row names."""
         is_unnamed = self.sheet.header.is_written and self.name == placeholder_name(0) == self.sheet.header.names[0]
         is_unnamed &= placeholder_name(1) not in self.sheet.header.names[1:2]
         return is_unnamed or bool(_INDEX_NAME.fullmatch(self._key))
 
     def _are_dates(self, numbers: Readings) -> bool:
-        """By a sample. Digits alone, as in 20240131, are a date only under a name that says so."""
+        """Whether a sample of the cells are dates. Digits alone, as in 20240131, need a name that says so."""
         if numbers.is_readable.sum() > numbers.is_stray.sum() and not _TIME_NAME.fullmatch(self._key):
             return False
         sample = self.sheet.texts(self.name).take(np.flatnonzero(numbers.is_filled)[:50]).combine_chunks()
@@ -115,7 +121,7 @@ class ColumnSurvey:
         texts = self.sheet.texts(self.name).filter(readings.is_stray).unique().to_pylist()
         return [text.strip() for text in texts] if is_values else None
 
-    def _known(self, convention: Convention) -> np.ndarray:
+    def _values(self, convention: Convention) -> np.ndarray:
         """Each row's value, or NaN."""
         values = convention.readings(self.sheet, self.name).under(convention.settle(self.sheet, self.name))
         return np.where(np.isfinite(values), values, np.nan)
@@ -142,10 +148,12 @@ class ColumnSurvey:
         _, kurtosis = skew_and_kurtosis(known)
         is_log = distinct > _FEW and kurtosis > (_HEAVY_TARGET if self.is_target else _HEAVY_INPUT)
         summary = "a number, on a log scale" if is_log else "a number"
-        return Finding(self.name, Role.NUMBER, summary + self._missing(values, strays), strays=strays, is_log=is_log)
+        return Finding(
+            self.name, Role.NUMBER, summary + self._missing_note(values, strays), strays=strays, is_log=is_log
+        )
 
     def _is_counter(self, known: np.ndarray) -> bool:
-        """For whole numbers that all differ."""
+        """Whether whole numbers that all differ only number the rows."""
         if _ID_NAME.fullmatch(self._key) or _COUNTER_NAME.fullmatch(self._key):
             return True
         is_dense = np.ptp(known) < 2 * len(known)
@@ -156,7 +164,7 @@ class ColumnSurvey:
         return counts_up and (known[0] in (0, 1) or is_first) and not _TIME_NAME.fullmatch(self._key)
 
     def _are_labels(self, distinct: int, rows: int) -> bool:
-        """For whole numbers: an attribute's few values, or codes such as 007, or true and false."""
+        """Whether whole numbers are labels: an attribute's few values, codes such as 007, or true and false."""
         if self.is_target and (distinct <= min(_FEW, max(2, rows // 2)) or _LABEL_NAME.fullmatch(self._key)):
             return True
         return distinct <= _MAX_TARGET_LABELS and self._has_codes()
@@ -178,17 +186,17 @@ class ColumnSurvey:
             size, parts = 5, "time, season and weekday"
         else:
             size, parts = 3, "time and season"
-        summary = f"a date, read as {parts}{self._missing(days, strays)}"
+        summary = f"a date, read as {parts}{self._missing_note(days, strays)}"
         return Finding(self.name, Role.DATE, summary, strays=strays, size=size)
 
     def _is_a_number_elsewhere(self, cell: str) -> bool:
-        """If so it can't be listed in `missing`, which holds for every column."""
+        """Whether another column has this number. If so it can't be in `missing`, which holds for every column."""
         if not re.fullmatch(r"[+-]?[0-9]+\.?[0-9]*", cell):
             return False
         others = (name for name in self.sheet.header.names if name != self.name and self.sheet.has_single_values(name))
         return any(float(cell) in DECIMAL_MARK.readings(self.sheet, name).under(".") for name in others)
 
-    def _missing(self, values: np.ndarray, strays: list[str]) -> str:
+    def _missing_note(self, values: np.ndarray, strays: list[str]) -> str:
         count = int(np.isnan(values).sum())
         spellings = f", counting {listed((stray[:30] for stray in strays), 5)}" if strays else ""
         return f" ({counted(count, 'missing cell')}{spellings})" if count else ""
@@ -201,11 +209,12 @@ class ColumnSurvey:
             if "+" in cells or "++" in cells or len(cells) == 2:
                 strays = [cell for cell in strays if cell == "?"]
         spellings = {cell_key(cell): " ".join(cell.split()) for cell in cells if cell not in strays}
-        labels = [_plain(spellings[key], key) for key in sorted(spellings, key=_label_order)]
-        if len(labels) == 1 and len(variants := sorted(set(cells) - set(strays))) > 1:
+        labels = [_plain_label(spellings[key], key) for key in sorted(spellings, key=_label_order)]
+        variants = sorted(set(cells) - set(strays))
+        if len(labels) == 1 and len(variants) > 1:
             reason = f"its cells {listed(variants, 4)} count as one label, since letter case and spacing are ignored"
             return self._left_out(f"{reason}. If they mean different things, rename one")
-        if reason := self._unfit(labels):
+        if reason := self._why_no_class(labels):
             return self._left_out(reason)
         trained = {cell_key(cell) for cell in labels_by_count(self.sheet, self.name, self.training)}
         if not trained & spellings.keys():
@@ -213,9 +222,9 @@ class ColumnSurvey:
         distinct, codes = distinct_cells(self.sheet, self.name)
         values = np.array([0 if cell_key(cell) in spellings else np.nan for cell in distinct])[codes]
         summary = f"a class of {len(labels):,}: {listed((label[:30] for label in labels), 4)}"
-        return Finding(self.name, Role.CLASS, summary + self._missing(values, strays), labels, strays)
+        return Finding(self.name, Role.CLASS, summary + self._missing_note(values, strays), labels, strays)
 
-    def _unfit(self, labels: list[str]) -> str:
+    def _why_no_class(self, labels: list[str]) -> str:
         """Why these labels make no class, if they don't."""
         count, rows = len(labels), len(self.sheet)
         if count < 2:
@@ -234,8 +243,8 @@ class ColumnSurvey:
         return f"it has {count:,} different values, such as `{labels[0][:40]}`" if count > most else ""
 
 
-def _plain(label: str, key: str) -> str:
-    """The label 1.0 is 1."""
+def _plain_label(label: str, key: str) -> str:
+    """Writes a whole number without decimals: the label 1.0 is 1."""
     return key if re.fullmatch(r"-?\d+", key) else label
 
 

@@ -18,8 +18,9 @@ TAKEN = {
 
 @dataclass
 class Survey:
-    """`item` is the type of one row or picture, and `attribute` that of what is to be predicted or edited.
+    """The declarations that describe some data, and the facts that `init` needs to fill in a template.
 
+    `item` is the type of one row or picture, and `attribute` that of what is to be predicted or edited.
     A table's `rows` are those to train on, and its `report` has a line for each column.
     """
 
@@ -37,7 +38,7 @@ def quoted(text: object) -> str:
 
 
 def _words(name: str) -> list[str]:
-    """Those of its characters that a name in a `.diag` file may have."""
+    """The words of a column's name, with only the characters that a `.diag` name may have."""
     return [word for word in re.sub(r"\W", "", column_key(name)).split("_") if word]
 
 

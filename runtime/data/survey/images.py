@@ -62,7 +62,7 @@ def survey_pictures(path: Path, attribute: str | None, needs_attribute: bool) ->
 
 
 def _image_type(image_folder: ImageFolder, names: list[PurePosixPath]) -> str:
-    """Of the commonest size, scaled down, and grey if all these pictures are."""
+    """The image type for these pictures: their commonest size, scaled down, and grey if they all are."""
     sizes: Counter[tuple[int, ...]] = Counter()
     channels = 1
     for name in names:

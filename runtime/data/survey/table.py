@@ -27,7 +27,10 @@ _CONVENTIONS = {Role.NUMBER: DECIMAL_MARK, Role.DATE: DATE_ORDER}
 def survey_table(
     path: Path, reading: Reading, attribute: str | None, classes: Sequence[str], writes_rows: bool
 ) -> Survey:
-    """`classes` are columns that the user says hold labels. `writes_rows` is for a pattern whose networks give rows."""
+    """Describes a table for `init`.
+
+    `classes` are columns that the user says hold labels. `writes_rows` is for a pattern whose networks give rows.
+    """
     training_path, candidates = table_files(path)
     sheet = open_table(training_path, reading)
     if len(sheet) < 2:
@@ -52,7 +55,7 @@ def survey_table(
     held_out = held_out_table(candidates, sheet, [[finding.name for finding in wire] for wire in wires])
     used = [finding for wire in wires for finding in wire]
     if held_out:
-        _cover(held_out, used, target)
+        _extend_to_held_out(held_out, used, target)
     survey = Survey("Row", len(sheet) if held_out else len(sheet) - max(1, len(sheet) // 10))
     survey.report = _report(sheet, findings, target)
     survey.declarations = [
@@ -79,7 +82,7 @@ def _findings(sheet: Sheet, target: str | None, classes: set[str]) -> list[Findi
     return findings
 
 
-def _cover(held_out: Sheet, findings: Iterable[Finding], target: Finding | None) -> None:
+def _extend_to_held_out(held_out: Sheet, findings: Iterable[Finding], target: Finding | None) -> None:
     """Adds the held-out table's own stray cells, and its own labels of the attribute."""
     for finding in findings:
         if finding.role in _CONVENTIONS:
@@ -91,8 +94,13 @@ def _cover(held_out: Sheet, findings: Iterable[Finding], target: Finding | None)
         elif finding is target:
             known = set(map(cell_key, [*finding.labels, *finding.strays]))
             others = {cell_key(cell): cell for cell in labels_by_count(held_out, finding.name)}
-            for cell in (cell for key, cell in others.items() if key not in known):
-                (finding.strays if cell in PLACEHOLDERS else finding.labels).append(cell)
+            for key, cell in others.items():
+                if key in known:
+                    continue
+                if cell in PLACEHOLDERS:
+                    finding.strays.append(cell)
+                else:
+                    finding.labels.append(cell)
 
 
 def _report(sheet: Sheet, findings: Sequence[Finding], target: Finding | None) -> list[str]:
@@ -101,7 +109,12 @@ def _report(sheet: Sheet, findings: Sequence[Finding], target: Finding | None) -
         lines.insert(0, f"{sheet.path} has no header, so its columns are numbered. If it has one, give --header.")
     width = min(30, max(len(finding.name) for finding in findings))
     for finding in findings:
-        prefix = "left out: " if finding.role is Role.LEFT_OUT else "the attribute, " if finding is target else ""
+        if finding.role is Role.LEFT_OUT:
+            prefix = "left out: "
+        elif finding is target:
+            prefix = "the attribute, "
+        else:
+            prefix = ""
         lines.append(f"  {finding.name:{width}}  {prefix}{finding.summary}")
     return lines
 
@@ -139,7 +152,7 @@ def _declare(survey: Survey, sheet: Sheet, inputs: Sequence[Finding], target: Fi
 
 
 def _options(sheet: Sheet, findings: Sequence[Finding]) -> list[str]:
-    """Those of `table(...)` that the user gave, or that the survey has decided."""
+    """The options of `table(...)` that the user gave, or that the survey has decided."""
     reading = sheet.reading
     lists = {
         "dates": [finding.name for finding in findings if finding.role is Role.DATE],
@@ -148,11 +161,14 @@ def _options(sheet: Sheet, findings: Sequence[Finding]) -> list[str]:
     }
     texts = {name: getattr(reading, name) for name in ("decimal", "date_order", "encoding", "sheet")}
     for role, convention in _CONVENTIONS.items():
-        reader, choices = ConventionReader(convention), set()
+        reader = ConventionReader(convention)
+        choices = set()
         for name in (finding.name for finding in findings if finding.role is role):
-            choices.add(choice := convention.settle(sheet, name))
+            choice = convention.settle(sheet, name)
+            choices.add(choice)
             reader.require_agreement(sheet, name, choice)
-        if len(choices := choices - {UNSETTLED}) == 1 and choices != {"."}:
+        choices.discard(UNSETTLED)
+        if len(choices) == 1 and choices != {"."}:
             texts[convention.option] = choices.pop()
     options = [f"{name} = {_listing(list(dict.fromkeys(values)))}" for name, values in lists.items() if values]
     options += [f"{name} = {quoted(text)}" for name, text in texts.items() if text not in ("", UNSETTLED)]
@@ -166,7 +182,8 @@ def _options(sheet: Sheet, findings: Sequence[Finding]) -> list[str]:
 def _listing(texts: Sequence[str]) -> str:
     """A list of strings, on as many lines as it needs."""
     items = list(map(quoted, texts))
-    if len(line := ", ".join(items)) < _LINE_WIDTH - 30:
+    line = ", ".join(items)
+    if len(line) < _LINE_WIDTH - 30:
         return f"[{line}]"
     lines = [""]
     for item in items:

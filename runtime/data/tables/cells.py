@@ -19,7 +19,7 @@ def distinct_cells(sheet: Sheet, name: str) -> tuple[list[str], np.ndarray]:
 
 
 def _trimmed(cell: str) -> str:
-    """Without spare quotes, nor the apostrophe that keeps a spreadsheet from running a cell."""
+    """A cell without spare quotes, or the apostrophe that keeps a spreadsheet from running it."""
     cell = cell.strip()
     return re.sub(r"^\"(.*)\"$|^'([-=+@].*)", r"\1\2", cell) if cell.startswith(('"', "'")) else cell
 
@@ -36,7 +36,10 @@ def labels_by_count(sheet: Sheet, name: str, rows: np.ndarray | slice = slice(No
 
 
 def _codes_like_missing(labels: Collection[str]) -> set[str]:
-    """`NA` is a label among ones like `EU` and `AS`, and so is `Na` among `Cl` and `K`."""
+    """The spellings of a missing cell that are labels in this column.
+
+    `NA` is a label among ones like `EU` and `AS`, and so is `Na` among `Cl` and `K`.
+    """
     is_alone = len(labels) < 2 and "EU" not in labels
     if is_alone or {"NO", "YES"} <= set(labels):
         return set()

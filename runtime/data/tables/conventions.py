@@ -39,7 +39,8 @@ class Readings:
 
     @cached_property
     def is_ambiguous(self) -> np.ndarray:
-        (first, second), (fits_first, fits_second) = self.values.values(), self.fits.values()
+        first, second = self.values.values()
+        fits_first, fits_second = self.fits.values()
         return np.asarray(fits_first & fits_second & (first != second))
 
     @property
@@ -53,7 +54,7 @@ class Readings:
         return max(counts, key=counts.__getitem__) if len(set(counts.values())) > 1 else UNSETTLED
 
     def under(self, choice: str) -> np.ndarray:
-        """By that convention, but a cell that only fits the other is read by the other."""
+        """The values under one convention. A cell that only fits the other is read by the other."""
         first, second = self.values
         choice, other = (second, first) if choice == second else (first, second)
         return np.where(np.isnan(self.values[choice]), self.values[other], self.values[choice])
@@ -61,7 +62,10 @@ class Readings:
 
 @dataclass(frozen=True)
 class Convention:
-    """`option` names it in `table(...)`. `presumed` may choose for a column that nothing in its table settles."""
+    """A choice between two ways to write a cell: the decimal mark, or the order of day and month.
+
+    `option` names it in `table(...)`. `presumed` may choose for a column that nothing in its table settles.
+    """
 
     option: str
     noun: str
@@ -77,7 +81,10 @@ class Convention:
         return readings
 
     def settle(self, sheet: Sheet, name: str) -> str:
-        """By the option, else by the column's cells, else by the other columns. Unsettled if it makes no difference."""
+        """Chooses a column's convention: by the option, else by its cells, else by the other columns.
+
+        It stays `UNSETTLED` if it makes no difference.
+        """
         given: str = getattr(sheet.reading, self.option)
         if given != UNSETTLED:
             return given
@@ -96,7 +103,8 @@ class Convention:
     def of_table(self, sheet: Sheet) -> str:
         """The convention that the table's columns agree on, if they do."""
         if self.option not in sheet.cache:
-            first_rows, choices = sheet.rows(slice(_WITNESS_ROWS)), set()
+            first_rows = sheet.rows(slice(_WITNESS_ROWS))
+            choices = set()
             for name in filter(first_rows.has_single_values, sheet.header.names[:_WITNESS_COLUMNS]):
                 readings = self.readings(first_rows, name)
                 if readings.is_stray.sum() <= readings.is_readable.sum() // 10:
@@ -122,7 +130,7 @@ class ConventionReader:
         self._ambiguous: dict[str, tuple[Sheet, str]] = {}
 
     def values(self, sheet: Sheet, name: str, choice: str) -> np.ndarray:
-        """With NaN for a missing cell."""
+        """A column's values under `choice`, with NaN for a missing cell."""
         convention = self._convention
         readings = convention.readings(sheet, name)
         require_readable(sheet, name, readings, convention.noun)
@@ -133,12 +141,16 @@ class ConventionReader:
         return readings.under(choice)
 
     def require_agreement(self, sheet: Sheet, name: str, choice: str) -> None:
+        """Refuses a table that has both an ambiguous cell and one that contradicts `choice`."""
         if choice == UNSETTLED:
             return
-        option, readings = self._convention.option, self._convention.readings(sheet, name)
+        option = self._convention.option
+        readings = self._convention.readings(sheet, name)
         group = choice if getattr(sheet.reading, option) == UNSETTLED else name
-        if group not in self._contrary and (is_contrary := readings.is_readable & ~readings.fits[choice]).any():
-            self._contrary[group] = sheet.texts(name)[int(is_contrary.argmax())].as_py()
+        if group not in self._contrary:
+            is_contrary = readings.is_readable & ~readings.fits[choice]
+            if is_contrary.any():
+                self._contrary[group] = sheet.texts(name)[int(is_contrary.argmax())].as_py()
         if group not in self._ambiguous and readings.is_ambiguous.any():
             index = int(readings.is_ambiguous.argmax())
             self._ambiguous[group] = sheet.rows(slice(index, index + 1)), name
@@ -153,7 +165,8 @@ class ConventionReader:
 
 
 def require_readable(sheet: Sheet, name: str, readings: Readings, noun: str) -> None:
-    if (is_stray := readings.is_stray).any():
+    is_stray = readings.is_stray
+    if is_stray.any():
         index = int(is_stray.argmax())
         is_infinite = any(np.isinf(values[index]) for values in readings.values.values())
         hint = "correct or empty the cell"

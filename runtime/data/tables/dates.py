@@ -53,7 +53,7 @@ def _day(text: str, order: str) -> float:
 
 
 def days_of(texts: pa.Array) -> dict[str, np.ndarray]:
-    """Under each order, with NaN for a text that is no date."""
+    """Parses texts as days since 1970, under each order. A text that is no date gives NaN."""
     texts = pc.replace_substring_regex(pc.utf8_trim_whitespace(texts), r"^(\d{8}T\d\d)(\d\d)(\d\d)", r"\1:\2:\3")
     parts = pc.extract_regex(texts, _MOMENT)
 
@@ -72,7 +72,7 @@ def days_of(texts: pa.Array) -> dict[str, np.ndarray]:
 
 
 def _is_missing(sheet: Sheet, cell: str) -> bool:
-    """pandas writes `NaT` for no date, and databases write zeros."""
+    """Whether a cell stands for no date. pandas writes `NaT`, and databases write zeros."""
     return sheet.reading.is_missing(cell) or cell == "NaT" or not cell.strip("0-/.: ")
 
 
@@ -86,7 +86,10 @@ def _readings(sheet: Sheet, name: str) -> Readings:
 
 
 def _presumed(sheet: Sheet, readings: Readings) -> str:
-    """The firsts of the months of several years, rather than the first twelve days of each January."""
+    """The order to assume if no cell settles it.
+
+    Prefers the firsts of the months of several years to the first twelve days of each January.
+    """
     for order, days in readings.values.items():
         moments = np.unique(days[readings.is_readable]).astype("datetime64[D]")
         if len(moments) > 12 and (moments == moments.astype("datetime64[M]")).all():

@@ -25,7 +25,10 @@ def open_bytes(path: Path) -> IO[bytes]:
 
 
 def encoding_of(path: Path, given: str = "") -> str:
-    """The `given` one, or else that of the first block which is more than ASCII. UTF-8's own mark prevails."""
+    """A file's encoding: the `given` one, or else a guess from the first block that is more than ASCII.
+
+    A UTF-8 byte-order mark overrides both.
+    """
     with open_bytes(path) as file:
         if file.read(3) == codecs.BOM_UTF8:
             return "utf_8"
@@ -53,7 +56,7 @@ def encoding_of(path: Path, given: str = "") -> str:
 
 
 def open_text(path: Path, encoding: str) -> IO[str]:
-    """Without a byte-order mark, and with every line end as `\\n`."""
+    """Opens a file as text, without a byte-order mark, and with every line end as `\\n`."""
     return io.TextIOWrapper(open_bytes(path), "utf_8_sig" if encoding == "utf_8" else encoding)
 
 

@@ -24,7 +24,7 @@ from lossloom.runtime.data.tables.sheets import Reading, Sheet, blank_rows, ragg
 # In a tie the earlier one wins, since a comma may be a decimal mark.
 _DELIMITERS = "\t;|,"
 # Stands for no delimiter: a table of one column.
-_NONE = "\x1f"
+_NO_DELIMITER = "\x1f"
 _BLOCK_BYTES = 2**20
 _LONGEST_LINE = 2**26
 _HEAD_CHARACTERS = 2**18
@@ -40,10 +40,10 @@ class _Record(NamedTuple):
 
 
 def read_delimited(path: Path, reading: Reading, wanted: Sequence[str]) -> Iterator[Sheet]:
-    return _File(path, reading, wanted).sheets()
+    return _DelimitedFile(path, reading, wanted).sheets()
 
 
-class _File:
+class _DelimitedFile:
     def __init__(self, path: Path, reading: Reading, wanted: Sequence[str]) -> None:
         self._path, self._reading, self._wanted = path, reading, wanted
         self._encoding = encoding_of(path, reading.encoding)
@@ -58,13 +58,15 @@ class _File:
         self._is_quoted = self._delimiter != "\t" or not self._has_literal_quotes()
         self._records = _first_records(head, self._delimiter, self._is_quoted)
         # Columns that are lined up with runs of spaces are read as one, and split afterwards.
-        self._is_aligned = self._delimiter == _NONE and self._has_aligned_columns()
+        self._is_aligned = self._delimiter == _NO_DELIMITER and self._has_aligned_columns()
 
     def _head(self) -> str:
+        """The file's first lines, from which its format is guessed."""
         lines: list[str] = []
         with open_text(self._path, self._encoding) as file:
             size = 0
-            for line in islice(iter(lambda: file.readline(_LONGEST_LINE), ""), 10 * FIRST_ROWS):
+            all_lines = iter(lambda: file.readline(_LONGEST_LINE), "")
+            for line in islice(all_lines, 10 * FIRST_ROWS):
                 lines.append(line.removesuffix("\n") + "\n")
                 size += len(line)
                 if size > _HEAD_CHARACTERS and len(lines) >= 10:
@@ -76,6 +78,7 @@ class _File:
             yield from iter(lambda: file.read(_BLOCK_BYTES) + file.readline(_BLOCK_BYTES), "")
 
     def _has_literal_quotes(self) -> bool:
+        """Whether some cell starts with a quote but is not one quoted string."""
         start = 0
         for block, following in pairwise(chain(self._blocks(), [""])):
             for quote in _QUOTE.finditer(block + following, start) if '"' in block else ():
@@ -91,48 +94,52 @@ class _File:
         return format_of(self._path) not in (".csv", ".tsv")
 
     def _likeliest_delimiter(self, head: str) -> str:
-        """The one that finds most of the wanted names, and then gives most rows one width."""
+        """The delimiter that finds most of the wanted names, and then gives most rows one width."""
 
-        def fit(delimiter: str) -> tuple[int, float]:
+        def score(delimiter: str) -> tuple[int, float]:
             records = [record for record in _first_records(head, delimiter, delimiter != "\t") if record.text]
-            [(width, count)] = Counter(record.width for record in records[::-1]).most_common(1) or [(1, 0)]
+            widths = Counter(record.width for record in reversed(records))
+            width, count = widths.most_common(1)[0] if widths else (1, 0)
             if delimiter == " " and (count < 0.9 * len(records) or re.search(r"^ |  ", head, re.MULTILINE)):
                 return -1, 0
-            rows = (record.text.split(delimiter) for record in records if record.width > 1 or delimiter == _NONE)
+            rows = (
+                record.text.split(delimiter) for record in records if record.width > 1 or delimiter == _NO_DELIMITER
+            )
             names = max((matches(row, self._wanted) for row in rows), default=0)
             return names, (count / len(records) if width > 1 else 0)
 
         delimiters = [delimiter for delimiter in _DELIMITERS if delimiter in head]
-        best = max([_NONE, *delimiters], key=fit)
-        return max([_NONE, " "], key=fit) if best == _NONE and self._may_have_spaces() else best
+        best = max([_NO_DELIMITER, *delimiters], key=score)
+        return max([_NO_DELIMITER, " "], key=score) if best == _NO_DELIMITER and self._may_have_spaces() else best
 
     def _has_aligned_columns(self) -> bool:
         rows = [record.text.split() for record in self._records if record.text.strip()]
-        [(width, count)] = Counter(map(len, rows)).most_common(1)
+        width, count = Counter(map(len, rows)).most_common(1)[0]
         is_one_column = any(matches([record.text], self._wanted) for record in self._records)
         return self._may_have_spaces() and width > 1 and count >= 0.9 * len(rows) and not is_one_column
 
     def _cells(self) -> list[list[str]]:
-        """Those of each of the first records."""
+        """The cells of each of the first records."""
         if self._is_aligned:
             return [record.text.split() for record in self._records]
         rows = [[record.text] for record in self._records]
         for width in {record.width for record in self._records} - {1}:
             indices = [index for index, record in enumerate(self._records) if record.width == width]
             text = "".join(self._records[index].text + "\n" for index in indices)
-            for batch, _ in _parsed(*_in_memory(text), width, _syntax(self._delimiter, self._is_quoted)):
+            for batch, _ in _parse_blocks(*_in_memory(text), width, _parse_options(self._delimiter, self._is_quoted)):
                 columns = [column.to_pylist() for column in batch.columns]
                 for index, row in zip(indices, zip(*columns, strict=True), strict=False):
                     rows[index] = list(row)
         return rows
 
     def _header(self) -> tuple[Header, int]:
-        """With the number of records before the data."""
+        """The header, and the number of records before the data."""
         rows = self._cells()
         index, start = table_start(rows, self._wanted, self._reading, self._path)
         if index is None:
             return Header([""] * len(rows[start]), is_written=False), start
-        names, body = rows[index], [row for row in rows[start:] if len(row) > 1][:20]
+        names = rows[index]
+        body = [row for row in rows[start:] if len(row) > 1][:20]
         if body and all(len(row) == len(names) + 1 for row in body):
             if not any(row[-1].strip() for row in body):
                 names = [*names, ""]
@@ -144,7 +151,8 @@ class _File:
 
     def sheets(self) -> Iterator[Sheet]:
         header, start = self._header()
-        width, ragged = len(header.names), dict[int, int]()
+        width = len(header.names)
+        ragged: dict[int, int] = {}
         empty = pa.table({str(position): pa.array([], pa.string()) for position in range(width)})
         row_of = partial(self._row_of, start, width)
         last = Sheet(self._path, self._reading, header, empty, np.arange(0), row_of, self._delimiter, ragged)
@@ -171,10 +179,10 @@ class _File:
         source = pa.input_stream(self._path, "gzip" if is_gzipped(self._path) else None)
         encoding = "utf8" if self._encoding == "utf_8" else self._encoding
         options = csv.ReadOptions(block_size=self._block_bytes, skip_rows_after_names=start, encoding=encoding)
-        syntax = _syntax(self._delimiter, self._is_quoted)
+        syntax = _parse_options(self._delimiter, self._is_quoted)
         syntax.ignore_empty_lines = skips_empty_lines
         first = 0
-        for table, misfits in _parsed(source, options, 1 if self._is_aligned else width, syntax):
+        for table, misfits in _parse_blocks(source, options, 1 if self._is_aligned else width, syntax):
             count = table.num_rows + len(misfits)
             if self._is_aligned:
                 table, misfits = _split_at_spaces(table.column(0), width)
@@ -184,7 +192,10 @@ class _File:
             first += count
 
     def _row_of(self, start: int, width: int, place: int) -> int:
-        """pyarrow doesn't count the lines that it skips, so the same filled row is found again with none skipped."""
+        """The row number that an editor shows for a place.
+
+        pyarrow doesn't count the lines that it skips, so the same filled row is found again with none skipped.
+        """
         earlier = 0
         for table, places, _ in self._body(start, width, skips_empty_lines=width > 1):
             earlier += len(places[~blank_rows(table) & (places < place)])
@@ -209,7 +220,7 @@ class _File:
         return table.take(np.argsort(offsets)), np.sort(offsets)
 
     def _require_closed_quotes(self, last: Sheet) -> None:
-        """A quote that never closes takes every later row into the last cell."""
+        """Refuses a quote that never closes, which takes every later row into the last cell."""
         is_suspect = len(last) and self._is_quoted and re.search("[\r\n]", last.table.columns[-1][-1].as_py())
         if is_suspect and sum(block.count('"') for block in self._blocks()) % 2:
             row = last.row_of(int(last.places[-1]))
@@ -217,20 +228,20 @@ class _File:
 
 
 def _in_memory(text: str) -> tuple[pa.NativeFile, csv.ReadOptions]:
-    """As one block, in memory of pyarrow's own, which its threads can free without the interpreter's lock."""
+    """Text as a file of one block, in pyarrow's own memory, which its threads can free without the GIL."""
     copy = pa.BufferOutputStream()
     size = copy.write(text.encode())
     return pa.BufferReader(copy.getvalue()), csv.ReadOptions(block_size=size + 1)
 
 
-def _syntax(delimiter: str, is_quoted: bool) -> csv.ParseOptions:
+def _parse_options(delimiter: str, is_quoted: bool) -> csv.ParseOptions:
     quote = '"' if is_quoted else False
     return csv.ParseOptions(
         delimiter=delimiter, quote_char=quote, newlines_in_values=is_quoted, ignore_empty_lines=False
     )
 
 
-def _parsed(
+def _parse_blocks(
     source: pa.NativeFile, options: csv.ReadOptions, width: int, syntax: csv.ParseOptions
 ) -> Iterator[tuple[pa.Table, dict[int, _Record]]]:
     """Block by block, the rows of this width as text, and the others by their offsets among the block's rows."""
@@ -247,7 +258,8 @@ def _parsed(
     first = 0
     with csv.open_csv(source, options, syntax, as_text) as reader:
         for batch in chain(reader, [pa.RecordBatch.from_pylist([], reader.schema)]):
-            end, skipped = first + batch.num_rows, {}
+            end = first + batch.num_rows
+            skipped = {}
             for number, record in misfits:
                 if number > end:
                     break
@@ -259,9 +271,9 @@ def _parsed(
 
 
 def _first_records(head: str, delimiter: str, is_quoted: bool) -> list[_Record]:
-    """Of any width."""
+    """The first rows of `head`, whatever their widths."""
     records = []
-    for table, misfits in _parsed(*_in_memory(head), 1, _syntax(delimiter, is_quoted)):
+    for table, misfits in _parse_blocks(*_in_memory(head), 1, _parse_options(delimiter, is_quoted)):
         cells = iter(table.column(0).to_pylist())
         for offset in range(table.num_rows + len(misfits)):
             records.append(misfits[offset] if offset in misfits else _Record(1, next(cells)))
@@ -269,6 +281,7 @@ def _first_records(head: str, delimiter: str, is_quoted: bool) -> list[_Record]:
 
 
 def _split_at_spaces(lines: pa.ChunkedArray, width: int) -> tuple[pa.Table, dict[int, _Record]]:
+    """Splits lines at runs of spaces. Returns the rows of this width, and the others by their offsets."""
     rows = pc.utf8_split_whitespace(pc.utf8_trim_whitespace(lines))
     widths = pc.list_value_length(rows).to_numpy()
     offsets = np.flatnonzero(widths != width).tolist()

@@ -26,7 +26,7 @@ _UNSEEN_SHOWN = 5
 
 
 def reading_of(spec: Spec | None, schema: Schema = ()) -> Reading:
-    """As a `table(...)` says, and then as its training table has settled."""
+    """How to read a table: by the options of its `table(...)`, and then by what its training table settled."""
     reading = Reading(**{name: spec.options[name] for name in _READING_OPTIONS}) if spec else Reading()
     if not schema:
         return reading
@@ -104,7 +104,10 @@ class _SheetReader:
         return np.where(is_unseen, np.nan, values)
 
     def _numbers_in_format_1(self, name: str) -> np.ndarray:
-        """Its runs store no mark. They took `1.500` as 1.5 unless decimal commas were likely, and `5%` as 5."""
+        """A column's numbers as a run of format 1 read them.
+
+        Those runs store no mark. They took `1.500` as 1.5 unless decimal commas were likely, and `5%` as 5.
+        """
         sheet, delimiter = self._sheet, self._sheet.delimiter
         readings = DECIMAL_MARK.readings(sheet, name)
         may_have_commas = delimiter in ("", ";") or (delimiter != "," and DECIMAL_MARK.of_table(sheet) == ",")
@@ -132,7 +135,8 @@ class _SheetReader:
 def _with_columns(sheet: Sheet, columns: Sequence[Column]) -> Sheet:
     """The sheet, once it is sure that each name of a schema finds its own column in it."""
     names = list(dict.fromkeys(column.name for column in columns))
-    width, trained_width = len(sheet.header.names), columns[0].notation.unnamed_columns if columns[0].notation else 0
+    width = len(sheet.header.names)
+    trained_width = columns[0].notation.unnamed_columns if columns[0].notation else 0
     if not sheet.header.is_written and width != trained_width:
         if width != len(names):
             message = f"{sheet.path} has no header and {counted(width, 'column')}, but training had {trained_width}"

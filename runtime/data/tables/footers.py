@@ -40,8 +40,10 @@ def data_rows(sheets: Iterable[Sheet]) -> Iterator[Sheet]:
     pending: list[Sheet] = []
     repeats = 0
     for sheet in sheets:
-        if not sheet.reading.keeps_blank_rows and (blank := blank_rows(sheet.table)).any():
-            sheet = sheet.rows(~blank)
+        if not sheet.reading.keeps_blank_rows:
+            blank = blank_rows(sheet.table)
+            if blank.any():
+                sheet = sheet.rows(~blank)
         if sheet.reading.trims and _is_distinctive(sheet.header.cells):
             is_header = rows_equal_to(sheet.table, sheet.header.cells)
             if is_header.any():
@@ -49,19 +51,19 @@ def data_rows(sheets: Iterable[Sheet]) -> Iterator[Sheet]:
                 sheet = sheet.rows(~is_header)
         pending.append(sheet)
         while sum(map(len, pending[1:])) > 2 * _LAST_ROWS:
-            yield _checked(pending.pop(0))
+            yield _require_not_ragged(pending.pop(0))
     last = joined(pending)
     if repeats:
         tell(last.path, f"left out {counted(repeats, 'repeat')} of the header, as not data")
-    yield _checked(_without_footer(last) if last.reading.trims else last)
+    yield _require_not_ragged(_without_footer(last) if last.reading.trims else last)
 
 
 def _is_distinctive(header: Sequence[str]) -> bool:
-    """Whether no row of data would be like it, as one might be like `0,1` or `a,b`."""
+    """Whether no row of data would look like this header, as one might look like `0,1` or `a,b`."""
     return sum(len(cell) > 1 and not is_value(cell) for cell in header[:20]) > 1
 
 
-def _checked(sheet: Sheet) -> Sheet:
+def _require_not_ragged(sheet: Sheet) -> Sheet:
     if not sheet.ragged or not (is_ragged := np.isin(sheet.places, list(sheet.ragged))).any():
         return sheet
     place = int(sheet.places[is_ragged][0])
@@ -73,10 +75,12 @@ def _without_footer(sheet: Sheet) -> Sheet:
         return sheet
     tail = sheet.rows(slice(max(0, len(sheet) - 2 * _LAST_ROWS), None))
     columns = [[cell.strip() for cell in as_texts(column).to_pylist()] for column in tail.table.columns]
-    rows, end = list(zip(*columns, strict=True)), len(sheet)
+    rows = list(zip(*columns, strict=True))
+    end = len(sheet)
     notes = []
     for index in reversed(range(max(1, len(rows) - _LAST_ROWS), len(rows))):
-        row, position = rows[index], len(sheet) - len(rows) + index
+        row = rows[index]
+        position = len(sheet) - len(rows) + index
         if not any(row):
             continue
         up_to_row = sheet.rows(slice(position + 1))

@@ -14,7 +14,7 @@ def tidy_name(name: str) -> str:
 
 
 def column_key(name: str) -> str:
-    """Letter case doesn't count, and `_` matches any run of spaces, hyphens and punctuation."""
+    """The form in which names are compared: no letter case, and `_` for any run of spaces and punctuation."""
     folded = tidy_name(name).casefold()
     if folded.isascii():
         return re.sub(r"[\W_]+", "_", folded).strip("_") or folded
@@ -29,9 +29,9 @@ def placeholder_name(position: int) -> str:
 
 
 class Header:
-    """`names` are all different: a column with no name is `column_3`, and two called `x` are `x (1)` and `x (2)`.
+    """A table's column names. `is_written` says whether the file has a header row at all.
 
-    `is_written` says whether the file has a header row at all.
+    `names` are all different: a column with no name is `column_3`, and two called `x` are `x (1)` and `x (2)`.
     """
 
     def __init__(self, cells: Sequence[str], is_written: bool = True) -> None:
@@ -45,6 +45,7 @@ class Header:
 
     @cached_property
     def _positions(self) -> list[dict[str, list[int]]]:
+        """Three indexes of the columns' positions: by exact name, by case-folded name, and by `column_key`."""
         indexes: list[dict[str, list[int]]] = [defaultdict(list) for _ in range(3)]
         for position, (name, written) in enumerate(zip(self.names, self._filled_in, strict=True)):
             for index, key in zip(indexes, (name, written.casefold(), column_key(written)), strict=True):

@@ -32,7 +32,8 @@ def read_json(path: Path, reading: Reading, wanted: Sequence[str]) -> Iterator[S
     keys = _keys((record for _, record in records()), wanted)
     if not keys:
         raise user_error("bad-data", f"{path} is empty")
-    header, remaining = Header(keys), records()
+    header = Header(keys)
+    remaining = records()
     while batch := list(islice(remaining, _BATCH_ROWS)):
         try:
             table = typed_table([[record.get(key) for _, record in batch] for key in keys])
@@ -42,7 +43,10 @@ def read_json(path: Path, reading: Reading, wanted: Sequence[str]) -> Iterator[S
 
 
 def _keys(records: Iterator[Record], wanted: Sequence[str]) -> list[str]:
-    """A record may leave out a missing value, so this reads on until it has met each wanted name, or to the end."""
+    """The column names.
+
+    A record may leave out a missing value, so this reads on until it has met each wanted name, or to the end.
+    """
     keys: Record = {}
     for record in records:
         if not keys.keys() >= record.keys():
@@ -82,7 +86,8 @@ def _pandas_records(frame: Record, path: Path) -> list[Any]:
     if not frame or not all(isinstance(inner, dict) for inner in frame.values()):
         return []
     inner_keys = dict.fromkeys(key for inner in frame.values() for key in inner)
-    is_by_index, is_by_columns = all(map(str.isdecimal, frame)), all(map(str.isdecimal, inner_keys))
+    is_by_index = all(map(str.isdecimal, frame))
+    is_by_columns = all(map(str.isdecimal, inner_keys))
     if is_by_index == is_by_columns:
         message = f"{path} is an object of objects, and it is not clear which keys name its rows"
         raise user_error(

@@ -19,7 +19,10 @@ _ROUNDING = 1e-14
 
 
 def learned(sheet: Sheet, name: str, part: RuntimeType, training: np.ndarray, is_date: bool, is_log: bool) -> Column:
-    """`training` says which rows to learn from. How cells are written is settled on all of them."""
+    """Learns one column's labels or scale, and its notation.
+
+    `training` says which rows to learn from. How cells are written is settled on all of them.
+    """
     unnamed_columns = 0 if sheet.header.is_written else len(sheet.header.names)
     notation = Notation(missing=list(sheet.reading.missing), unnamed_columns=unnamed_columns)
     column = Column(sheet.name(name), labels=list(part.labels), is_date=is_date, notation=notation)
@@ -30,12 +33,12 @@ def learned(sheet: Sheet, name: str, part: RuntimeType, training: np.ndarray, is
             notation.decimal, values = _settled(sheet, name, DECIMAL_MARK)
         known = values[training & ~np.isnan(values)]
         if not len(known):
-            raise _empty(sheet, name)
+            raise _empty_column_error(sheet, name)
         _learn_scale(column, known, is_log)
     elif part.label_count:
         labels = labels_by_count(sheet, name, training)
         if not labels and not set(part.labels) & set(distinct_cells(sheet, name)[0]):
-            raise _empty(sheet, name)
+            raise _empty_column_error(sheet, name)
         column.labels = column.labels or _label_names(sheet, name, part, labels)
     return column
 
@@ -47,7 +50,7 @@ def _settled(sheet: Sheet, name: str, convention: Convention) -> tuple[str, np.n
     return choice, readings.under(choice)
 
 
-def _empty(sheet: Sheet, name: str) -> LossloomError:
+def _empty_column_error(sheet: Sheet, name: str) -> LossloomError:
     is_workbook = sheet.column(name).type == TYPED_CELL and ".xls" in sheet.path.name.lower()
     hint = "a formula has no value until a spreadsheet program has saved the file" if is_workbook else ""
     message = f"the column `{sheet.name(name)}` of {sheet.path} has no value in the training rows"
@@ -64,7 +67,8 @@ def _learn_scale(column: Column, known: np.ndarray, is_log: bool) -> None:
         known = column.standardised(known)
     # Dividing by a power of two is exact, and keeps the squares of huge or tiny numbers in range.
     unit = np.ldexp(1.0, np.frexp(np.abs(known).max())[1] - 1)
-    column.mean, column.scale = float((known / unit).mean() * unit), float((known / unit).std() * unit)
+    column.mean = float((known / unit).mean() * unit)
+    column.scale = float((known / unit).std() * unit)
 
 
 def is_constant(known: np.ndarray) -> bool:
@@ -72,7 +76,7 @@ def is_constant(known: np.ndarray) -> bool:
 
 
 def skew_and_kurtosis(values: np.ndarray) -> tuple[float, float]:
-    """Both are 0 for a Gaussian. The excess kurtosis grows with the weight of the tails."""
+    """The skew and the excess kurtosis, which grows with the weight of the tails. Both are 0 for a Gaussian."""
     deviations = values - values.mean()
     deviations /= np.abs(deviations).max() or 1
     deviations /= deviations.std() or 1
@@ -81,21 +85,28 @@ def skew_and_kurtosis(values: np.ndarray) -> tuple[float, float]:
 
 
 def _log_scale(known: np.ndarray) -> tuple[float, float]:
-    """A centre and a width: about zero, as for prices, or about the median, as for outliers. The most Gaussian wins."""
+    """The centre and the width of the log scale that makes the values most Gaussian.
+
+    The centre is zero, as for prices, or the median, as for outliers.
+    """
     scales = []
     for centre, share in ((0.0, 0.01), (0.0, 0.25), (float(np.median(known)), 0.5)):
         distances = np.abs(known - centre)
         scales.append((centre, float(np.quantile(distances[distances > 0], share))))
 
     def jarque_bera(scale: tuple[float, float]) -> float:
-        skew, kurtosis = skew_and_kurtosis(np.arcsinh((known - scale[0]) / scale[1]))
+        centre, width = scale
+        skew, kurtosis = skew_and_kurtosis(np.arcsinh((known - centre) / width))
         return skew**2 + kurtosis**2 / 4
 
     return min(scales, key=jarque_bera)
 
 
 def _label_names(sheet: Sheet, name: str, part: RuntimeType, labels: Sequence[str]) -> list[str]:
-    """For a class that names none. `labels` come rarest first, so the commonest spelling of each wins."""
+    """The labels of a class that declares none.
+
+    `labels` come rarest first, so the commonest spelling of each wins.
+    """
     size = part.label_count
     spellings = {cell_key(cell): cell for cell in labels}
     if len(spellings) > size:  # With no place for it, `NA` is not a label after all.

@@ -33,17 +33,17 @@ _WHOLE = r"[1-9]\d{{0,2}}({group}\d{{3}})+|[1-9]\d?({group}\d\d)+{group}\d{{3}}|
 _NUMBER = r"^[+-]?((" + _WHOLE + r")({mark}\d*)?|{mark}\d+)([eE][+-]?\d+)?$"
 _CODE = re.compile(r"[+-]?(\d+\.?\d*(e[+-]?\d+)?|inf|infinity)", re.ASCII | re.IGNORECASE)
 _GROUPED = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
-_GROUPS = {".": ",", ",": "."}
+_THOUSANDS_SEPARATORS = {".": ",", ",": "."}
 
 
 def _readings(sheet: Sheet, name: str) -> Readings:
     column = sheet.column(name)
     if _is_numeric(column.type):
-        readings = _known(column.cast(pa.float64(), safe=False).to_numpy())
+        readings = _read_floats(column.cast(pa.float64(), safe=False).to_numpy())
     elif column.type == TYPED_CELL:
-        readings = _typed(sheet, name)
+        readings = _read_typed_cells(sheet, name)
     else:
-        readings = _written(sheet.reading, sheet.texts(name))
+        readings = _read_texts(sheet.reading, sheet.texts(name))
     if not (codes := _missing_codes(sheet.reading.missing)):
         return readings
     is_code = np.isin(readings.under(sheet.reading.decimal), codes)
@@ -62,38 +62,40 @@ def _missing_codes(missing: tuple[str, ...]) -> list[float]:
     return [float(spelling) for spelling in missing if _CODE.fullmatch(spelling)]
 
 
-def _known(values: np.ndarray) -> Readings:
-    return Readings(dict.fromkeys(_GROUPS, values), ~np.isnan(values))
+def _read_floats(values: np.ndarray) -> Readings:
+    return Readings(dict.fromkeys(_THOUSANDS_SEPARATORS, values), ~np.isnan(values))
 
 
-def _typed(sheet: Sheet, name: str) -> Readings:
+def _read_typed_cells(sheet: Sheet, name: str) -> Readings:
     numbers = pc.struct_field(sheet.column(name), "cell_number")
-    is_text, known = numbers.is_null().to_numpy(), _known(numbers.to_numpy())
+    is_text = numbers.is_null().to_numpy()
+    known = _read_floats(numbers.to_numpy())
     if not is_text.any():
         return known
-    written = _written(sheet.reading, pc.if_else(is_text, sheet.texts(name), ""))
+    written = _read_texts(sheet.reading, pc.if_else(is_text, sheet.texts(name), ""))
     values = {mark: np.where(is_text, parsed, known.values[mark]) for mark, parsed in written.values.items()}
     return replace(written, values=values, is_filled=known.is_filled | written.is_filled, is_plain=False)
 
 
-def _written(reading: Reading, texts: pa.ChunkedArray) -> Readings:
+def _read_texts(reading: Reading, texts: pa.ChunkedArray) -> Readings:
     with suppress(pa.ArrowInvalid):
         texts[:16].cast(pa.float64())  # A cast that fails is slow, so a few cells go first.
-        return _plain(texts)
+        return _read_plain(texts)
     is_missing = pc.is_in(pc.utf8_lower(texts), pa.array(reading.missing_keys))
     with suppress(pa.ArrowInvalid):
         present = pc.if_else(is_missing, None, texts)
         present[:16].cast(pa.float64())
-        return _plain(present)
-    return _formatted(reading, texts)
+        return _read_plain(present)
+    return _read_formatted(reading, texts)
 
 
-def _plain(texts: pa.ChunkedArray) -> Readings:
-    """The quick way, for cells that pyarrow can read by itself."""
+def _read_plain(texts: pa.ChunkedArray) -> Readings:
+    """Reads cells that pyarrow can cast by itself. This is the fast path."""
     values = texts.cast(pa.float64()).to_numpy()
     point = pc.find_substring(texts, ".").fill_null(-1).to_numpy()
     with_comma = values
-    if (has_point := point >= 0).any():
+    has_point = point >= 0
+    if has_point.any():
         digits = pc.binary_length(texts).fill_null(0).to_numpy() - point - 1
         is_grouped = has_point & (digits == 3) & (np.abs(values) >= 1) & (np.abs(values) < 1000)
         if is_grouped.any() and _may_have_exponents(texts):
@@ -109,13 +111,14 @@ def _may_have_exponents(texts: pa.ChunkedArray) -> bool:
     return any(b"e" in text or b"E" in text for text in characters)
 
 
-def _formatted(reading: Reading, texts: pa.ChunkedArray) -> Readings:
+def _read_formatted(reading: Reading, texts: pa.ChunkedArray) -> Readings:
+    """Reads cells with currency signs, percent signs, brackets or separators. Each distinct cell is parsed once."""
     encoded = texts.dictionary_encode().combine_chunks()
     written = cells = pc.utf8_trim_whitespace(encoded.dictionary)
     for pattern, replacement in _REWRITES:
         cells = pc.replace_substring_regex(cells, pattern, replacement)
     is_percent = pc.match_substring(written, "%").to_numpy(zero_copy_only=False)
-    values = {mark: _parsed(cells, mark) / np.where(is_percent, 100, 1) for mark in _GROUPS}
+    values = {mark: _parse_with_mark(cells, mark) / np.where(is_percent, 100, 1) for mark in _THOUSANDS_SEPARATORS}
     # No one writes dollars or pounds with three decimals after a comma.
     is_amount = pc.match_substring_regex(written, r"^[-+(]?[$£] *[-(]?\d+,\d{3}\)?$").to_numpy(zero_copy_only=False)
     values[","] = np.where(is_amount & np.isfinite(values["."]), np.nan, values[","])
@@ -141,7 +144,7 @@ def require_one_currency(sheet: Sheet, name: str, currencies: Collection[str]) -
 
 def typed_number(text: str, mark: str) -> float:
     """A number on the command line, for a column whose table had this decimal `mark`. It is NaN if it is none."""
-    readings = _written(Reading(), pa.chunked_array([[text.strip()]]))
+    readings = _read_texts(Reading(), pa.chunked_array([[text.strip()]]))
     with_point, with_comma = float(readings.values["."][0]), float(readings.values[","][0])
     # People type a point out of habit, even where their tables have commas.
     may_be_either = (mark == "," and "." in text) or (mark == UNSETTLED and "," in text)
@@ -157,15 +160,22 @@ def unambiguous(number: str) -> str:
     return f"{number}0" if number[-4:-3] == "." and _GROUPED.fullmatch(number) else number
 
 
-def _parsed(cells: pa.Array, mark: str) -> np.ndarray:
-    fits = pc.match_substring_regex(cells, _NUMBER.format(mark=re.escape(mark), group=re.escape(_GROUPS[mark])))
-    digits = pc.replace_substring(pc.replace_substring(pc.if_else(fits, cells, None), _GROUPS[mark], ""), ",", ".")
+def _parse_with_mark(cells: pa.Array, mark: str) -> np.ndarray:
+    fits = pc.match_substring_regex(
+        cells, _NUMBER.format(mark=re.escape(mark), group=re.escape(_THOUSANDS_SEPARATORS[mark]))
+    )
+    digits = pc.replace_substring(
+        pc.replace_substring(pc.if_else(fits, cells, None), _THOUSANDS_SEPARATORS[mark], ""), ",", "."
+    )
     values: np.ndarray = digits.cast(pa.float64()).to_numpy(zero_copy_only=False)
     return values
 
 
 def _presumed(sheet: Sheet, readings: Readings) -> str:
-    """`1.234` has a decimal point, except between semicolons. `1,234` could be either anywhere."""
+    """The decimal mark to assume if no cell settles it.
+
+    `1.234` has a decimal point, except between semicolons. `1,234` could be either anywhere.
+    """
     has_commas = (np.abs(readings.values["."]) > np.abs(readings.values[","])).any()
     return UNSETTLED if has_commas or sheet.delimiter == ";" else "."
 

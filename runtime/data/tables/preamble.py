@@ -21,6 +21,7 @@ def is_value(cell: str) -> bool:
 
 
 def matches(row: Row, wanted: Sequence[str]) -> int:
+    """How many of the wanted column names a row has."""
     return len({*map(column_key, row)} & {*map(column_key, wanted)}) if wanted else 0
 
 
@@ -31,7 +32,8 @@ def table_start(rows: Sequence[Row], wanted: Sequence[str], reading: Reading, pa
     if header is None and reading.header is not False:
         header = head.likeliest_header()
     if header is None and not reading.header:
-        return None, next((index for index in range(head.wide[0]) if any(map(is_value, rows[index]))), head.wide[0])
+        rows_with_values = (index for index in range(head.wide[0]) if any(map(is_value, rows[index])))
+        return None, next(rows_with_values, head.wide[0])
     if header is None:
         header = head.wide[0]
     if reading.trims and head.is_units(header + 1):
@@ -75,9 +77,10 @@ class _Head:
 
     def header_naming(self, wanted: Sequence[str]) -> int | None:
         """The first row with most of these names, if any has one."""
-        best, most, names = None, 0, len({*map(column_key, wanted)})
+        name_count = len({*map(column_key, wanted)})
+        best, most = None, 0
         for index in self.wide:
-            if most == names:
+            if most == name_count:
                 break
             if (count := matches(self.rows[index], wanted)) > most:
                 best, most = index, count
@@ -88,16 +91,17 @@ class _Head:
         if not above:
             return self._first_data if self._could_be_names(self._first_data) else None
 
-        def promise(index: int) -> tuple[int, bool]:
+        def header_score(index: int) -> tuple[int, bool]:
             # Group names repeat, and a blank row parts a table from the details above it.
             is_attached = all(map(any, self.rows[index : self._first_data]))
             return len({cell for cell in self.rows[index] if cell and not is_value(cell)}), is_attached
 
-        return max(above, key=promise)
+        return max(above, key=header_score)
 
     def _could_be_names(self, index: int) -> bool:
-        """For a row that has no word where the table has numbers."""
-        row, below = self.rows[index], [self.rows[other] for other in self.wide if other > index]
+        """Whether a row could be the header, though it has no word where the table has numbers."""
+        row = self.rows[index]
+        below = [self.rows[other] for other in self.wide if other > index]
         if not below or not self._is_data(index):
             return True
         if self._counts_up(row) and sum(map(self._counts_up, below)) <= len(below) // 2:

@@ -22,7 +22,7 @@ _PARQUET_BATCH_ROWS = 2**14
 
 
 def open_table(path: Path, reading: Reading, wanted: Sequence[str] = ()) -> Sheet:
-    """All its rows. The `wanted` names help to find its header, and other columns may be left out."""
+    """Reads a whole table. The `wanted` names help to find its header, and other columns may be left out."""
     sheets, size = [], 0
     for sheet in stream_table(path, reading, wanted):
         sheets.append(sheet)
@@ -33,7 +33,7 @@ def open_table(path: Path, reading: Reading, wanted: Sequence[str] = ()) -> Shee
 
 
 def stream_table(path: Path, reading: Reading, wanted: Sequence[str] = ()) -> Iterator[Sheet]:
-    """Its rows, some at a time. Only a workbook and a JSON array are ever whole in memory."""
+    """Reads a table, some rows at a time. Only a workbook and a JSON array are ever whole in memory."""
     if not path.is_file():
         raise user_error("missing-file", f"there is no table {path}")
     rows = 0

@@ -111,6 +111,7 @@ class Sheet:
         return f"{place}: {self.texts(name)[index].as_py()[:80]!r}"
 
     def wrong(self, name: str, index: int, problem: str, hint: str = "") -> LossloomError:
+        """An error that points at one cell."""
         return user_error("bad-data", f"{self.describe(name, index)} {problem}", hint=hint)
 
 
@@ -153,7 +154,7 @@ def cell_text(value: object) -> str:
 
 
 def typed_table(columns: Sequence[Sequence[Any]]) -> pa.Table:
-    """From Python values, which may differ in type from cell to cell."""
+    """Makes a table from Python values, which may differ in type from cell to cell."""
     arrays = []
     for values in columns:
         texts = pa.array(map(cell_text, values), pa.string())

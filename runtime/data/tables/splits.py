@@ -35,12 +35,13 @@ def table_splits(box: Box, spec: Spec, context: Context) -> Splits:
     path, candidates = table_files(spec.options["file"], is_format_1=context.rule == 1 and not context.whole)
     schema = context.schemas.get(box.name, [])
     entries = spec.options["columns"] or [wire.name for wire in box.cod]
-    names = [[column.name for column in columns] for columns in schema] or list(map(_names, box.cod, entries))
+    names = [[column.name for column in columns] for columns in schema] or list(map(_column_names, box.cod, entries))
     reading = reading_of(spec, schema)
     if context.whole:
         reading = replace(reading, trims=True, is_fixed=True)
     sheet = open_table(path, reading, [name for columns in names for name in columns])
-    names = [list(map(sheet.name, columns)) for columns in names] if not schema else names
+    if not schema:
+        names = [list(map(sheet.name, columns)) for columns in names]
     held_out = None if context.whole else held_out_table(candidates, sheet, names)
     if not schema:
         is_training = training_rows(len(sheet), held_out is not None or context.whole)
@@ -61,7 +62,7 @@ def table_splits(box: Box, spec: Spec, context: Context) -> Splits:
     )
 
 
-def _names(wire: Type, entry: str | Sequence[object]) -> list[str]:
+def _column_names(wire: Type, entry: str | Sequence[object]) -> list[str]:
     if isinstance(entry, tuple) and len(entry) == len(wire.fields or entry):
         return list(map(str, entry))
     return list(wire.fields) or [str(entry)]
@@ -76,7 +77,7 @@ def training_rows(size: int, has_held_out_table: bool) -> np.ndarray:
 
 
 def held_out_table(candidates: Sequence[Path], training: Sheet, names: Names) -> Sheet | None:
-    """The first that has every column, and some value for each wire."""
+    """The first candidate table that has every column, and some value for each wire."""
     reading = replace(training.reading, header=training.header.is_written)
     for path in candidates:
         sheet = open_table(path, reading, [name for columns in names for name in columns])
@@ -98,7 +99,8 @@ def _learned_schema(sheet: Sheet, box: Box, spec: Spec, names: Names, is_trainin
     parts = [runtime_type(wire).column_types(len(columns)) for wire, columns in zip(box.cod, names, strict=True)]
     pairs = list(zip(chain(*names), chain(*parts), strict=True))
     numbers = {name for name, part in pairs if part.is_standardised}
-    dates, logs = (_chosen(sheet, spec, option, numbers) for option in ("dates", "log"))
+    dates = _listed_columns(sheet, spec, "dates", numbers)
+    logs = _listed_columns(sheet, spec, "log", numbers)
     for name, part in pairs:
         if part.is_standardised and part.size > 1 and name not in dates:
             raise user_error("misfit", f"`{part}` is read from the one column `{name}`, which is not among the `dates`")
@@ -115,7 +117,7 @@ def _learned_schema(sheet: Sheet, box: Box, spec: Spec, names: Names, is_trainin
         return [list(pool.map(learn, columns, types)) for columns, types in zip(names, parts, strict=True)]
 
 
-def _chosen(sheet: Sheet, spec: Spec, option: str, numbers: Collection[str]) -> set[str]:
+def _listed_columns(sheet: Sheet, spec: Spec, option: str, numbers: Collection[str]) -> set[str]:
     """The columns that an option lists."""
     names = list(map(sheet.name, spec.options[option]))
     if others := [name for name in names if name not in numbers]:
@@ -135,13 +137,17 @@ def _row_keys(sheet: Sheet, schema: Schema) -> RowKeys:
     columns = {column.name: column for wire_columns in schema for column in wire_columns}
     keys = dict(place_keys(sheet.path / sheet.reading.sheet, len(sheet)))
     for name, column in columns.items():
-        keys[column_key(name) if column_key(name) not in keys else name] = _cell_digests(sheet, column)
+        key = name if column_key(name) in keys else column_key(name)
+        keys[key] = _cell_digests(sheet, column)
     sheet.cache.clear()
     return keys
 
 
 def _cell_digests(sheet: Sheet, column: Column) -> np.ndarray:
-    """A number's is that of its value, so that it is the same in any format and whether or not it is a label."""
+    """A digest of each cell in a column.
+
+    A number is hashed by its value, so its digest is the same in any format and whether or not it is a label.
+    """
     notation = column.notation or Notation()
     if column.is_date:
         values = DATE_ORDER.readings(sheet, column.name).under(notation.date_order)

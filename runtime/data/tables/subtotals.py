@@ -20,8 +20,13 @@ _ROUNDING = 1e-4
 
 
 def without_subtotals(sheets: Iterable[Sheet]) -> Iterator[Sheet]:
-    """A subtotal has a word such as `Total`, and most of its numbers are the sums of a group of rows above it."""
-    sums, count, example = _RunningSums(), 0, ""
+    """Yields the sheets without their subtotal rows.
+
+    A subtotal has a word such as `Total`, and most of its numbers are the sums of a group of rows above it.
+    """
+    sums = _RunningSums()
+    count = 0
+    example = ""
     for sheet in sheets:
         is_subtotal = sums.subtotals_in(sheet) if sheet.reading.trims else np.zeros(0, bool)
         if is_subtotal.any():
@@ -52,16 +57,17 @@ class _RunningSums:
             return is_subtotal
         while self._unread:
             self._sums += np.nansum(_numbers(self._unread.popleft()), 0)
-        numbers, done = _numbers(sheet), 0
+        numbers = _numbers(sheet)
+        summed_rows = 0
         if not self._starts:
             self._starts.append(np.zeros_like(numbers[0]))
         for row in candidates:
-            self._sums = self._sums + np.nansum(numbers[done:row], 0)
+            self._sums = self._sums + np.nansum(numbers[summed_rows:row], 0)
             is_subtotal[row] = _holds_sums(numbers[row], self._sums - np.stack(self._starts))
-            done = row + 1 if is_subtotal[row] else row
+            summed_rows = row + 1 if is_subtotal[row] else row
             if is_subtotal[row]:
                 self._starts.append(np.array(self._sums))
-        self._sums = self._sums + np.nansum(numbers[done:], 0)
+        self._sums = self._sums + np.nansum(numbers[summed_rows:], 0)
         return is_subtotal
 
 
@@ -83,7 +89,7 @@ def _may_have_the_word(texts: pa.Array) -> bool:
 
 
 def _numbers(sheet: Sheet) -> np.ndarray:
-    """By row, decimal mark and column, with NaN for a cell that is no number."""
+    """A sheet's numbers, indexed by row, decimal mark and column, with NaN for a cell that is no number."""
     readings = [DECIMAL_MARK.readings(sheet, name) for name in sheet.header.names[:_MAX_COLUMNS]]
     numbers = np.array([list(column.values.values()) for column in readings]).transpose()
     return np.where(np.isfinite(numbers), numbers, np.nan)

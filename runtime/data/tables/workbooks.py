@@ -18,7 +18,7 @@ from lossloom.runtime.data.tables.sheets import Reading, Sheet, cell_text, tell,
 
 def read_workbook(path: Path, reading: Reading, wanted: Sequence[str]) -> Iterator[Sheet]:
     try:
-        rows, top = _rows(path, reading.sheet, is_unknown=not wanted)
+        rows, top = _rows(path, reading.sheet, mentions_other_sheets=not wanted)
     except CalamineError as error:
         raise user_error("bad-data", f"{path} can't be read as a workbook: {error}") from None
     head = [list(map(cell_text, row)) for row in rows[:FIRST_ROWS]]
@@ -30,7 +30,7 @@ def read_workbook(path: Path, reading: Reading, wanted: Sequence[str]) -> Iterat
     yield Sheet(path, reading, header, typed_table(columns), np.arange(start, len(rows)) + top + 1)
 
 
-def _rows(path: Path, name: str, is_unknown: bool) -> tuple[list[list[Any]], int]:
+def _rows(path: Path, name: str, mentions_other_sheets: bool) -> tuple[list[list[Any]], int]:
     """The used cells of a sheet, by default the first visible one, and how many rows stand above them."""
     with open_bytes(path) as file:
         book = CalamineWorkbook.from_filelike(io.BytesIO(file.read()))
@@ -39,7 +39,7 @@ def _rows(path: Path, name: str, is_unknown: bool) -> tuple[list[list[Any]], int
     chosen = [known for known in names if not name or known.casefold() == name.casefold()]
     if not chosen:
         raise unknown(f"sheet in {path} called", name, names)
-    if is_unknown and chosen[1:]:
+    if mentions_other_sheets and chosen[1:]:
         tell(path, f"the sheet `{chosen[0]}` is read. `--sheet` names another: {listed(chosen[1:])}")
     page = book.get_sheet_by_name(chosen[0], load_merged_cells=True)
     rows: list[list[Any]] = page.to_python()
@@ -53,5 +53,5 @@ def _rows(path: Path, name: str, is_unknown: bool) -> tuple[list[list[Any]], int
 
 
 def _with_time(value: Any) -> Any:
-    """A workbook has one type for dates and moments, so they are written alike."""
+    """Turns a date into a datetime. A workbook has one type for both, so they are written alike."""
     return datetime.combine(value, time()) if type(value) is date else value
