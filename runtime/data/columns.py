@@ -1,4 +1,4 @@
-"""Between a trained run's wires and the cells that users give and get."""
+"""Converts between a trained run's wires and the cells that users give and get."""
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
@@ -66,8 +66,10 @@ def _in_multiples(sheets: Iterable[Sheet], rows: int) -> Iterator[Sheet]:
     """The same rows, cut so that only the last batch is short."""
     pending: list[Sheet] = []
     for sheet in sheets:
-        if (count := sum(map(len, pending))) >= max(rows, _MIN_ROWS):
-            whole, end = joined(pending), count - count % rows
+        count = sum(map(len, pending))
+        if count >= max(rows, _MIN_ROWS):
+            whole = joined(pending)
+            end = count - count % rows
             yield whole.rows(slice(end))
             pending = [whole.rows(slice(end, None))]
         pending.append(sheet)
@@ -121,7 +123,10 @@ def decoded(values: Tensor, wire: Type, columns: Sequence[Column], as_text: bool
 
 
 def _readable_again(cells: list[Any], column: Column) -> list[Any]:
-    """A run that was trained on decimal commas would read 1.234 as a thousand and more."""
+    """Writes floats so that the run reads them back the same.
+
+    A run that was trained on decimal commas would read 1.234 as a thousand and more.
+    """
     if column.notation is None or column.notation.decimal != ",":
         return cells
     return [unambiguous(str(cell)) if isinstance(cell, float) else cell for cell in cells]

@@ -39,7 +39,8 @@ def open_source(box: Box, spec: Spec, context: Context) -> Splits:
 def provided_sources(diagrams: Iterable[Diagram]) -> list[Box]:
     """The base sources that the diagrams draw from, with those behind a `where` or a subset in its place."""
     sources: dict[Box, None] = {}
-    waiting, seen = list(diagrams), set()
+    waiting = list(diagrams)
+    seen = set()
     for diagram in waiting:  # The list grows with the candidates of each selection.
         for box in diagram.mentions.values():
             if box.kind is Kind.SOURCE and box not in seen:
@@ -52,6 +53,7 @@ def provided_sources(diagrams: Iterable[Diagram]) -> list[Box]:
 
 
 def sources_of(stages: Iterable[Stage], only_trained: bool = False) -> list[Box]:
+    """The provided sources that the stages' laws draw from. `only_trained` keeps to the minimised laws."""
     tasks = [stage.task for stage in stages]
     laws = ((task, law) for task in tasks for law in (task.minimised if only_trained else task.laws.values()))
     return provided_sources(diagram for task, law in laws for diagram in task.diagrams(law))
@@ -110,12 +112,16 @@ class Datasets:
         return splits
 
     def _seed_name(self, box: Box) -> str:
-        """Sources that name the same Python share its data, which the first of them makes."""
+        """The name that seeds a source's data.
+
+        Sources that name the same Python share its data, which the first of them makes.
+        """
         if self.record.rule == 1 or box.provider != "python":
             return box.name
         return next((name for name, spec in specs_of(self._program).items() if spec == box.spec), box.name)
 
     def _for_training(self, box: Box, is_resuming: bool) -> Splits:
+        """Opens a source for training, and records its held-out rows or holds it to those already recorded."""
         splits = self._open(box)
         if not isinstance(splits.held_out, Table):
             if box.provider == "python":
@@ -127,29 +133,29 @@ class Datasets:
             self.record.sources[box.name] = HeldOutRows.of(box, inherited or splits, inherited is not None)
             return inherited or splits
         is_in_place = recorded.are_in_place(splits.held_out)
-        again = splits if is_in_place else recorded.resplit(splits)
-        # Rows that only come in another order are the same data.
-        if is_resuming and not (
-            recorded.has_same_values(box, again) if is_in_place else recorded.has_same_sizes(again)
-        ):
-            message = f"the data of `{box.name}` has changed, so this run can't be resumed"
-            raise user_error("changed", message, box.span, "undo that, or train into a new folder with `load`")
-        return again if again.held_out.size else splits
+        resplit = splits if is_in_place else recorded.resplit(splits)
+        if is_resuming:
+            # Rows that only come in another order are the same data.
+            is_same = recorded.has_same_values(box, resplit) if is_in_place else recorded.has_same_sizes(resplit)
+            if not is_same:
+                message = f"the data of `{box.name}` has changed, so this run can't be resumed"
+                raise user_error("changed", message, box.span, "undo that, or train into a new folder with `load`")
+        return resplit if resplit.held_out.size else splits
 
     def _as_loaded(self, box: Box, splits: Splits) -> Splits | None:
         """The split of a loaded run, whose weights have seen all its other rows, if this is that run's data."""
         assert isinstance(splits.held_out, Table)
-        alike = {name: rows for name, rows in self.loaded.items() if len(rows.repeatable) == len(box.cod)}
-        for name in sorted(alike, key=lambda name: name != box.name):
-            if alike[name].are_in_place(splits.held_out):
+        candidates = {name: rows for name, rows in self.loaded.items() if len(rows.repeatable) == len(box.cod)}
+        for name in sorted(candidates, key=lambda name: name != box.name):
+            if candidates[name].are_in_place(splits.held_out):
                 return None
-            again = alike[name].resplit(splits)
-            held_out, train = again.held_out.size, again.train.size
+            resplit = candidates[name].resplit(splits)
+            held_out, train = resplit.held_out.size, resplit.train.size
             # Unrelated data may have a few of those rows by chance.
             if held_out and train and 100 * held_out >= train:
                 print(f"`{box.name}` holds out the {held_out:,} rows that the loaded run did", file=sys.stderr)
-                return again
-        if box.name in alike:
+                return resplit
+        if box.name in candidates:
             print(
                 f"`{box.name}` lacks the rows that the loaded run held out. If it is that run's data in another form, "
                 "its held-out figures include rows that the loaded weights were trained on",
@@ -159,7 +165,8 @@ class Datasets:
 
     def _as_recorded(self, box: Box, splits: Splits) -> Splits:
         """The split that the run was trained with, whatever has happened to the data since."""
-        path, recorded = self._path(box), self.record.sources.get(box.name)
+        path = self._path(box)
+        recorded = self.record.sources.get(box.name)
         stored = self.fingerprints.get(box.name)
         is_same_file = path is not None and stored is not None and fingerprint(path) == stored
         if not isinstance(splits.held_out, Table) or (is_same_file and not (recorded and recorded.inherited)):
@@ -175,18 +182,19 @@ class Datasets:
                     file=sys.stderr,
                 )
             return splits
-        again, count = recorded.resplit(splits), len(recorded.digests)
-        is_reshuffled = path is None and recorded.has_same_sizes(again)  # Python data may come in any order.
-        if is_reshuffled or (recorded.inherited and recorded.has_same_values(box, again)):
-            return again
-        if not again.held_out.size:
+        resplit = recorded.resplit(splits)
+        count = len(recorded.digests)
+        is_reshuffled = path is None and recorded.has_same_sizes(resplit)  # Python data may come in any order.
+        if is_reshuffled or (recorded.inherited and recorded.has_same_values(box, resplit)):
+            return resplit
+        if not resplit.held_out.size:
             raise _changed(box, f"and has none of the {count:,} rows that were held out")
         print(
             f"the data of `{box.name}` has changed since training: "
-            f"{again.held_out.size:,} of its {count:,} held-out rows are still there, and only those are used",
+            f"{resplit.held_out.size:,} of its {count:,} held-out rows are still there, and only those are used",
             file=sys.stderr,
         )
-        return again
+        return resplit
 
     def _path(self, box: Box) -> Path | None:
         assert isinstance(box.spec, Spec)

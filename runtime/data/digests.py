@@ -14,7 +14,7 @@ def digest_texts(texts: Iterable[str | bytes]) -> np.ndarray:
 
 
 def digest_rows(array: np.ndarray) -> np.ndarray:
-    """One for each row, of its values as float32. Runs store these, so the formula is part of their format."""
+    """A digest for each row, of its values as float32. Runs store these, so the formula is part of their format."""
     values = np.asarray(array, np.float32).reshape(len(array), -1) + np.float32(0)  # Minus zero becomes zero.
     words = np.where(np.isnan(values), np.float32("nan"), values).view(np.uint32).astype(np.uint64)
     words |= np.arange(1, words.shape[1] + 1, dtype=np.uint64) << np.uint64(32)
@@ -23,12 +23,12 @@ def digest_rows(array: np.ndarray) -> np.ndarray:
 
 
 def digest_wires(wires: Iterable[Tensor]) -> np.ndarray:
-    """A row for each sample, and a column for each wire."""
+    """A matrix of digests, with a row for each sample and a column for each wire."""
     return np.stack([digest_rows(wire.detach().to("cpu", torch.float32).numpy()) for wire in wires], 1)
 
 
 def identifies_rows(digests: np.ndarray) -> bool:
-    """Whether they are so seldom equal that two equal ones are the same row, and not alike by chance."""
+    """Whether the digests are so seldom equal that two equal ones are the same row, and not alike by chance."""
     return len(np.unique(digests)) >= 0.9 * len(digests)
 
 

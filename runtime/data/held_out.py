@@ -24,7 +24,9 @@ _MIN_AS_PROOF = 16
 
 @dataclass(frozen=True)
 class HeldOutRows:
-    """`digests` has a row for each held-out sample, and a column for each wire.
+    """The record of one source's held-out rows.
+
+    `digests` has a row for each held-out sample, and a column for each wire.
 
     `repeatable` says which wires came out the same when they were read again. An unseeded augmentation doesn't.
     `checksums` are of each wire, over a sample of both splits. Rows that are `inherited` from a loaded run are not
@@ -63,7 +65,7 @@ class HeldOutRows:
         return (splits.held_out.size, splits.train.size) == (len(self.digests), self.training_rows)
 
     def has_same_values(self, box: Box, splits: Splits) -> bool:
-        """To within the rounding by which two machines may compute the same data."""
+        """Whether the data matches the checksums, to within the rounding by which two machines may differ."""
         if not self.has_same_sizes(splits):
             return False
         wires = zip(self.repeatable, self.checksums, _checksums(box, splits), strict=True)
@@ -89,13 +91,17 @@ class HeldOutRows:
         return Splits(whole.subset(torch.from_numpy(rows[Split.TRAIN])), still_held_out, row_keys=row_keys)
 
     def _places_in(self, table: Table) -> np.ndarray:
-        """A row that stands several times is taken only as often as it was held out."""
+        """The indices of these rows in the table.
+
+        A row that stands several times is taken only as often as it was held out.
+        """
         if not all(self.repeatable) or not len(table):
             return np.zeros(0, np.int64)
         digests, wanted = combined(table_digests(table).T), combined(self.digests.T)
         remaining, places = Counter(wanted.tolist()), []
         for place in np.flatnonzero(np.isin(digests, wanted)).tolist():
-            if remaining[digest := int(digests[place])] > 0:
+            digest = int(digests[place])
+            if remaining[digest] > 0:
                 remaining[digest] -= 1
                 places.append(place)
         return np.array(places, np.int64)
@@ -104,14 +110,17 @@ class HeldOutRows:
 def _checksums(box: Box, splits: Splits) -> list[list[float]]:
     """For each wire, a randomly weighted sum of its values in evenly spaced rows, and their norm."""
     most = min(_CHECKED_ROWS, max(1, _CHECKED_ELEMENTS // sum(wire.size for wire in box.cod)))
-    sums, squares, weights = np.zeros(len(box.cod)), np.zeros(len(box.cod)), generator(("checksum",))
-    for table in (table for table in (splits.train, splits.held_out) if isinstance(table, Table)):
+    sums, squares = np.zeros(len(box.cod)), np.zeros(len(box.cod))
+    rng = generator(("checksum",))
+    for table in (splits.train, splits.held_out):
+        if not isinstance(table, Table):
+            continue
         sample = table.subset(torch.arange(0, len(table), math.ceil(len(table) / most), device="cpu"))
         for wires in read_in_chunks(sample):
-            for at, wire in enumerate(wires):
+            for index, wire in enumerate(wires):
                 values = wire.detach().cpu().double().nan_to_num(0, 0, 0).flatten().numpy()
-                sums[at] += values @ (1 + weights.random(len(values)))
-                squares[at] += values @ values
+                sums[index] += values @ (1 + rng.random(len(values)))
+                squares[index] += values @ values
     return [[total, math.sqrt(square)] for total, square in zip(sums.tolist(), squares.tolist(), strict=True)]
 
 

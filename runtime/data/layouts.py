@@ -40,7 +40,7 @@ class SplitName:
 
 
 def words_of(name: str) -> list[str]:
-    """In lower case and without numbers.
+    """The words of a name, in lower case and without numbers.
 
     >>> words_of("PublicTest2017"), words_of("cars_trainset")
     (['public', 'test'], ['cars', 'train', 'set'])
@@ -55,7 +55,7 @@ def words_of(name: str) -> list[str]:
 
 
 def split_name(name: str) -> SplitName | None:
-    """None if it names no split, or several, as `train_test_split` does."""
+    """Parses a name such as `seg_train`. None if it names no split, or several, as `train_test_split` does."""
     words = words_of(_SHARD.sub("", name))
     split_words = {word for word in words if word in _SPLIT_WORDS}
     if len(split_words) != 1:
@@ -94,10 +94,12 @@ def choose_splits(splits: Mapping[str, SplitName], place: object, hint: str) -> 
 
 
 def _plainest(splits: Mapping[str, SplitName]) -> list[str]:
+    """The names that are exactly a split's word, or else all of them."""
     return [name for name, split in splits.items() if split.is_exact] or list(splits)
 
 
 def say_layout(place: object, facts: Iterable[str], left_out: Iterable[str] = ()) -> None:
+    """Tells the user how the data was understood, and what was left out."""
     unused = listed(left_out, 6)
     ending = f"; not used: {unused}" if unused else ""
     print(f"{place}: {'; '.join(facts)}{ending}", file=sys.stderr)
@@ -143,6 +145,7 @@ def table_files(path: Path, is_format_1: bool = False) -> tuple[Path, list[Path]
 
 
 def _is_part(name: str) -> bool:
+    """Whether the file is one of several shards, such as `train-00001-of-00004`."""
     shard = _SHARD.search(name)
     return shard is not None and int(shard[1]) > 1
 
@@ -151,12 +154,11 @@ def _split_tables(folder: Path) -> dict[str, SplitName]:
     """The tables that are named after splits, at the first depth that has one for training."""
     for depth in range(_DEEPEST_TABLE):
         files = [file.relative_to(folder) for file in sorted(folder.glob("*/" * depth + "*")) if file.is_file()]
-        splits = {
-            file: split
-            for file in files
-            if not any(part.startswith((".", "~$", "__MACOSX")) for part in file.parts)
-            and (split := _table_split(folder, file))
-        }
+        splits = {}
+        for file in files:
+            is_hidden = any(part.startswith((".", "~$", "__MACOSX")) for part in file.parts)
+            if not is_hidden and (split := _table_split(folder, file)):
+                splits[file] = split
         certain = {file: split for file, split in splits.items() if format_of(file) not in _DOUBTFUL_SUFFIXES}
         if any(split.is_training for split in certain.values()):
             splits = certain
@@ -169,7 +171,7 @@ def _split_tables(folder: Path) -> dict[str, SplitName]:
 
 
 def _table_split(folder: Path, file: Path) -> SplitName | None:
-    """By a table's own name, or else by its folder's."""
+    """The split that a table is for, by its own name or else by its folder's."""
     suffix = format_of(file)
     if suffix not in (*TABLE_SUFFIXES, *_DOUBTFUL_SUFFIXES):
         return None

@@ -51,7 +51,8 @@ def _split(box: Box, spec: Spec, names: tuple[str, ...], device: torch.device) -
             raise user_error(
                 "bad-data", f"{paths[0]} has {len(images):,} images, but {paths[1].name} has {len(labels):,} labels"
             )
-        picture, (height, width) = box.cod[0], images.shape[1:]
+        picture = box.cod[0]
+        height, width = images.shape[1:]
         if picture.shape not in ((1, height, width), (height, width), (height * width,)):
             message = f"the images in {folder} don't fit `{picture}`, of shape {list(picture.shape)}"
             raise user_error("bad-data", message, hint=f"give it the type `image[1, {height}, {width}]`")
@@ -69,7 +70,10 @@ def _split(box: Box, spec: Spec, names: tuple[str, ...], device: torch.device) -
 
 
 def _find(folder: Path, splits: tuple[str, ...], kind: str) -> Path:
-    """Also as other tools save it: in a subfolder, with a dot before `idx`, or with a data set's name in front."""
+    """The path of one IDX file.
+
+    As other tools save it, it may be in a subfolder, or have a dot before `idx`, or a data set's name in front.
+    """
     pattern = re.compile(rf"(\w[\w-]*[-_])?({'|'.join(splits)})[-_]{kind}[-_.]idx\d[-_.]ubyte(\.gz)?", re.IGNORECASE)
     for depth in ("*", "*/*", "*/*/*"):
         matches = sorted(path for path in folder.glob(depth) if pattern.fullmatch(path.name) and path.is_file())

@@ -20,12 +20,15 @@ _ARRAY_SUFFIXES = (".npy", ".npz", ".safetensors")
 
 
 def source_name(box: Box) -> str:
-    """As the user wrote it. A source with a `rows` option is a subset of one that has this prefix."""
+    """A source's name as the user wrote it.
+
+    One with a `rows` option is a subset of a source that has the prefix `all of `.
+    """
     return box.name.removeprefix("all of ")
 
 
 def use_other_data(datasets: Datasets, sources: Sequence[Box], data: Any) -> None:
-    """`data` is a path or a Python data set, or a dict of those by the names of sources."""
+    """Replaces the sources' data. `data` is a path or a Python data set, or a dict of those by the names of sources."""
     by_name = {source_name(box): box for box in sources}
     if not isinstance(data, Mapping):
         data = dict.fromkeys(_sources_of_one_dataset(sources), data)
@@ -54,7 +57,10 @@ def _constant(value: Any) -> Any:
 
 
 def _sources_of_one_dataset(sources: Sequence[Box]) -> list[str]:
-    """The names of those that read files, or else of those from Python, if they all have the same data."""
+    """The names of the sources that unnamed data is for.
+
+    They are those that read files, or else those from Python, and must all have the same data.
+    """
     by_data: dict[str, list[str]] = {}
     readers = [box for box in sources if source_record(box).path_option]
     for box in readers or [box for box in sources if box.provider == "python"]:
@@ -69,20 +75,20 @@ def _sources_of_one_dataset(sources: Sequence[Box]) -> list[str]:
     raise user_error("bad-input", message, hint="name the source: `--data SOURCE=PATH`, or a dict in Python")
 
 
-def _spec_for(box: Box, own: Spec, written: str) -> Spec:
+def _spec_for(box: Box, current: Spec, written: str) -> Spec:
     """The source's own provider, or another if the path is of another kind."""
     if python_name := re.fullmatch(r"(.+\.py):(\w[\w.]*)", written):
         target = PythonName(Path(python_name[1]).expanduser().absolute(), python_name[2])
         return Spec("python", {"target": target})
     if not (path := Path(written).expanduser()).exists():
         raise user_error("missing-file", f"there is no {path}")
-    has_own_format = own.name == "table" or (is_plugin(own.name) and SOURCES[own.name].path_option)
-    if has_own_format or (own.name == "mnist" and any(path.rglob("*ubyte*"))):
-        name = own.name
+    has_own_format = current.name == "table" or (is_plugin(current.name) and SOURCES[current.name].path_option)
+    if has_own_format or (current.name == "mnist" and any(path.rglob("*ubyte*"))):
+        name = current.name
     else:
         name = "arrays" if path.suffix.lower() in _ARRAY_SUFFIXES else "images"
     word = SOURCES[name]
-    options = {**(own.options if name == own.name else word.defaults), word.path_option: path}
+    options = {**(current.options if name == current.name else word.defaults), word.path_option: path}
     if word.misfit((), box.cod, options) or (name == "images" and path.is_file() and path.suffix.lower() != ".zip"):
         hint = "give an array file, or `file.py:name` for a data set in Python"
         raise user_error("bad-input", f"{path} can't stand for `{source_name(box)}`, which is no table", hint=hint)

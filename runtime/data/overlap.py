@@ -63,24 +63,26 @@ def _held_out_by(other_keys: _Keys, own_keys: _Keys, other: Splits, own: Splits)
     is_held_out = _among(own_keys(Split.TRAIN), other_keys(Split.HELD_OUT), names)
     columns = [name for name in names if name != PLACE]
     if columns and all(other[split].size == own[split].size for split in Split):
-        own_rows, other_rows = (
-            [combined(keys(split)[name] for name in columns) for split in Split] for keys in (own_keys, other_keys)
-        )
+        own_rows = [combined(own_keys(split)[name] for name in columns) for split in Split]
+        other_rows = [combined(other_keys(split)[name] for name in columns) for split in Split]
         is_held_out |= _held_out_of_reordered(own_rows, other_rows)
     return is_held_out
 
 
 def _held_out_of_reordered(own: Sequence[np.ndarray], other: Sequence[np.ndarray]) -> np.ndarray:
-    """Where two sources have the very same rows, even rows that are often alike can be matched, copy for copy.
+    """Which training rows the other source holds out, if the two have the very same rows.
 
+    Even rows that are often alike can then be matched, copy for copy.
     Each argument has the digests of a source's training rows, and then of its held-out rows.
     """
     train, held_out = own
+    _, other_held_out = other
     is_held_out = np.zeros(len(train), bool)
     if np.array_equal(np.sort(np.concatenate(own)), np.sort(np.concatenate(other))):
-        surplus = Counter(other[1].tolist()) - Counter(held_out.tolist())
-        for place in np.flatnonzero(np.isin(train, other[1])).tolist():
-            if surplus[digest := int(train[place])] > 0:
+        surplus = Counter(other_held_out.tolist()) - Counter(held_out.tolist())
+        for place in np.flatnonzero(np.isin(train, other_held_out)).tolist():
+            digest = int(train[place])
+            if surplus[digest] > 0:
                 surplus[digest] -= 1
                 is_held_out[place] = True
     return is_held_out
@@ -91,13 +93,15 @@ def _among(rows: RowKeys, others: RowKeys, names: list[str]) -> np.ndarray:
     is_among = np.zeros(len(rows[names[0]]), bool)
     for group in ([name for name in names if name == PLACE], [name for name in names if name != PLACE]):
         if group:
-            own, theirs = (combined(keys[name] for name in group) for keys in (rows, others))
-            if identifies_rows(own):
-                is_among |= np.isin(own, theirs)
+            digests = combined(rows[name] for name in group)
+            other_digests = combined(others[name] for name in group)
+            if identifies_rows(digests):
+                is_among |= np.isin(digests, other_digests)
     return is_among
 
 
 def _without(box: Box, train: Table, shared: Mapping[str, np.ndarray]) -> Table:
+    """The training rows that no source holds out. `shared` has a mask of those that each source does."""
     kept = np.flatnonzero(~np.any(list(shared.values()), 0))
     if not len(kept):
         message = f"`{box.name}` would train only on rows that {listed(shared)} holds out"

@@ -1,7 +1,6 @@
 """A source made from the rows of others: those that meet its `where`, or a fixed few."""
 
 from collections.abc import Callable, Iterator
-from functools import reduce
 from itertools import chain, count
 
 import torch
@@ -25,9 +24,10 @@ _TRIES_FOR_EACH_ROW = 100_000
 
 
 def selected(box: Box, selection: Selection, split: Split, planner: Planner, source: Callable[[Box], Source]) -> Source:
-    """A subset is the same for every seed."""
+    """One split of a source that has a `where` or is a subset. A subset is the same for every seed."""
     whole = _meeting(box, selection, split, planner, source)
-    if (rows := selection.rows if split is Split.TRAIN else selection.held_out) is None:
+    rows = selection.rows if split is Split.TRAIN else selection.held_out
+    if rows is None:
         return whole
     if not isinstance(whole, Table):
         if rows * sum(wire.size for wire in box.cod) > limits.SUBSET_ELEMENTS:
@@ -46,7 +46,7 @@ def selected(box: Box, selection: Selection, split: Split, planner: Planner, sou
 
 
 def _first_rows(batches: Iterator[Rows], rows: int) -> Rows:
-    """Filled in place, since joining the batches would take twice the memory."""
+    """The first `rows` rows of the batches. They are filled in place, since joining would take twice the memory."""
     first, start = next(batches), 0
     columns = tuple(wire.new_empty(rows, *wire.shape[1:]) for wire in first)
     for batch in chain([first], batches):
@@ -57,7 +57,10 @@ def _first_rows(batches: Iterator[Rows], rows: int) -> Rows:
 
 
 def _meeting(box: Box, selection: Selection, split: Split, planner: Planner, source: Callable[[Box], Source]) -> Source:
-    """A fixed condition on one finite draw gives a finite source. Any other is sampled by rejection."""
+    """The rows that meet the selection's conditions.
+
+    A fixed condition on one finite draw gives a finite source. Any other is sampled by rejection.
+    """
     candidates = _Candidates(box, selection, split, planner, source)
     nodes = selection.candidates.nodes
     varying = [node.box for node in nodes if node.box.random or node.box.kind is Kind.LEARNER]
@@ -76,6 +79,8 @@ def _meeting(box: Box, selection: Selection, split: Split, planner: Planner, sou
 
 
 class _Candidates:
+    """An endless source that draws candidate rows, and rejects those that fail a condition."""
+
     size: int | None = None
 
     def __init__(
@@ -86,19 +91,24 @@ class _Candidates:
 
     def tried(self, draws: Batch, key: RngKey, rows: int) -> tuple[Rows, Tensor]:
         """The candidates' wires, and which rows meet every condition."""
-        diagram, conditions, width = self._selection.candidates, self._selection.conditions, len(self._box.cod)
+        diagram = self._selection.candidates
+        conditions = self._selection.conditions
+        width = len(self._box.cod)
         wires = run_diagram(self._planner, diagram, (), draws, key, rows)
         sides = zip(diagram.cod[width:], wires[width:], wires[width + conditions :], strict=False)
-        return wires[:width], reduce(
-            torch.logical_and, (_meets(*side) for side in sides), wires[0].new_ones(rows, dtype=torch.bool)
-        )
+        meets = wires[0].new_ones(rows, dtype=torch.bool)
+        for wire, left, right in sides:
+            meets = torch.logical_and(meets, _meets(wire, left, right))
+        return wires[:width], meets
 
     def batch(self, key: RngKey, step: int, rows: int) -> Rows:
         """Row r is the r-th match in a stream of candidates that is this step's own."""
         if not self._selection.conditions:
             draws = {draw: source.batch((*key, *draw), step, rows) for draw, source in self._sources.items()}
             return self.tried(draws, (*key, step), rows)[0]
-        parts, matched, chunk = [], 0, _CHUNK // 4
+        parts = []
+        matched = 0
+        chunk = _CHUNK // 4
         for attempt in count():
             if matched >= rows:
                 break
@@ -119,7 +129,7 @@ class _Candidates:
 
 
 def _meets(wire: Type, left: Tensor, right: Tensor) -> Tensor:
-    """A missing cell meets no condition."""
+    """For each row, whether the two sides of a condition are equal. A missing cell meets no condition."""
     if wire.discrete:
         same: Tensor = OPERATORS[wire.kind.agreement](left, right, torch.ones_like(left)) == 1
     else:

@@ -11,11 +11,15 @@ from lossloom.runtime.data.streams import Generated, Rows, block_rows
 from lossloom.runtime.rng import RngKey, generator
 
 # Lengths are in pixels of a 32 by 32 picture, and colours on a scale to 255.
-_SIDE, _LENGTHS, _HUE_SPREAD, _BRIGHTNESS = 32, (5, 27), 8, (64, 255)
+_SIDE = 32
+_LENGTHS = (5, 27)
+_HUE_SPREAD = 8
+_BRIGHTNESS = (64, 255)
 
 
 def sprites(box: Box, spec: Spec, context: Context) -> Splits:
-    (picture, *classes), device = box.cod, context.device
+    picture, *classes = box.cod
+    device = context.device
     labels = [
         _labels(wire, names).to(device) for wire, names in zip(classes, (SPRITE_SHAPES, SPRITE_COLOURS), strict=False)
     ]
@@ -36,7 +40,10 @@ def sprites(box: Box, spec: Spec, context: Context) -> Splits:
 
 
 def _labels(wire: Type, names: tuple[str, ...]) -> Tensor:
-    """Labels go by name where the type uses these names, in any order, and else by position."""
+    """The wire's label number for each name.
+
+    Labels go by name where the type uses these names, in any order, and else by position.
+    """
     labels = [label.lower() for label in wire.labels]
     others = iter([position for position in range(3) if not labels or labels[position] not in names])
     return torch.tensor([labels.index(name) if name in labels else next(others) for name in names])

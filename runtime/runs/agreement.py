@@ -56,14 +56,14 @@ def program_facts(model: Model, options: Mapping[str, object], settings: Mapping
 
 
 def _is_path(name: str, value: str) -> bool:
-    """A run to load need not be there, since only rank 0 reads it."""
+    """Whether a setting names a file. A run to load need not be there, since only rank 0 reads it."""
     text = value.strip('"')
     paths = (text, text.rpartition(":")[0])
     return name.endswith(".load") or any(os.path.exists(os.path.expanduser(path)) for path in paths)  # noqa: PTH110, PTH111
 
 
 def code_facts(model: Model) -> Facts:
-    """The modules that the named files import."""
+    """A checksum of each module that the named files import."""
     return {
         f"the module `{name}`": _checksum(file.source)
         for name, file in model.code.modules.items()

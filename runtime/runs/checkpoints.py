@@ -20,9 +20,10 @@ _KEPT = 2
 
 @dataclass
 class Position:
-    """`turn` counts the stages as they run, rounds too. The run had this many bytes of `metrics`.
+    """How far a training has got.
 
-    Batches, noise and the learning rate follow from the seed and the step, so they have no state of their own.
+    `turn` counts the stages as they run, rounds too, and `metrics` is the size of the metrics file in bytes. Batches,
+    noise and the learning rate follow from the seed and the step, so they have no state of their own.
     """
 
     turn: int
@@ -43,6 +44,7 @@ def _paths(folder: Path) -> list[Path]:
 
 
 def save_checkpoint(folder: Path, run: StageRun, position: Position) -> None:
+    """Writes the weights, the optimizers and the position as one file, and deletes all but the last few."""
     weights, metadata = flatten(run.model.used)
     tensors = {f"modules/{name}": tensor for name, tensor in weights.items()}
     for number, optimizer in enumerate(run.trainer.optimizers):
@@ -64,7 +66,8 @@ def save_checkpoint(folder: Path, run: StageRun, position: Position) -> None:
     with replacing(final) as partial:
         save_file(tensors, partial)
     # Any later ones are damaged, or this training would have gone on from them.
-    for path in set(_paths(folder)) - {*[path for path in _paths(folder) if path <= final][-_KEPT:]}:
+    kept = [path for path in _paths(folder) if path <= final][-_KEPT:]
+    for path in set(_paths(folder)) - set(kept):
         path.unlink()
 
 
@@ -73,7 +76,7 @@ def newest_first(folder: Path) -> Iterator[tuple[Path, bytes]]:
 
 
 class Checkpoint:
-    """Making one from damaged bytes raises ValueError."""
+    """A saved state of a training, read from a file's bytes. Damaged bytes raise ValueError."""
 
     def __init__(self, content: bytes) -> None:
         try:
@@ -85,27 +88,28 @@ class Checkpoint:
             raise ValueError(error) from None
         self.position = Position(*(self._state["position"][entry.name] for entry in fields(Position)))
 
-    def _under(self, prefix: str) -> dict[str, Tensor]:
+    def _with_prefix(self, prefix: str) -> dict[str, Tensor]:
         return {name.removeprefix(prefix): value for name, value in self._tensors.items() if name.startswith(prefix)}
 
     def restore(self, run: StageRun) -> None:
         model = run.model
         for name in self._state["modules"]:
             model.used[name] = model.modules[name]
-        restore(model.used, self._under("modules/"), json.loads(self._state["others"]), list(model.used))
+        restore(model.used, self._with_prefix("modules/"), json.loads(self._state["others"]), list(model.used))
         for number, optimizer in enumerate(run.trainer.optimizers):
             state: dict[int, dict[str, Tensor]] = {}
             parameters = optimizer.param_groups[0]["params"]
-            for name, value in self._under(f"optimizers/{number}/").items():
+            for name, value in self._with_prefix(f"optimizers/{number}/").items():
                 index, key = name.split("/")
                 # A fused optimizer needs each moment laid out as its parameter is.
-                like = parameters[int(index)]
-                is_moment = key != "step" and value.shape == like.shape
+                parameter = parameters[int(index)]
+                is_moment = key != "step" and value.shape == parameter.shape
                 state.setdefault(int(index), {})[key] = (
-                    torch.empty_like(like).copy_(value) if is_moment else value.clone()
+                    torch.empty_like(parameter).copy_(value) if is_moment else value.clone()
                 )
             optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
         model.planner.choices.made |= self._state["kernels"]
-        run.unreported, run.trainer.steps = self._state["tallies"]["recent"], self.position.step
+        run.unreported = self._state["tallies"]["recent"]
+        run.trainer.steps = self.position.step
         if run.balance:
             run.balance.errors = self._state["tallies"]["errors"]

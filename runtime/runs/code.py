@@ -15,7 +15,10 @@ ModuleEntries = dict[str, dict[str, Any]]
 
 
 def copy_name(file: CodeFile) -> str:
-    """It goes by the content, so a new copy never takes the place of one that `run.json` still names."""
+    """The path of a file's copy in the run.
+
+    It goes by the content, so a new copy never takes the place of one that `run.json` still names.
+    """
     return f"source/{hashlib.sha256(file.source or b'').hexdigest()[:12]}-{file.path.name}"
 
 
@@ -31,7 +34,10 @@ def module_entries(code: LocalCode) -> ModuleEntries:
 
 
 def stored_code(run: Path, program: Program, python: Mapping[str, str], modules: ModuleEntries | None) -> LocalCode:
-    """Format 1 has no `modules`, so what its files import is read from where it was."""
+    """The run's Python, read from its copies.
+
+    Format 1 has no `modules`, so what its files import is read from where it was.
+    """
 
     def stored(path: str, copy: str | None, folders: list[str]) -> CodeFile:
         if copy is None:

@@ -10,7 +10,10 @@ _RELATIVE, _ABSOLUTE = 0.5, 1e-4
 
 
 def note_drift(folder: RunFolder, stage: str, figures: Figures) -> None:
-    """Only laws that are measured on as many rows as then are compared."""
+    """Warns of each law whose loss is far from the logged one.
+
+    Only laws that are measured on as many rows as before are compared.
+    """
     records = [record for record in folder.records() if record["stage"] == stage]
     if not records or records[-1]["split"] != "held_out":
         return

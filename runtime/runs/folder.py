@@ -35,7 +35,9 @@ _SPLITS = "held_out.safetensors"
 
 @dataclass(frozen=True)
 class SavedStage:
-    """`modules` are those in its weights file: its own and the earlier stages'. `scales` balanced its laws.
+    """A stage whose weights the run has saved.
+
+    `modules` are those in its weights file: its own and the earlier stages'. `scales` balanced its laws.
 
     `round` counts the stage's earlier runs. Format 1 doesn't have it.
     """
@@ -50,7 +52,9 @@ class SavedStage:
 
 @dataclass
 class Manifest:
-    """`run.json`. Each file has the `path` that it was read from, its `copy` here, and the files that it `imports`.
+    """The contents of `run.json`.
+
+    Each of `files` has the `path` that it was read from, its `copy` here, and the files that it `imports`.
 
     `python` has the copy of each Python file that a box names, and `modules` has those that they import. `chosen` are
     the stages that were asked for, and `lengths` the steps that each is to take.
@@ -99,9 +103,15 @@ class Manifest:
 
 
 def require_free(path: Path) -> None:
-    """A training that was killed before it wrote `run.json` has left nothing of worth."""
-    names = {entry.name for entry in path.iterdir()} if path.is_dir() else {path.name} if path.exists() else set()
-    if names and not (_LOCK in names and names <= {_LOCK, "source", "run.partial", _SPLITS, "held_out.partial"}):
+    """Refuses a path that already holds something.
+
+    A training that was killed before it wrote `run.json` has left nothing of worth.
+    """
+    if not path.exists():
+        return
+    names = {entry.name for entry in path.iterdir()} if path.is_dir() else {path.name}
+    is_abandoned = _LOCK in names and names <= {_LOCK, "source", "run.partial", _SPLITS, "held_out.partial"}
+    if names and not is_abandoned:
         hint = "choose another `--out`"
         if "run.json" in names:
             hint += ", or add `--resume` to go on with it"
@@ -110,7 +120,7 @@ def require_free(path: Path) -> None:
 
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
-    """The system frees the lock when its process dies, however it dies."""
+    """Holds the folder's lock. The system frees the lock when its process dies, however it dies."""
     path.mkdir(parents=True, exist_ok=True)
     try:
         lock = FileLock(path / _LOCK).acquire(timeout=0)
@@ -123,7 +133,7 @@ def locked(path: Path) -> Iterator[None]:
 
 
 def to_json(value: Any, indent: int | None = None) -> str:
-    """JSON has no NaN or infinity, so those become null."""
+    """The value as JSON text. JSON has no NaN or infinity, so those become null."""
 
     def finite(item: Any) -> Any:
         if isinstance(item, Mapping):
@@ -136,13 +146,15 @@ def to_json(value: Any, indent: int | None = None) -> str:
 
 
 class RunFolder:
+    """Reads and writes the files of one run."""
+
     def __init__(self, path: Path, manifest: Manifest) -> None:
         self.path, self.manifest = path, manifest
         self._code: LocalCode | None = None  # Its Python is executed once, however many stages are opened.
 
     @staticmethod
     def create(path: Path, model: Model, manifest: Manifest, logged: int) -> "RunFolder":
-        """It keeps the first `logged` bytes of any `metrics.jsonl` that is there."""
+        """Writes a new run's source, splits and manifest. The first `logged` bytes of any metrics there are kept."""
         contents = {
             entry["copy"]: file.text.encode() for entry, file in zip(manifest.files, model.program.files, strict=True)
         }
@@ -186,7 +198,11 @@ class RunFolder:
             files = tuple(
                 SourceFile(Path(file["path"]), text) for file, text in zip(manifest.files, texts, strict=True)
             )
-            imports = {(at, name): to for at, file in enumerate(manifest.files) for name, to in file["imports"].items()}
+            imports = {
+                (importer, name): target
+                for importer, file in enumerate(manifest.files)
+                for name, target in file["imports"].items()
+            }
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise user_error("no-run", f"the stored source of {self.path} is damaged: {error}") from None
         settings = settings_of(manifest.settings, Path(manifest.working_directory))
@@ -201,8 +217,8 @@ class RunFolder:
     def save_code(self, code: LocalCode) -> bool:
         """Copies the Python that the training has read so far. Says whether any of it was new."""
         manifest = self.manifest
-        known = (len(manifest.python), None if manifest.modules is None else len(manifest.modules))
-        if known == (len(code.files), len(code.modules)):
+        has_all_modules = manifest.modules is not None and len(manifest.modules) == len(code.modules)
+        if has_all_modules and len(manifest.python) == len(code.files):
             return False
         for file in (*code.files.values(), *code.modules.values()):
             if file.source is not None:
@@ -215,7 +231,8 @@ class RunFolder:
 
     def splits(self) -> SplitRecord:
         """Which rows are held out. Format 1 has no record of them, and its data was split by the first rule."""
-        if not (path := self.path / _SPLITS).exists():
+        path = self.path / _SPLITS
+        if not path.exists():
             return SplitRecord(rule=1) if self.manifest.modules is None else SplitRecord()
         try:
             return SplitRecord.from_bytes(path.read_bytes())
@@ -223,7 +240,7 @@ class RunFolder:
             raise user_error("no-run", f"{path} is damaged: {error}") from None
 
     def saved_stage(self, name: str | None) -> SavedStage:
-        """That stage, or else the last to be saved."""
+        """The saved stage of that name, or the last to be saved if `name` is None."""
         saved = {stage.name: stage for stage in self.manifest.stages}
         if not saved:
             hint = "go on with `lossloom train --resume`"
@@ -264,7 +281,8 @@ class RunFolder:
 
     def logged(self) -> int:
         """The size of `metrics.jsonl`."""
-        return path.stat().st_size if (path := self.path / "metrics.jsonl").exists() else 0
+        path = self.path / "metrics.jsonl"
+        return path.stat().st_size if path.exists() else 0
 
     def records(self) -> list[dict[str, Any]]:
         """The lines of `metrics.jsonl`, but for a last one that a crash cut short."""

@@ -10,7 +10,10 @@ from lossloom.runtime.types.schema import label_key
 
 
 def require_same_places(learner: Box, loaded: Box, run: object) -> None:
-    """Weights go by position. Types may have other names, as may fields, and so may a class's labels if all do."""
+    """Checks a learner's types against those that its loaded weights were trained with.
+
+    Weights go by position. Types may have other names, as may fields, and so may a class's labels if all do.
+    """
     wires = [*zip(learner.dom, loaded.dom, strict=False), *zip(learner.cod, loaded.cod, strict=False)]
     for ours, theirs in (pair for wire in wires for pair in _with_parts(*wire)):
         if _has_moved_field(ours, theirs):

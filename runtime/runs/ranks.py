@@ -21,6 +21,7 @@ from lossloom.runtime.train.model import Model
 
 @contextmanager
 def joined(model: Model) -> Iterator[None]:
+    """Joins torchrun's process group for the block, if there are several ranks."""
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
         yield
         return
@@ -40,7 +41,7 @@ def joined(model: Model) -> Iterator[None]:
 
 
 def largest_of_any(model: Model, number: int) -> int:
-    """The largest that any rank gives."""
+    """The largest `number` that any rank gives."""
     if model.ranks == 1:
         return number
     numbers = torch.zeros(model.ranks, dtype=torch.long, device=model.device)
@@ -57,8 +58,9 @@ def _from_one(model: Model, content: bytes) -> bytes:
     """The bytes of the one rank that gives any."""
     if model.ranks == 1 or not (size := largest_of_any(model, len(content))):
         return content
-    own = torch.frombuffer(bytearray(content or size), dtype=torch.uint8)
-    return add_up(own.to(model.device)).cpu().numpy().tobytes()
+    # The other ranks give `size` zeros, so the sum is the one rank's bytes.
+    buffer = torch.frombuffer(bytearray(content or size), dtype=torch.uint8)
+    return add_up(buffer.to(model.device)).cpu().numpy().tobytes()
 
 
 def value_from_first(model: Model, value: Any) -> Any:
@@ -81,6 +83,7 @@ def share_weights(model: Model) -> None:
 
 
 def _share_state(model: Model, holder: Modules) -> None:
+    """Copies rank 0's state of these modules to the other ranks, unless all have the same already."""
     tensors, metadata = flatten(holder)
     stored = holder.state_dict(keep_vars=True)
     # A buffer that isn't persistent is in no `state_dict`, but the ranks must compute with the same one.

@@ -11,7 +11,9 @@ from lossloom.runtime.runs.folder import RunFolder, SavedStage
 
 @dataclass(frozen=True)
 class Start:
-    """`turn` counts the stages as they run, rounds too, and the first `logged` bytes of the metrics are kept.
+    """Where a training starts or resumes.
+
+    `turn` counts the stages as they run, rounds too, and the first `logged` bytes of the metrics are kept.
 
     The state comes from the bytes of a `checkpoint`, or else from the `weights` of a saved stage, or else is new.
     """
@@ -24,7 +26,7 @@ class Start:
 
 
 def find_start(folder: RunFolder, order: Sequence[Stage]) -> Start:
-    """`order` has the stages as they run."""
+    """Picks the newest good state to resume from. `order` has the stages as they run."""
     saved = {_turns_of(stage, order)[stage.round or 0]: stage for stage in folder.manifest.stages}
     finished = max((turn for turn, stage in saved.items() if stage.finished), default=-1)
     end_of_finished = (finished, saved[finished].steps) if finished in saved else (0, 0)
@@ -78,9 +80,10 @@ def _logged_until(folder: RunFolder, saved: SavedStage) -> int:
     if not folder.logged():
         return 0
     lines = (folder.path / "metrics.jsonl").read_bytes().splitlines(keepends=True)
-    point, size, kept = (saved.round or 0, saved.steps), 0, 0
+    saved_at = (saved.round or 0, saved.steps)
+    size = kept = 0
     for line, record in zip(lines, folder.records(), strict=False):  # A crash may have cut the last line short.
         size += len(line)
-        if record["stage"] == saved.name and (record["round"], record["step"]) <= point:
+        if record["stage"] == saved.name and (record["round"], record["step"]) <= saved_at:
             kept = size
     return kept

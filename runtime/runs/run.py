@@ -29,7 +29,10 @@ from lossloom.runtime.train.model import Model
 
 
 class Run:
-    """`run[name]` is a learner, process, source or `def` as a function of batches, in evaluation mode."""
+    """A trained run.
+
+    `run[name]` is a learner, process, source or `def` as a function of batches, in evaluation mode.
+    """
 
     def __init__(
         self,
@@ -50,7 +53,8 @@ class Run:
         self.stage = stages[self.saved.name]
         boxes = modules_of({key: box for declared in stages.values() for key, box in declared.task.mentions.items()})
         self.model = Model(self.program, folder.manifest.seed, device, dict(folder.manifest.schemas))
-        self.model.datasets.record, self.model.datasets.fingerprints = folder.splits(), folder.manifest.fingerprints
+        self.model.datasets.record = folder.splits()
+        self.model.datasets.fingerprints = folder.manifest.fingerprints
         self.model.make({box.key: box for name, box in boxes.items() if name in self.saved.modules})
         self.learners = self.model.modules
         folder.load_stage(self.saved, self.learners)
@@ -65,6 +69,7 @@ class Run:
         return partial(self._call, name)
 
     def diagram(self, name: str) -> Diagram:
+        """The diagram of a box or `def`, checked against the run's weights, with its modules made."""
         if name not in self._diagrams:
             diagram = self.definitions.diagram(name)
             if any(ANY in (wire, *wire.parts) for wire in diagram.dom + diagram.cod):
@@ -75,7 +80,8 @@ class Run:
                 message = f"this run has no weights for {listed(untrained)}: no stage up to `{self.stage.name}` used it"
                 raise user_error("untrained", message, diagram.nodes[0].box.span)
             for box in modules_of(diagram.mentions).values():
-                if box != (trained := self.model.planner.boxes.get(box.name, box)):
+                trained = self.model.planner.boxes.get(box.name, box)
+                if box != trained:
                     message = f"`{box.name}` is not the {trained.kind} `{trained.signature}` that this run trained"
                     raise user_error(
                         "type-mismatch",
@@ -90,9 +96,9 @@ class Run:
     def _call(self, name: str, *wires: Any, rows: int = 1) -> Any:
         cod = self.diagram(name).cod
         results = as_given(self.wires(name, *wires, rows=rows), cod)
-        pairs = zip(results if cod[1:] else [results], cod, strict=True)
+        pairs = zip(results if len(cod) > 1 else [results], cod, strict=True)
         outputs = [tokenizer_named(wire.tokenizer).decode(value) if wire.tokenizer else value for value, wire in pairs]
-        return tuple(outputs) if cod[1:] else outputs[0]
+        return tuple(outputs) if len(cod) > 1 else outputs[0]
 
     def wires(self, name: str, *wires: Any, rows: int = 1) -> tuple[Tensor, ...]:
         """One tensor for each output. `rows` is the batch size if there are no inputs.
@@ -121,7 +127,8 @@ class Run:
         if data is None:
             return evaluate(self.stage, model.planner, model.data[Split.HELD_OUT])
         datasets = Datasets(self.program, model.device, model.schemas)
-        datasets.record, datasets.fingerprints = model.datasets.record, model.datasets.fingerprints
+        datasets.record = model.datasets.record
+        datasets.fingerprints = model.datasets.fingerprints
         use_other_data(datasets, sources_of([self.stage]), data)
         return evaluate(self.stage, model.planner, Catalog(Split.HELD_OUT, model.planner, datasets))
 

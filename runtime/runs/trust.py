@@ -14,7 +14,7 @@ from lossloom.runtime.user_code.loading import targets_of
 
 
 def _record(folder: RunFolder) -> Path:
-    """Named after all that decides which code the run executes."""
+    """The marker file that says the user trusts this run. Its name hashes all that decides which code runs."""
     manifest = folder.manifest
     digest = hashlib.sha256(
         repr((manifest.files, manifest.settings, manifest.working_directory, manifest.python)).encode()
@@ -34,11 +34,13 @@ def remember(folder: RunFolder, program: Program) -> None:
     """Notes that the user trained this run themselves."""
     if _targets(program):
         with suppress(OSError):  # Opening it will then ask for consent.
-            (record := _record(folder)).parent.mkdir(parents=True, exist_ok=True)
+            record = _record(folder)
+            record.parent.mkdir(parents=True, exist_ok=True)
             record.touch()
 
 
 def require_consent(folder: RunFolder, program: Program, is_given: bool) -> None:
+    """Refuses a run that executes Python, unless the user trained it or has said to trust it."""
     if targets := ", ".join(map(ascii, _targets(program))):
         if imported := [name for name, entry in (folder.manifest.modules or {}).items() if entry["copy"]]:
             targets += f", which imports {', '.join(map(ascii, imported[:12]))}{' and more' if imported[12:] else ''}"

@@ -15,12 +15,12 @@ def flatten(module: nn.Module) -> tuple[dict[str, Tensor], dict[str, str]]:
     """Dense tensors by name, with a tied one once. The metadata says how to make the other entries."""
     tensors: dict[str, Tensor] = {}
     others: dict[str, Any] = {}
-    first: dict[int, str] = {}
+    first_names: dict[int, str] = {}
     for name, value in module.state_dict(keep_vars=True).items():
         if not isinstance(value, Tensor):
             others[name] = {"value": value}
-        elif first.setdefault(id(value), name) != name:
-            others[name] = {"same": first[id(value)]}
+        elif first_names.setdefault(id(value), name) != name:
+            others[name] = {"same": first_names[id(value)]}
         elif nn.parameter.is_lazy(value):
             others[name] = {"unset": True}
         elif value.layout is torch.strided:
@@ -52,7 +52,9 @@ def restore(module: nn.Module, state: dict[str, Any], others: dict[str, Any], na
             parts = state.pop(f"{name}:indices"), state.pop(f"{name}:values")
             sparse = torch.sparse_coo_tensor(*parts, entry["sparse"], check_invariants=True)
             state[name] = sparse.to_sparse(layout=current.get(name, sparse).layout)
+        elif "same" in entry:
+            state[name] = state[entry["same"]]
         else:
-            state[name] = state[entry["same"]] if "same" in entry else entry.get("value", current.get(name))
+            state[name] = entry.get("value", current.get(name))
     prefixes = tuple(f"{name}." for name in names)
     module.load_state_dict({name: value for name, value in state.items() if name.startswith(prefixes)})

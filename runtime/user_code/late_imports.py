@@ -33,6 +33,8 @@ def read_late_imports(code: LocalCode, targets: Iterable[PythonName]) -> None:
 
 
 class _Reader:
+    """Walks the statements that can be reached by name, and collects the modules that they import."""
+
     def __init__(self, code: LocalCode) -> None:
         self._code = code
         self.mentioned = {"__getattr__"}
@@ -55,6 +57,7 @@ class _Reader:
             self.add_file(file, name if file.folders else parent)
 
     def follow(self) -> None:
+        """Reads each statement that is reached, until no more are."""
         while reached := [entry for entry in self._waiting if self._is_reached(entry[0])]:
             self._waiting = [entry for entry in self._waiting if not self._is_reached(entry[0])]
             for statement, package in reached:
@@ -86,5 +89,7 @@ def _nodes_that_may_run(statement: ast.stmt) -> Iterator[ast.AST]:
     nodes: list[ast.AST] = [statement]
     for node in nodes:  # The list grows with each node's children.
         yield node
-        is_skipped = isinstance(node, ast.If) and ast.unparse(node.test) in _NEVER_TRUE
-        nodes += node.orelse if isinstance(node, ast.If) and is_skipped else ast.iter_child_nodes(node)
+        if isinstance(node, ast.If) and ast.unparse(node.test) in _NEVER_TRUE:
+            nodes += node.orelse
+        else:
+            nodes += ast.iter_child_nodes(node)

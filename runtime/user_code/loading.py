@@ -54,7 +54,7 @@ def targets_of(program: Program) -> list[PythonName]:
 
 
 def folders_of(program: Program) -> list[Path]:
-    """Those of the files that it names, whose neighbours they can import."""
+    """The folders of the Python files that the program names. Those files can import their neighbours."""
     return [target.home.parent for target in targets_of(program) if isinstance(target.home, Path)]
 
 
@@ -93,6 +93,7 @@ def failure(error: Exception, doing: str, span: Span | None) -> LossloomError:
 
 @contextmanager
 def user_code(doing: str, span: Span | None) -> Iterator[None]:
+    """Turns any exception that the block raises into a located error."""
     try:
         yield
     except LossloomError:
@@ -130,7 +131,10 @@ def _import_home(target: PythonName, spec: Spec) -> ModuleType:
 
 
 def _run_in(code: LocalCode, function: Callable[..., Any]) -> Callable[..., Any]:
-    """A source's function may unpickle objects of the user's classes, which are looked up in `sys.modules`."""
+    """Wraps `function` to run with `code` active.
+
+    A source's function may unpickle objects of the user's classes, which are looked up in `sys.modules`.
+    """
 
     @wraps(function, updated=())
     def run(*arguments: Any, **options: Any) -> Any:
@@ -141,6 +145,7 @@ def _run_in(code: LocalCode, function: Callable[..., Any]) -> Callable[..., Any]
 
 
 def accepts(function: Callable[..., Any], arguments: int, options: dict[str, Any]) -> bool:
+    """Whether the function can be called with that many positional arguments and these options."""
     try:
         inspect.signature(function).bind(*[None] * arguments, **options)
     except TypeError:
@@ -157,7 +162,7 @@ def _plain(value: Any) -> Any:
 
 
 def _import_file(path: Path) -> ModuleType:
-    """Once for each content of a file, with its folder on the path so that it can import its neighbours."""
+    """Imports a file, once for each content. Its folder is on the path, so that it can import its neighbours."""
     source = path.read_bytes()
     name = f"{path.stem}_{hashlib.sha256(bytes(path.resolve()) + source).hexdigest()[:12]}"
     if name not in sys.modules:

@@ -24,7 +24,9 @@ _NUMBERS = count()
 
 
 class LocalCode:
-    """`files` are those that boxes name, by their paths, and `modules` those that are imported, by their names.
+    """The user's Python files, and an import finder that serves them.
+
+    `files` are those that boxes name, by their paths, and `modules` those that are imported, by their names.
 
     Both grow as the code reads from the disk, each file once. Code that `is_complete` is a run's, and reads no more.
     """
@@ -37,20 +39,22 @@ class LocalCode:
         is_complete: bool = False,
     ) -> None:
         self.files, self.modules = dict(files or {}), dict(modules or {})
-        self._folders, self._is_complete = list(dict.fromkeys(map(str, folders))), is_complete
-        self._first_path, self._working_directory = set(sys.path), str(Path.cwd())
-        self._own = set(map(top_level, self.modules))
-        self._foreign: set[str] = set()
+        self._folders = list(dict.fromkeys(map(str, folders)))
+        self._is_complete = is_complete
+        self._initial_sys_path = set(sys.path)
+        self._working_directory = str(Path.cwd())
+        self._local_names = set(map(top_level, self.modules))
+        self._library_names: set[str] = set()
         self._executed: dict[str, ModuleType] = {}
         self._imported: dict[str, ModuleType] = {}
         self._hidden: dict[str, ModuleType] = {}
-        self._depth = 0
+        self._active_depth = 0
         self.builtins = vars(builtins) | {"__import__": self._import}
         self._importlib = ModuleType("importlib")
         vars(self._importlib).update(import_module=self.import_module, __getattr__=importlib.__getattribute__)
 
     def file(self, path: Path) -> CodeFile | None:
-        """None if it is neither known nor on the disk."""
+        """The file at `path`, which is read once. None if it is neither known nor on the disk."""
         if str(path) not in self.files and path.is_file():
             self.files[str(path)] = CodeFile(path, path.read_bytes())
         return self.files.get(str(path))
@@ -65,8 +69,11 @@ class LocalCode:
         return local_file(name, list(map(str, package.folders))) if package else None
 
     def _search_path(self) -> list[str]:
-        """What the code has itself put on the path comes before the named files' folders."""
-        added = [entry for entry in sys.path if entry not in self._first_path]
+        """The folders to look for a module in.
+
+        What the code has itself put on the path comes before the named files' folders.
+        """
+        added = [entry for entry in sys.path if entry not in self._initial_sys_path]
         return [*added, *self._folders, *sys.path, self._working_directory]
 
     def import_file(self, path: Path) -> ModuleType:
@@ -83,7 +90,7 @@ class LocalCode:
         return self._executed[str(path)]
 
     def import_module(self, name: str, package: str | None = None) -> ModuleType:
-        if not self._owns(importlib.util.resolve_name(name, package)):
+        if not self._is_local(importlib.util.resolve_name(name, package)):
             return importlib.import_module(name, package)
         with self.active():
             return importlib.import_module(name, package)
@@ -91,48 +98,49 @@ class LocalCode:
     def _import(
         self, name: str, globals: Any = None, locals: Any = None, fromlist: Sequence[str] = (), level: int = 0
     ) -> ModuleType:
-        if level or self._owns(name):
+        if level or self._is_local(name):
             with self.active():
                 return builtins.__import__(name, globals, locals, fromlist, level)
         module = builtins.__import__(name, globals, locals, fromlist, level)
         return self._importlib if module is importlib else module
 
-    def _owns(self, name: str) -> bool:
+    def _is_local(self, name: str) -> bool:
+        """Whether the module is the user's own. The first import of a top-level name settles that."""
         top = top_level(name)
-        if top not in self._own and top not in self._foreign:
+        if top not in self._local_names and top not in self._library_names:
             if (file := self.locate(top)) is None:
                 if top in sys.modules:
-                    self._foreign.add(top)
+                    self._library_names.add(top)
                 return False
             with _LOCK:
-                self._own.add(top)
+                self._local_names.add(top)
                 self.modules[top] = file
-                if self._depth:
+                if self._active_depth:
                     self._hidden |= _take_from_sys_modules({top})
-        return top in self._own
+        return top in self._local_names
 
     @contextmanager
     def active(self) -> Iterator[None]:
         """Puts this version's modules in the place of any others of their names, where pickle finds them."""
         with _LOCK:
-            self._depth += 1
-            if self._depth == 1:
-                self._hidden = _take_from_sys_modules(self._own)
+            self._active_depth += 1
+            if self._active_depth == 1:
+                self._hidden = _take_from_sys_modules(self._local_names)
                 sys.modules.update(self._imported)
                 sys.meta_path.insert(0, self)
         try:
             yield
         finally:
             with _LOCK:
-                self._depth -= 1
-                if not self._depth:
+                self._active_depth -= 1
+                if not self._active_depth:
                     sys.meta_path.remove(self)
-                    self._imported = _take_from_sys_modules(self._own)
+                    self._imported = _take_from_sys_modules(self._local_names)
                     sys.modules.update(self._hidden)
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         """Python's import system asks this first, while the code is active."""
-        if top_level(name) not in self._own:
+        if top_level(name) not in self._local_names:
             return None
         if path is not None and name not in self.modules and not self._is_complete:
             file = local_file(name, list(path))  # A package may have changed its `__path__`.
@@ -182,7 +190,7 @@ def _take_from_sys_modules(tops: set[str]) -> dict[str, ModuleType]:
 
 @contextmanager
 def _last_on_path(folder: str) -> Iterator[None]:
-    """For a neighbour that isn't Python source, such as a compiled extension."""
+    """Appends a folder to `sys.path`, for a neighbour that isn't source, such as a compiled extension."""
     sys.path.append(folder)
     try:
         yield

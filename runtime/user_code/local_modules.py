@@ -58,7 +58,7 @@ def _read_if_local(spec: ModuleSpec, folder: Path) -> CodeFile | None:
 
 
 def _spec_off_the_path(name: str) -> ModuleSpec | None:
-    """As of a project that was installed with `pip install -e`."""
+    """Finds a module that is in no folder of the path, as after `pip install -e`."""
     try:
         return find_spec(name)
     except ValueError:  # It is in `sys.modules` with no spec.

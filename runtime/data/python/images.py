@@ -20,7 +20,7 @@ _FIRST_SEEN, _MAX_SEEN = 4, 2000
 
 def learn_pixel_ranges(box: Box, size: int, sample_at: Callable[[int], Any], schemas: Schemas) -> None:
     """Gives the source its entry of `schemas`, from samples that are for training however the data set is split."""
-    wires = [at for at, wire in enumerate(box.cod) if runtime_type(wire).is_picture]
+    wires = [position for position, wire in enumerate(box.cod) if runtime_type(wire).is_picture]
     if box.name in schemas or not wires:
         return
     training = rows_in(Split.TRAIN, size).tolist()
@@ -34,5 +34,5 @@ def learn_pixel_ranges(box: Box, size: int, sample_at: Callable[[int], Any], sch
     deep = [wire for wire in wires if any(picture is not None for picture in pictures(wire, _FIRST_SEEN))]
     if deep:
         schemas[box.name] = [
-            learned_columns(pictures(at, _MAX_SEEN)) if at in deep else [] for at in range(len(box.cod))
+            learned_columns(pictures(wire, _MAX_SEEN)) if wire in deep else [] for wire in range(len(box.cod))
         ]

@@ -19,8 +19,9 @@ from lossloom.runtime.rng import RngKey, generator
 # Begins a pass, with the random numbers of the given one. Each item is a batch, perhaps of one row.
 Start = Callable[[int], Iterator[Rows]]
 
-# One that ends within these is a finite source. Any other is a stream, whose first block is held out.
-MAX_ROWS, _MAX_ELEMENTS = 100_000, 2**26
+# An iterable that ends within these limits is a finite source. Any other is a stream, whose first block is held out.
+MAX_ROWS = 100_000
+_MAX_ELEMENTS = 2**26
 _BLOCK = 2048
 # A stream with fewer different rows than this is a distribution over them, not a data set that is read over and over.
 _MIN_ROWS = 100
@@ -42,7 +43,7 @@ def iterated(name: str, start: Start, row_size: int, trims_epochs: bool) -> Tabl
 
 
 def note_repeats(name: str, sampler: Source, row_size: int) -> None:
-    """A sampler that picks from a fixed array has no rows that training doesn't see."""
+    """Warns of a sampler that picks from a fixed array, since training sees all its rows."""
     rows = min(_BLOCK, most_rows_kept(16 * row_size))
     different = len(np.unique(_digests(sampler.batch(("repeats",), 0, rows))))
     if _MIN_ROWS <= different < rows - _CHANCE_REPEATS:
@@ -57,7 +58,8 @@ def _first_rows(pieces: Iterator[Rows], most: int) -> Rows:
     taken, rows = [], 0
     for piece in pieces:
         taken.append(piece)
-        if (rows := rows + len(piece[0])) >= most:
+        rows += len(piece[0])
+        if rows >= most:
             break
     return tuple(column[:most] for column in joined_rows(taken)) if taken else (torch.zeros(0, device="cpu"),)
 
@@ -67,7 +69,10 @@ def _digests(rows: Rows) -> np.ndarray:
 
 
 def _finite(name: str, start: Start, first: Rows, trims_epochs: bool) -> Table:
-    """A second pass shows whether its rows change, and if so whether each can be known by its place."""
+    """The table of a finite iterable.
+
+    A second pass shows whether its rows change, and if so whether each can be known by its place.
+    """
     second = _first_rows(start(1), len(first[0]) + 1)
     if not len(first[0]) or not len(second[0]) or np.isin(_digests(second), _digests(first)).all():
         return Table.of(_one_epoch(first) if trims_epochs else first)
@@ -109,8 +114,10 @@ def _keeps_order(first: Rows, second: Rows) -> bool:
     # Of two rows with different labels, the nearer says nothing about the order.
     order = torch.from_numpy(np.lexsort([np.arange(len(before)), *(old[:_BLOCK].cpu().numpy() for old, _ in labels)]))
     before, after = before[order].nan_to_num(), after[order].nan_to_num()
-    own, neighbour = ((after - old).norm(dim=1) for old in (before, before.roll(1, 0)))
-    nearer, farther = int((own < neighbour).sum()), int((own > neighbour).sum())
+    to_same_place = (after - before).norm(dim=1)
+    to_neighbour = (after - before.roll(1, 0)).norm(dim=1)
+    nearer = int((to_same_place < to_neighbour).sum())
+    farther = int((to_same_place > to_neighbour).sum())
     return nearer - farther > 4 * math.sqrt(nearer + farther) or (nearer >= 8 and not farther)
 
 

@@ -10,7 +10,10 @@ from lossloom.runtime.types.schema import label_key
 
 
 def require_label_order(dataset: Any, box: Box) -> None:
-    """Integer labels go by position, so the same names in another order would swap them silently."""
+    """Refuses a class whose labels are the data set's names in another order.
+
+    Integer labels go by position, so they would be swapped silently.
+    """
     for names in _label_names(beneath(dataset)[0]):
         keys = list(map(label_key, names))
         for wire in box.cod:

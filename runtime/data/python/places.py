@@ -23,7 +23,8 @@ def beneath(dataset: Any) -> tuple[Any, np.ndarray | None]:
     indices = None
     while isinstance(dataset, data.Subset) or is_indexed_loader(dataset):
         taken = np.asarray(dataset.indices if isinstance(dataset, data.Subset) else sampled_indices(dataset))
-        dataset, indices = dataset.dataset, taken if indices is None else taken[indices]
+        indices = taken if indices is None else taken[indices]
+        dataset = dataset.dataset
     return dataset, indices
 
 

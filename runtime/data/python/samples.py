@@ -42,13 +42,15 @@ def _stacked(values: Sequence[Any], wire: Type, columns: Sequence[Column] = ()) 
         return torch.stack([wire_pixels(value, wire.shape, ranges_in(columns)) for value in values])
     if isinstance(values[0], str) and wire.labels:
         numbers = {label_key(label): number for number, label in enumerate(wire.labels)}
-        for value in (value for value in values if label_key(value) not in numbers):
-            raise unknown(f"`{wire}` label", value, wire.labels)
+        for value in values:
+            if label_key(value) not in numbers:
+                raise unknown(f"`{wire}` label", value, wire.labels)
         return torch.tensor([numbers[label_key(value)] for value in values])
     return list(values) if isinstance(values[0], str) else torch.stack(list(map(torch.as_tensor, values)))
 
 
 def collated(items: Sequence[Any], box: Box, schema: Sequence[Sequence[Column]] = ()) -> Rows:
+    """Stacks samples into a checked batch."""
     values = zip(*(wire_values(item, box) for item in items), strict=True)
     return checked_wires(list(map(_stacked, values, box.cod, schema or [()] * len(box.cod))), box)
 
