@@ -12,13 +12,17 @@ from lossloom.runtime.nets.networks import Funnel
 
 
 class Grid(nn.Module):
+    """The geometry of a centred grid of square cells, each `side` pixels wide."""
+
     def __init__(self, port: Port, side: int) -> None:
         super().__init__()
-        self.side, (self.channels, height, width) = side, port.shape
+        self.side = side
+        self.channels, height, width = port.shape
         self.rows, self.columns = height // side, width // side
         self.top, self.left = height % side // 2, width % side // 2
         self.margins = self.left, width % side - self.left, self.top, height % side - self.top
-        self.patch_size, self.count = self.channels * side * side, self.rows * self.columns
+        self.patch_size = self.channels * side * side
+        self.count = self.rows * self.columns
 
 
 class CellReader(Grid):
@@ -39,7 +43,8 @@ class CellPainter(Grid):
     def __init__(self, width: int, port: Port, side: int) -> None:
         super().__init__(port, side)
         self.what, self.where = nn.Linear(width, self.patch_size), nn.Linear(width, self.count)
-        self.is_image, self.sharpness = port.is_image, math.sqrt(self.count)
+        self.is_image = port.is_image
+        self.sharpness = math.sqrt(self.count)
 
     def forward(self, code: Tensor) -> Tensor:
         patch = self.what(code)

@@ -33,7 +33,10 @@ class Made:
 
 
 def random_program(rng: np.random.Generator, length: int, words: Sequence[str]) -> list[str]:
-    """As in the paper, it ends in `out`, has `reset` only after `out`, and never converts twice in a row."""
+    """Draws a program of `length` words.
+
+    As in the paper, it ends in `out`, has `reset` only after `out`, and never converts twice in a row.
+    """
     program: list[str] = []
     while len(program) < length - 1:
         last = program[-1] if program else ""
@@ -43,14 +46,14 @@ def random_program(rng: np.random.Generator, length: int, words: Sequence[str]) 
 
 
 def run_exactly(program: Sequence[str], things: Sequence[Thing]) -> list[Thing]:
+    """Runs a program on symbolic objects, with no networks."""
+
     def moved(word: str, name: str, leans: tuple[int, ...], row: int, column: int) -> Thing:
         if word in _MOVES:
             return name, leans, min(2, max(0, row + _MOVES[word][0])), min(2, max(0, column + _MOVES[word][1]))
-        return (
-            (name, (*leans, _LEANS[word]), row, column)
-            if word in _LEANS
-            else (word.removeprefix("to-"), (), row, column)
-        )
+        if word in _LEANS:
+            return name, (*leans, _LEANS[word]), row, column
+        return word.removeprefix("to-"), (), row, column
 
     memory, output = list(things), []
     for word in program:
@@ -62,7 +65,7 @@ def run_exactly(program: Sequence[str], things: Sequence[Thing]) -> list[Thing]:
 
 
 class Maker:
-    """Inputs have one to three objects.
+    """Generates puzzles, whose inputs have one to three objects.
 
     No picture has two different objects in one cell, which couldn't be told apart.
     """
@@ -78,6 +81,7 @@ class Maker:
         return sheared(self._glyph(name, leans[:-1]), leans[-1]) if leans else self._shapes[name]
 
     def _is_clear(self, things: Sequence[Thing]) -> bool:
+        """Whether every object is visible, and no cell holds two different ones."""
         cells: dict[tuple[int, int], Tensor] = {}
         glyphs = [(self._glyph(name, leans), (row, column)) for name, leans, row, column in things]
         return all(torch.equal(cells.setdefault(cell, glyph), glyph) and glyph.sum() > 10 for glyph, cell in glyphs)
@@ -87,14 +91,15 @@ class Maker:
         return placed(glyphs, torch.tensor([3 * row + column for _, _, row, column in things])).amax(0)
 
     def _pairs(self, rng: np.random.Generator, program: Sequence[str]) -> Iterator[tuple[list[Thing], list[Thing]]]:
-        """It ends if many tries in a row fail."""
+        """Yields random inputs with their outputs, until `_TRIES` in a row are unclear."""
         failures = 0
         while failures < _TRIES:
             cells = rng.permutation(9)[: rng.integers(1, 4)].tolist()
-            names = [self._names[at] for at in rng.integers(len(self._names), size=len(cells))]
+            names = [self._names[index] for index in rng.integers(len(self._names), size=len(cells))]
             before: list[Thing] = [(name, (), cell // 3, cell % 3) for name, cell in zip(names, cells, strict=True)]
             failures += 1
-            if self._is_clear(after := run_exactly(program, before)):
+            after = run_exactly(program, before)
+            if self._is_clear(after):
                 failures = 0
                 yield before, after
 
@@ -103,5 +108,6 @@ class Maker:
             program = random_program(rng, length, self._words)
             pairs = [pair for _, pair in zip(range(examples + 1), self._pairs(rng, program), strict=False)]
             if len(pairs) > examples:
-                *shown, (query, answer) = ((self.draw(before), self.draw(after)) for before, after in pairs)
-                return Made(Puzzle(shown, query), answer, program, pairs[-1][1])
+                pictures = [(self.draw(before), self.draw(after)) for before, after in pairs]
+                query, answer = pictures.pop()
+                return Made(Puzzle(pictures, query), answer, program, pairs[-1][1])

@@ -25,14 +25,15 @@ def _glyphs(box: Box, spec: Spec, split: Split, device: torch.device) -> Source:
     for name in (*options["without"], *options["unlabelled"]):
         if name not in shapes:
             raise unknown("shape", name, shapes, spec.span)
-    unseen = box.cod[1].size - 1 if box.cod[1:] else len(shapes)
+    unseen = box.cod[1].size - 1 if len(box.cod) > 1 else len(shapes)
     if unseen < len(shapes):
         message = f"`{box.cod[1]}` has no room for {len(shapes)} shapes and the label for unseen ones"
         raise user_error("bad-data", message, spec.span, f"make it `class[{len(shapes) + 1}]`")
     drawn_shapes = [number for number, name in enumerate(shapes) if name not in options["without"]]
     if not drawn_shapes or not options["cells"]:
         raise user_error("bad-data", f"`{box.name}` has no shape or no cell left to draw", spec.span)
-    strokes = characters(_POOL if options["strokes"] else 1, 1 + (split is Split.HELD_OUT))
+    seed = 2 if split is Split.HELD_OUT else 1
+    strokes = characters(_POOL if options["strokes"] else 1, seed)
     pool = torch.cat([torch.stack(list(shapes.values())), strokes])
     labels = torch.full((len(pool),), unseen)
     for number, name in enumerate(shapes):
@@ -41,7 +42,8 @@ def _glyphs(box: Box, spec: Spec, split: Split, device: torch.device) -> Source:
 
     def make(key: RngKey, rows: int) -> Rows:
         rng = generator(key)
-        kind, cells = rng.uniform(size=rows), torch.from_numpy(rng.choice(options["cells"], rows))
+        kind = rng.uniform(size=rows)
+        cells = torch.from_numpy(rng.choice(options["cells"], rows))
         is_other = kind < options["strokes"] + options["speckle"]
         chosen = torch.from_numpy(
             np.where(is_other, rng.integers(len(shapes), len(pool), rows), rng.choice(drawn_shapes, rows))
@@ -54,7 +56,7 @@ def _glyphs(box: Box, spec: Spec, split: Split, device: torch.device) -> Source:
         dots = torch.from_numpy(rng.random((2, int(speckled.sum()), SIDE, SIDE), np.float32))
         drawn[speckled] = (dots[0] < 0.25) * (0.3 + 0.7 * dots[1])
         wires = [placed(drawn, cells)]
-        if box.cod[1:]:
+        if len(box.cod) > 1:
             wires += [labels[chosen], cells, placed(standard[chosen.clamp(max=len(shapes))], cells)]
         return tuple(wire.to(device) for wire in wires)
 

@@ -37,26 +37,29 @@ class Seen:
 
 
 class Target:
-    """An output that a program must give.
+    """An output picture that a program must give, with a bit mask for each level of strictness.
 
-    A bit is one of its objects. On a last level for pictures it is a strong pixel, so that objects may overlap.
+    Each bit stands for one of its objects. Without `describe` there is an extra last level, where each bit stands for
+    a strong pixel, so that objects may overlap.
     """
 
     def __init__(self, space: Space, picture: Tensor) -> None:
         objects = space.objects(picture)
-        self.count, self._is_described = len(objects), bool(space.analogy.describe)
+        self.count = len(objects)
+        self._is_described = bool(space.analogy.describe)
         self.tolerances = _LABEL_TOLERANCES if self._is_described else _PICTURE_TOLERANCES
         self.full = [(1 << self.count) - 1] * len(self.tolerances)
         if self._is_described:
             self._chances = space.describe(space.encode(objects)) if self.count else []
         else:
             self._objects = objects.flatten(1)
-            self._norms, self._whole = self._objects.square().sum(1), self._objects.sum(0)
+            self._norms = self._objects.square().sum(1)
+            self._whole = self._objects.sum(0)
             self._strong = self._whole > _STRONG
             self.full.append(_bits(self._strong[self._strong]))
 
     def distances(self, seen: Seen) -> Tensor:
-        """From each emitted object to each of the target's."""
+        """The distance from each emitted object to each of the target's objects."""
         if not self.count:
             return torch.zeros(len(seen.values), 0)
         if self._is_described:
@@ -70,6 +73,7 @@ class Target:
         return ((squared_norms + self._norms - 2 * F.linear(seen.values, self._objects)) / self._norms).clamp(min=0)
 
     def covers(self, seen: Seen) -> list[Covers]:
+        """For each emitted object, the bits of the target that it covers at each level."""
         nothing: Covers = (None,) * len(self.full)
         covering = [nothing] * len(seen.values)
         if not self.count:
@@ -79,18 +83,17 @@ class Target:
         if not self._is_described:
             squared_norms = seen.values.square().sum(1)
             near = (seen.values @ self._whole > 0.7 * squared_norms).nonzero()[:, 0]
-            inside[near] = (seen.values[near] - self._whole).relu().square().sum(
-                1
-            ) <= _OVERLAP_TOLERANCE * squared_norms[near]
-        for at in ((distance <= self.tolerances[-1]) | inside).nonzero()[:, 0].tolist():
-            levels = [1 << int(nearest[at]) if distance[at] <= tolerance else None for tolerance in self.tolerances]
+            excess = (seen.values[near] - self._whole).relu().square().sum(1)
+            inside[near] = excess <= _OVERLAP_TOLERANCE * squared_norms[near]
+        for row in ((distance <= self.tolerances[-1]) | inside).nonzero()[:, 0].tolist():
+            levels = [1 << int(nearest[row]) if distance[row] <= tolerance else None for tolerance in self.tolerances]
             if not self._is_described:
-                levels.append(_bits((seen.values[at] >= self._whole - _SLACK)[self._strong]) if inside[at] else None)
-            covering[at] = tuple(levels)
+                levels.append(_bits((seen.values[row] >= self._whole - _SLACK)[self._strong]) if inside[row] else None)
+            covering[row] = tuple(levels)
         return covering
 
     def is_met_by(self, space: Space, codes: Tensor) -> bool:
-        """At the level of a clean or a lightly compressed picture, or with overlaps."""
+        """Whether the codes give this target, allowing for light compression or for overlaps."""
         if not len(codes):
             return not self.count
         covers = self.covers(Seen.of(space, codes))

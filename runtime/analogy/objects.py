@@ -12,7 +12,7 @@ _TOUCHING = np.ones((3, 3), bool)
 
 
 def objects_in(picture: Tensor, analogy: Analogy) -> Tensor:
-    """A picture of each.
+    """Splits a picture into a batch of pictures with one object each.
 
     Strokes are connected components, and those in one cell or within `gap` pixels are one object.
     """

@@ -16,7 +16,7 @@ _EXAMPLE = re.compile(r"0*(\d+)[ _-]*(in|out)(?:put)?")
 
 @dataclass(frozen=True)
 class Look:
-    """How a puzzle's pictures were saved, which is how its answer is."""
+    """How a puzzle's pictures were saved. Its answer is saved in the same way."""
 
     on_white: bool = True
     zoom: int = 1
@@ -37,16 +37,17 @@ class Puzzle:
 
     def save(self, folder: Path, answer: Tensor | None = None) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        pictures = {
-            f"{at}_{side}": pair[side == "out"] for at, pair in enumerate(self.examples) for side in ("in", "out")
-        }
+        pictures = {}
+        for number, (before, after) in enumerate(self.examples):
+            pictures[f"{number}_in"] = before
+            pictures[f"{number}_out"] = after
         for name, picture in (pictures | {"query": self.query, "answer": answer}).items():
             if picture is not None:
                 self.look.image(picture).save(folder / f"{name}.png")
 
 
 def pictures_in(folder: Path) -> dict[str, Path]:
-    """By the name that each should have, without its suffix."""
+    """The paths of a puzzle's pictures, by standard name, such as `0_in` or `query`."""
     if not folder.is_dir():
         raise user_error(
             "missing-file", f"there is no folder {folder}", hint="name a folder with 0_in.png, 0_out.png and query.png"
@@ -54,16 +55,19 @@ def pictures_in(folder: Path) -> dict[str, Path]:
     paths: dict[str, Path] = {}
     for path in sorted(path for path in folder.iterdir() if is_picture_file(Path(path.name))):
         stem = path.stem.strip().lower()
-        name = f"{match[1]}_{match[2]}" if (match := _EXAMPLE.fullmatch(stem)) else stem
+        match = _EXAMPLE.fullmatch(stem)
+        name = f"{match[1]}_{match[2]}" if match else stem
         if (match or name in ("query", "answer")) and paths.setdefault(name, path) != path:
             raise user_error("bad-input", f"{folder} has both {paths[name].name} and {path.name}", hint="remove one")
     return paths
 
 
 def read_picture(path: Path, shape: tuple[int, ...]) -> tuple[Tensor, int]:
-    """At this shape, with the whole number by which it was larger."""
-    picture, (_, height, width) = open_picture(path, path, 1), shape
-    if picture.size != (width * (zoom := picture.width // width), height * zoom):
+    """Reads a picture and shrinks it to `shape`. Returns it with the whole factor by which it was larger."""
+    picture = open_picture(path, path, 1)
+    _, height, width = shape
+    zoom = picture.width // width
+    if picture.size != (width * zoom, height * zoom):
         message = (
             f"{path} is {picture.width}x{picture.height}, but must be {width}x{height} or a whole multiple of that"
         )
@@ -72,14 +76,16 @@ def read_picture(path: Path, shape: tuple[int, ...]) -> tuple[Tensor, int]:
 
 
 def light_on_dark(picture: Tensor) -> Tensor:
-    """With its ground at 0 and its strongest ink at 1, whatever their colours were."""
+    """Rescales a picture so that its background is 0 and its strongest ink is 1, whatever their colours were."""
     ink = (picture - picture.median()).mul(-1 if picture.mean() < picture.median() else 1).clamp(min=0)
     return ink / ink.max() if 0.1 < ink.max() < 0.9 else ink
 
 
 def read_puzzle(folder: Path, shape: tuple[int, ...], has_ground: bool) -> Puzzle:
-    """Unless the domain's pictures all have a plain ground, an inverted one is part of the puzzle, and the query
-    decides.
+    """Reads a puzzle's folder.
+
+    If the domain's pictures all have a plain background (`has_ground`), each is made light on dark by itself.
+    Otherwise an inverted picture is part of the puzzle, so the query decides whether all are inverted.
     """
     paths = pictures_in(folder)
     numbers = sorted({int(name.partition("_")[0]) for name in paths if _EXAMPLE.fullmatch(name)}) or [0]
@@ -98,4 +104,6 @@ def read_puzzle(folder: Path, shape: tuple[int, ...], has_ground: bool) -> Puzzl
 
 
 def as_ink(picture: Tensor, look: Look, has_ground: bool) -> Tensor:
-    return light_on_dark(picture) if has_ground else torch.rsub(picture, 1) if look.on_white else picture
+    if has_ground:
+        return light_on_dark(picture)
+    return torch.rsub(picture, 1) if look.on_white else picture

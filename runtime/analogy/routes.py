@@ -27,8 +27,10 @@ class Routes:
             alike.setdefault(covers[state], []).append(state)
         self._states, self._covers = states, covers
         self.stops = sorted(state for group in alike.values() for state in group[:_MAX_ALIKE])[:_MAX_STOPS]
-        self._most_moves, self._paths = most_moves, dict[int, tuple[np.ndarray, np.ndarray]]()
-        (expanded, width), count = states.edges.shape, len(states.rows)
+        self._most_moves = most_moves
+        self._paths: dict[int, tuple[np.ndarray, np.ndarray]] = {}
+        expanded, width = states.edges.shape
+        count = len(states.rows)
         starts = np.minimum(np.arange(count + 1), expanded).astype(np.int32) * width
         self._graph = csr_array((np.ones(states.edges.size), states.edges.ravel().copy(), starts), (count, count))
         self._depths = np.array(states.depths)
@@ -81,8 +83,10 @@ class Routes:
         program: list[str] = []
         for start, end in zip([0, *route], route, strict=False):
             if start and 1 + self._depths[end] < self._paths_from(start)[0][end]:
-                program, start = [*program, RESET], 0
-            path, predecessors = [end], self._paths_from(start)[1]
+                program.append(RESET)
+                start = 0
+            _, predecessors = self._paths_from(start)
+            path = [end]
             while path[0] != start:
                 path.insert(0, int(predecessors[path[0]]))
             program += [words[self._states.edges[a].tolist().index(b)] for a, b in itertools.pairwise(path)]

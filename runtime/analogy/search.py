@@ -99,7 +99,8 @@ def solve(space: Space, puzzle: Puzzle, most_words: int = MAX_WORDS, doubts: boo
     With `doubts`, it goes on a little past that program, to look for one with another answer.
     """
     start = time.perf_counter()
-    inputs = [space.objects(picture) for picture in (*(before for before, _ in puzzle.examples), puzzle.query)]
+    inputs = [space.objects(before) for before, _ in puzzle.examples]
+    inputs.append(space.objects(puzzle.query))
     if not any(map(len, inputs[:-1])):
         raise user_error("bad-input", "the examples' inputs are all blank, so they show nothing")
     targets = [Target(space, after) for _, after in puzzle.examples]

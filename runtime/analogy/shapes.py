@@ -17,9 +17,13 @@ _CHARACTERS = 16
 
 
 def _outlines() -> dict[str, Tensor]:
-    """Each fills its cell but for a pixel. `depth` is the distance inside the outline, at eight samples a pixel."""
+    """The four outline shapes, each filling its cell but for a pixel.
+
+    `depth` is the distance inside the outline, at eight samples a pixel.
+    """
     axis = (torch.arange(8 * SIDE) + 0.5) / 8 - SIDE / 2
-    y, x, half = axis[:, None], axis[None].abs(), SIDE / 2 - 1
+    y, x = axis[:, None], axis[None].abs()
+    half = SIDE / 2 - 1
     triangle = torch.minimum(half - y, (y + half - 2 * x) / 5**0.5)
     depths = {
         "circle": half - torch.hypot(x, y),
@@ -46,10 +50,8 @@ def characters(count: int, seed: int) -> Tensor:
     """Made-up characters of one to four strokes: sweeping ones, gentle ones, and upright or level lines."""
     rng = np.random.default_rng(seed)
     curves = rng.uniform(size=(count, 4, 3, 2))
-    is_ruled, is_level = (
-        rng.uniform(size=(count, 4)) < rng.uniform(size=(count, 1)),
-        rng.uniform(size=(count, 4)) < 0.5,
-    )
+    is_ruled = rng.uniform(size=(count, 4)) < rng.uniform(size=(count, 1))
+    is_level = rng.uniform(size=(count, 4)) < 0.5
     for axis, rows in enumerate((is_ruled & is_level, is_ruled & ~is_level)):
         curves[rows, 2, axis] = curves[rows, 0, axis] + rng.normal(0, 0.04, rows.sum())
     bend = np.where(is_ruled, 0.1, rng.uniform(0.3, 2, (count, 4)))[..., None]
@@ -66,7 +68,10 @@ def question_mark() -> Tensor:
 
 
 def shapes_in(folder: Path | None) -> dict[str, Tensor]:
-    """Light on dark, by name, in alphabetical order. With no folder: four outlines and sixteen made-up characters."""
+    """A folder's shapes by name, light on dark and in alphabetical order.
+
+    With no folder, they are four outlines and sixteen made-up characters.
+    """
     if folder is None:
         boldest = sorted(characters(8 * _CHARACTERS, 0), key=lambda glyph: -float(glyph.sum()))[:_CHARACTERS]
         return {f"character_{number:02}": glyph for number, glyph in enumerate(boldest)} | _outlines()

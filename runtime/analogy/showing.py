@@ -34,12 +34,15 @@ def _steps(space: Space, program: Sequence[str]) -> Iterator[tuple[str, int, int
             memory = 0
             continue
         calls += 1
-        yield space.analogy.decoder if word == OUT else space.analogy.primitives[space.words.index(word)], memory, place
-        memory = memory if word == OUT else calls
+        if word == OUT:
+            yield space.analogy.decoder, memory, place
+        else:
+            yield space.analogy.primitives[space.words.index(word)], memory, place
+            memory = calls
 
 
 def as_diag(space: Space, program: Sequence[str]) -> str:
-    """What it does to one object. The text is a whole file, which `apply --file` can run."""
+    """A program's effect on one object, as a whole `.diag` file that `apply --file` can run."""
     path, analogy = space.run.program.files[0].path, space.analogy
     home = f"examples/{path.stem}" if path.parent == LIBRARY / "examples" else path.as_posix()
     lines, outputs = [f"  let z0 = {analogy.encoder}(x)"], []
@@ -57,22 +60,27 @@ def as_diag(space: Space, program: Sequence[str]) -> str:
 
 
 def as_svg(space: Space, program: Sequence[str], query: Tensor, look: Look) -> str:
-    """Under each box is what its output decodes to."""
-    run, memories = space.run, space.execute(program, query)
+    """Draws a program as a string diagram. Under each box is what its output decodes to."""
+    run = space.run
+    memories = space.execute(program, query)
     encoder = run.diagram(space.analogy.encoder).nodes[0].box
     builder = Builder(encoder.dom)
-    codes, pictures = [builder.add(encoder, builder.inputs)[0]], [space.picture(memories[0])]
-    whole: tuple[int, Tensor] | None = None
+    codes = [builder.add(encoder, builder.inputs)[0]]
+    pictures = [space.picture(memories[0])]
+    output: tuple[int, Tensor] | None = None  # The wire and the picture of all the `out`s so far.
     for box, reads, place in _steps(space, program):
         codes.append(builder.add(run.diagram(box).nodes[0].box, [codes[reads]])[0])
-        pictures.append(picture := space.picture(memories[place + 1]))
-        if program[place] == OUT and whole:
-            joined = builder.add(builtin("max", encoder.dom * 2, encoder.dom), [whole[0], codes[-1]])[0]
-            pictures.append((whole := (joined, whole[1].maximum(picture)))[1])
+        picture = space.picture(memories[place + 1])
+        pictures.append(picture)
+        if program[place] == OUT and output:
+            output_wire, output_picture = output
+            joined = builder.add(builtin("max", encoder.dom * 2, encoder.dom), [output_wire, codes[-1]])[0]
+            pictures.append(output_picture.maximum(picture))
+            output = joined, pictures[-1]
         elif program[place] == OUT:
-            whole = codes[-1], picture
-    assert whole
-    figure = figure_of(builder.finish([whole[0]]))
+            output = codes[-1], picture
+    assert output
+    figure = figure_of(builder.finish([output[0]]))
     layout = lay_out(figure, palette_of(run.program))
     # Pictures stand in their box's column, in the order of the boxes from the top.
     shown = sorted(
@@ -80,14 +88,12 @@ def as_svg(space: Space, program: Sequence[str], query: Tensor, look: Look) -> s
         for glyph, corner in zip(figure.glyphs, layout.corners, strict=True)
         if glyph.node is not None
     )
-    page, top = (
-        Scene(layout.scene.width + 2 * _SIDE + 2 * _MARGIN, 0, title="solution"),
-        layout.scene.height + 2 * _MARGIN,
-    )
+    page = Scene(layout.scene.width + 2 * _SIDE + 2 * _MARGIN, 0, title="solution")
+    top = layout.scene.height + 2 * _MARGIN
     page.shapes.append(((_MARGIN + _SIDE / 2, _MARGIN), layout.scene))
-    rights: list[float] = []
+    rights: list[float] = []  # The right edge of each row of pictures.
     for x, picture in [(-_SIDE / 2, query), *((x, pictures[node]) for (x, _), node in shown if node is not None)]:
-        row = next((at for at, right in enumerate(rights) if right <= x), len(rights))
+        row = next((index for index, right in enumerate(rights) if right <= x), len(rights))
         rights[row : row + 1] = [x + _SIDE + 2]
         left, y = x + _MARGIN + _SIDE / 2, top + row * (_SIDE + _GAP)
         page.shapes.append(Picture((left, y), _SIDE, _png_uri(Look(look.on_white).image(picture))))

@@ -19,7 +19,7 @@ class Solver:
         self.space = Space(run if isinstance(run, Run) else load_run(run))
 
     def read(self, folder: str | Path) -> Puzzle:
-        """It never reads `answer.png`."""
+        """Reads a puzzle's folder, but never its `answer.png`."""
         return read_puzzle(Path(folder), self.space.shape, bool(self.space.analogy.cell))
 
     def solve(self, puzzle: str | Path | Puzzle, most_words: int = MAX_WORDS, doubts: bool = True) -> Solution:

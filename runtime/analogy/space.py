@@ -19,6 +19,8 @@ def word_of(primitive: str) -> str:
 
 
 class Space:
+    """A latent space: its encoder, its decoder, and the primitives that move its codes."""
+
     def __init__(self, run: Run) -> None:
         if run.program.analogy is None:
             message = f"{run.program.files[0].path.name}, which this run trained, has no `analogy` statement"
@@ -28,7 +30,7 @@ class Space:
         encoder = run.diagram(self.analogy.encoder)
         self.shape, self._code = encoder.dom[0].shape, encoder.cod[0]
         builder = Builder(encoder.cod)
-        self._every = builder.finish(
+        self._all_primitives = builder.finish(
             builder.splice(run.diagram(name), builder.inputs)[0] for name in self.analogy.primitives
         )
 
@@ -45,7 +47,7 @@ class Space:
         return self._call(self.analogy.decoder, codes)[0] if len(codes) else torch.zeros(0, *self.shape)
 
     def picture(self, codes: Tensor) -> Tensor:
-        """All of them together."""
+        """Decodes the codes and overlays them in one picture."""
         return self.decode(codes).amax(0) if len(codes) else torch.zeros(self.shape)
 
     def describe(self, codes: Tensor) -> Sequence[Tensor]:
@@ -56,24 +58,26 @@ class Space:
         return self._call(self.analogy.primitives[primitive], codes)[0] if len(codes) else codes
 
     def apply_all(self, codes: Tensor) -> Tensor:
-        """By code and primitive."""
-        return torch.stack(run_diagram(self.run.model.planner, self._every, [codes], {}, (), len(codes)), 1).cpu()
+        """Applies every primitive to every code. The result is indexed by code, then primitive."""
+        return torch.stack(
+            run_diagram(self.run.model.planner, self._all_primitives, [codes], {}, (), len(codes)), 1
+        ).cpu()
 
     def execute(self, program: Sequence[str], picture: Tensor) -> list[Tensor]:
-        """Algorithm 1 of the paper.
+        """Runs a program on a picture, as in Algorithm 1 of the paper.
 
         Gives the memory buffer at first and after each word, and last the output buffer.
         """
-        memories, output = [inputs := self.encode(self.objects(picture))], inputs[:0]
+        inputs = self.encode(self.objects(picture))
+        memories = [inputs]
+        output = inputs[:0]
         for word in program:
+            memory = memories[-1]
             if word == OUT:
-                output = torch.cat([output, memories[-1]])
-            moved = (
-                memories[-1]
-                if word == OUT
-                else inputs
-                if word == RESET
-                else self.apply(self.words.index(word), memories[-1])
-            )
-            memories.append(moved)
+                output = torch.cat([output, memory])
+            elif word == RESET:
+                memory = inputs
+            else:
+                memory = self.apply(self.words.index(word), memory)
+            memories.append(memory)
         return [*memories, output]

@@ -17,72 +17,88 @@ _CHUNK = 1024
 
 
 class Objects:
-    """Each different code of one object, with where each primitive takes it. Codes that are near enough are one."""
+    """Numbers the distinct codes of objects, and caches where each primitive takes them.
+
+    Codes that are near enough share a number.
+    """
 
     def __init__(self, space: Space) -> None:
-        self._space, self._projection, self._reach = space, torch.zeros(0), 0.0
-        self.codes, self._marks, self._points = torch.zeros(0), torch.zeros(0), np.zeros((0, _PROJECTED), np.float32)
+        self._space = space
+        self._projection = torch.zeros(0)
+        self._radius = 0.0  # Projections that are further apart than this belong to different codes.
+        self.codes = torch.zeros(0)
+        self._features = torch.zeros(0)
+        self._points = np.zeros((0, _PROJECTED), np.float32)  # The projected features.
         self._next = np.zeros((0, len(space.words)), np.int32)
 
-    def _marks_of(self, codes: Tensor) -> Tensor:
-        """What must be near for two codes to be one: their likeliest labels if they are described, else themselves."""
+    def _features_of(self, codes: Tensor) -> Tensor:
+        """The vectors by which codes are compared: one-hot labels if there is a `describe`, else the flat codes."""
         if self._space.analogy.describe:
             return torch.cat(
                 [F.one_hot(wire.argmax(1), wire.shape[1]) for wire in self._space.describe(codes)], 1
             ).float()
         return codes.flatten(1)
 
-    def _are_one(
-        self, gaps: np.ndarray, ours: Tensor, at: np.ndarray, theirs: Tensor, others: np.ndarray
+    def _are_same(
+        self, gaps: np.ndarray, ours: Tensor, our_rows: np.ndarray, theirs: Tensor, their_rows: np.ndarray
     ) -> np.ndarray:
-        """From the `gaps` between projections, where those leave no doubt, and else from the marks themselves."""
-        same = gaps <= self._reach / 10
-        doubtful = np.flatnonzero(~same & (gaps <= self._reach))
-        same[doubtful] = (
-            (ours[at[doubtful]] - theirs[others[doubtful]]).norm(dim=1) <= self._space.analogy.merge
-        ).numpy()
+        """Whether each pair of rows is the same code.
+
+        The `gaps` between their projections decide where they leave no doubt, and the features decide the rest.
+        """
+        same = gaps <= self._radius / 10
+        doubtful = np.flatnonzero(~same & (gaps <= self._radius))
+        differences = ours[our_rows[doubtful]] - theirs[their_rows[doubtful]]
+        same[doubtful] = (differences.norm(dim=1) <= self._space.analogy.merge).numpy()
         return same
 
-    def _firsts(self, points: np.ndarray, marks: Tensor, places: np.ndarray) -> np.ndarray:
+    def _firsts(self, points: np.ndarray, features: Tensor, places: np.ndarray) -> np.ndarray:
         """For each point, the first that is the same. Sorting by a fine grid joins most, and a tree finds the rest."""
-        cells = np.ascontiguousarray(np.rint(points / (self._reach / 4)).astype(np.int32))
+        cells = np.ascontiguousarray(np.rint(points / (self._radius / 4)).astype(np.int32))
         _, heads, cell_of = np.unique(cells.view(f"V{4 * _PROJECTED}")[:, 0], return_index=True, return_inverse=True)
-        pairs = heads[KDTree(points[heads], balanced_tree=False).query_pairs(self._reach, output_type="ndarray")]
+        pairs = heads[KDTree(points[heads], balanced_tree=False).query_pairs(self._radius, output_type="ndarray")]
         first = np.arange(len(points))
         np.minimum.at(first, pairs.max(1), pairs.min(1))
         first = first[heads[cell_of]]
-        same = self._are_one(np.linalg.norm(points - points[first], axis=1), marks, places, marks, places[first])
+        same = self._are_same(np.linalg.norm(points - points[first], axis=1), features, places, features, places[first])
         return np.where(same & (first[first] == first), first, np.arange(len(points)))
 
     def number(self, codes: Tensor) -> np.ndarray:
-        """Gives each the number of a known code, or a new one."""
-        marks, known = self._marks_of(codes), len(self.codes)
+        """Returns the number of each code, and adds the codes that are new."""
+        features = self._features_of(codes)
+        known = len(self.codes)
         if not known:
             # A projection shortens distances, so a tree in its few dimensions finds the candidates quickly.
-            random = torch.randn(marks.shape[1], _PROJECTED, generator=torch.Generator().manual_seed(0))
-            self._projection = random / marks.shape[1] ** 0.5
-            self._reach = self._space.analogy.merge * min(1.0, 2 * (_PROJECTED / marks.shape[1]) ** 0.5)
-        points, numbers = (marks @ self._projection).numpy(), np.full(len(codes), -1, np.int32)
+            random = torch.randn(features.shape[1], _PROJECTED, generator=torch.Generator().manual_seed(0))
+            self._projection = random / features.shape[1] ** 0.5
+            self._radius = self._space.analogy.merge * min(1.0, 2 * (_PROJECTED / features.shape[1]) ** 0.5)
+        points = (features @ self._projection).numpy()
+        numbers = np.full(len(codes), -1, np.int32)
         if known:
-            gaps, nearest = KDTree(self._points, balanced_tree=False).query(points, distance_upper_bound=self._reach)
-            same = self._are_one(gaps, marks, np.arange(len(codes)), self._marks, nearest)
+            gaps, nearest = KDTree(self._points, balanced_tree=False).query(points, distance_upper_bound=self._radius)
+            same = self._are_same(gaps, features, np.arange(len(codes)), self._features, nearest)
             numbers[same] = nearest[same]
-        if not len(rest := np.flatnonzero(numbers < 0)):
+        rest = np.flatnonzero(numbers < 0)
+        if not len(rest):
             return numbers
-        first = self._firsts(points[rest], marks, rest)
+        first = self._firsts(points[rest], features, rest)
         is_new = first == np.arange(len(rest))
-        numbers[rest], new = known + (is_new.cumsum() - 1)[first], rest[is_new]
+        numbers[rest] = known + (is_new.cumsum() - 1)[first]
+        new = rest[is_new]
         self.codes = torch.cat([self.codes, codes[new]])
-        self._marks = torch.cat([self._marks, marks[new]]) if self._space.analogy.describe else self.codes.flatten(1)
+        self._features = (
+            torch.cat([self._features, features[new]]) if self._space.analogy.describe else self.codes.flatten(1)
+        )
         self._points = np.concatenate([self._points, points[new]])
         self._next = np.concatenate([self._next, np.full((len(new), self._next.shape[1]), -1, np.int32)])
         return numbers
 
     def moved(self, numbers: np.ndarray) -> np.ndarray:
-        """With a last axis for the primitives. All that aren't known yet go through the networks in batches."""
+        """The objects' numbers after each primitive, along a new last axis. Uncached ones are computed in batches."""
         waiting = np.unique(numbers)
         waiting = waiting[self._next[waiting, 0] < 0]
-        for chunk in (waiting[start : start + _CHUNK] for start in range(0, len(waiting), _CHUNK)):
+        for start in range(0, len(waiting), _CHUNK):
+            chunk = waiting[start : start + _CHUNK]
             successors = self.number(self._space.apply_all(self.codes[chunk]).flatten(0, 1))
             self._next[chunk] = successors.reshape(len(chunk), -1)
         return self._next.take(numbers, 0)
@@ -107,7 +123,9 @@ class States:
     def grow(self) -> None:
         """Expands the deepest states."""
         moved = self.objects.moved(self.rows[len(self.edges) :]).transpose(0, 2, 1).reshape(-1, self.rows.shape[1])
-        moved, numbers, known = np.ascontiguousarray(moved), self._numbers, len(self.rows)
+        moved = np.ascontiguousarray(moved)
+        numbers = self._numbers
+        known = len(self.rows)
         keys = moved.view(f"V{moved.shape[1] * moved.itemsize}")[:, 0].tolist()
         state_numbers = np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.int32)
         states, firsts = np.unique(state_numbers, return_index=True)

@@ -19,7 +19,7 @@ from lossloom.runtime.runs.run import Run, load_run
 from lossloom.runtime.runs.units import Units, units_of
 from lossloom.runtime.types import runtime_type
 
-# Files are read and written in blocks of several batches, of up to this many rows, and numbers on one wire.
+# Files are read and written in blocks of several batches. These limit a block's rows, and its elements on one wire.
 _BLOCK_ROWS, _BLOCK_ELEMENTS = 2**14, 2**22
 
 
@@ -39,13 +39,13 @@ def apply_box(
 ) -> None:
     opened = load_run(run, stage, device or "auto", settings, file, trust)
     diagram = opened.diagram(box)
-    takes, gives = units_of(opened, diagram)
-    inputs = _for_each_wire(box, diagram, inputs, takes)
+    input_units, output_units = units_of(opened, diagram)
+    inputs = _for_each_wire(box, diagram, inputs, input_units)
     if out:
         require_replaceable(
             out, [run, *map(Path, inputs), *program_inputs(opened.program), *program_inputs(opened.definitions)]
         )
-    for side, wires in (("input", takes), ("output", gives)):
+    for side, wires in (("input", input_units), ("output", output_units)):
         for number, units in enumerate(wires, 1):
             if units.caveat:
                 click.echo(f"note: {side} {number} of `{box}` {units.caveat}", err=True)
@@ -53,22 +53,25 @@ def apply_box(
     most_rows = max(2, _BLOCK_ELEMENTS // max((wire.size for wire in flat.types), default=1))
     batch = min([most_rows, *(runtime_type(wire).apply_batch_size for wire in flat.types)])
     block_rows = min(most_rows, _BLOCK_ROWS) // batch * batch
-    blocks = _side_by_side(inputs, read_inputs(inputs, takes, block_rows), rows, block_rows)
+    blocks = _side_by_side(inputs, read_inputs(inputs, input_units, block_rows), rows, block_rows)
     if any(BOXES[node.box.name].mixes_samples for node in flat.nodes if node.box.kind is Kind.BUILTIN):
         whole = _joined(list(blocks))  # It looks across rows, and so needs them all at once.
         blocks, batch = iter([whole]), whole.rows + 1
     with seeded((seed,)):
-        write_outputs(_results(opened, box, blocks, batch), gives, out, zoom)
+        write_outputs(_results(opened, box, blocks, batch), output_units, out, zoom)
 
 
-def _for_each_wire(box: str, diagram: Diagram, inputs: Sequence[str], takes: Sequence[Units]) -> Sequence[str]:
-    """One table can feed several wires in a row."""
-    tables = [place for place, (text, units) in enumerate(zip(inputs, takes, strict=False)) if is_table(text, units)]
+def _for_each_wire(box: str, diagram: Diagram, inputs: Sequence[str], input_units: Sequence[Units]) -> Sequence[str]:
+    """One input for each wire of the box. If there are too few, the first table is repeated to feed the rest."""
+    tables = [
+        place for place, (text, units) in enumerate(zip(inputs, input_units, strict=False)) if is_table(text, units)
+    ]
     if tables:
-        first, lacking = tables[0], max(0, len(takes) - len(inputs))
+        first = tables[0]
+        lacking = max(0, len(input_units) - len(inputs))
         inputs = [*inputs[:first], *repeat(inputs[first], lacking), *inputs[first:]]
-    if len(inputs) != len(takes):
-        message = f"`{box}` takes {counted(len(takes), 'input')}, but got {len(inputs)}"
+    if len(inputs) != len(input_units):
+        message = f"`{box}` takes {counted(len(input_units), 'input')}, but got {len(inputs)}"
         raise user_error("arity", message, hint=f"its signature is `{diagram.nodes[0].box.signature}`")
     return inputs
 
@@ -76,13 +79,13 @@ def _for_each_wire(box: str, diagram: Diagram, inputs: Sequence[str], takes: Seq
 def _side_by_side(
     inputs: Sequence[str], streams: Sequence[Iterator[Block]], rows: int | None, block_rows: int
 ) -> Iterator[Block]:
-    """The wires of all inputs. An input of one row is repeated to match the others."""
+    """Zips the inputs' streams into blocks with all the wires. An input of one row is repeated to match the others."""
     firsts = [first for stream in streams for first in islice(stream, 1)]
     if len(firsts) < len(streams):
         raise user_error("bad-input", f"there are no rows in {' or '.join(dict.fromkeys(inputs))}")
-    # The inputs that set the number of rows, by their place. `--rows` is one with no place and no wires.
+    # The inputs that set the number of rows, by index. `--rows` is one with no index and no wires.
     leading: dict[int | None, Iterator[Block]] = {
-        at: chain([first], streams[at]) for at, first in enumerate(firsts) if first.rows > 1
+        index: chain([first], streams[index]) for index, first in enumerate(firsts) if first.rows > 1
     }
     if rows:
         leading[None] = (Block(min(block_rows, rows - start)) for start in range(0, rows, block_rows))
@@ -95,8 +98,9 @@ def _side_by_side(
             rest = (sum(block.rows for block in stream) for stream in leading.values())
             totals = sorted({done + block.rows + more for block, more in zip(blocks, rest, strict=True)})
             raise user_error("bad-input", f"the inputs have different numbers of rows: {totals}")
-        size, current = blocks[0].rows, dict(zip(leading, blocks, strict=True))
-        wires = (wire for at, first in enumerate(firsts) for wire in current.get(at, first).wires)
+        size = blocks[0].rows
+        current = dict(zip(leading, blocks, strict=True))
+        wires = (wire for index, first in enumerate(firsts) for wire in current.get(index, first).wires)
         files = next((block.files for block in blocks if block.files), ())
         yield Block(size, [wire.expand(size, *wire.shape[1:]) for wire in wires], files)
         done += size
@@ -108,6 +112,7 @@ def _joined(blocks: Sequence[Block]) -> Block:
 
 
 def _results(run: Run, box: str, blocks: Iterator[Block], batch: int) -> Iterator[Block]:
+    """Runs the box on each block, a batch at a time."""
     for number, block in enumerate(blocks):
         if number == 0 and block.rows < batch:
             run.model.planner.passes = frozenset()  # Tracing the modules would take longer than it saves.

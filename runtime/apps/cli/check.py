@@ -19,7 +19,8 @@ from lossloom.runtime.apps.cli.options import SET, TASK
 @SET
 def check(file: str, task: str | None, settings: Mapping[str, str]) -> None:
     """Parse and type-check FILE."""
-    program, errors = load_program(file, settings_of(settings)), ErrorList()
+    program = load_program(file, settings_of(settings))
+    errors = ErrorList()
     for box in program.boxes.values():
         with errors.gathering():
             if isinstance(box.spec, Spec):

@@ -20,11 +20,10 @@ _SECONDS_BETWEEN_LINES = 5
 
 
 def _heading(run: StageRun) -> str:
-    stage, steps = run.stage, counted(run.steps, "step")
-    name, ranks = (
-        f"{stage.name}, round {run.round + 1}" if run.round else stage.name,
-        f", {run.model.ranks} ranks" if run.model.ranks > 1 else "",
-    )
+    stage = run.stage
+    steps = counted(run.steps, "step")
+    name = f"{stage.name}, round {run.round + 1}" if run.round else stage.name
+    ranks = f", {run.model.ranks} ranks" if run.model.ranks > 1 else ""
     return f"stage {name}: {stage.task.name}, {steps} of batch {stage.batch} on {run.model.device}{ranks}"
 
 
@@ -32,12 +31,14 @@ def _heading(run: StageRun) -> str:
 def progress_display(run: StageRun) -> Iterator[Callable[[Progress], None]]:
     """A live table on a terminal, and otherwise a plain line every few seconds."""
     click.echo(_heading(run))
-    console, shown = Console(), -float("inf")
+    console = Console()
+    last_printed = -float("inf")
 
     def line(progress: Progress) -> None:
-        nonlocal shown
-        if time.monotonic() - shown > _SECONDS_BETWEEN_LINES or progress.step == run.steps:
-            shown, laws = time.monotonic(), "  ".join(f"{name} {value:.4g}" for name, value in progress.laws.items())
+        nonlocal last_printed
+        if time.monotonic() - last_printed > _SECONDS_BETWEEN_LINES or progress.step == run.steps:
+            last_printed = time.monotonic()
+            laws = "  ".join(f"{name} {value:.4g}" for name, value in progress.laws.items())
             click.echo(f"step {progress.step}/{run.steps}  total {progress.total:.4g}  {laws}")
 
     if not console.is_interactive:
@@ -61,11 +62,11 @@ def show_figures(heading: str, figures: Figures) -> None:
     rows = [
         (
             name,
-            f"{own['loss']:.4g}",
-            f"{own['accuracy']:.2%}" if "accuracy" in own else "",
-            f"{own['rows']:,}" + (f" in batches of {own['batch']:,}" if "batch" in own else ""),
+            f"{metrics['loss']:.4g}",
+            f"{metrics['accuracy']:.2%}" if "accuracy" in metrics else "",
+            f"{metrics['rows']:,}" + (f" in batches of {metrics['batch']:,}" if "batch" in metrics else ""),
         )
-        for name, own in figures.items()
+        for name, metrics in figures.items()
     ]
     click.echo(f"{heading}:")
     click.echo(table([("law", "loss", "accuracy" if any(row[2] for row in rows) else "", "rows"), *rows]))
@@ -73,7 +74,8 @@ def show_figures(heading: str, figures: Figures) -> None:
 
 def describe_stage(run: StageRun, losses: Losses) -> None:
     """The shapes, parameter counts and first values of a dry run."""
-    batch, modules, boxes = run.stage.batch, run.objective.planner.modules, run.objective.planner.boxes
+    batch = run.stage.batch
+    modules, boxes = run.objective.planner.modules, run.objective.planner.boxes
 
     def shapes(wires: Sequence[tuple[int, ...]]) -> str:
         return ", ".join(str([batch, *shape]) for shape in wires) or "()"

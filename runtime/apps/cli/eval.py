@@ -62,6 +62,6 @@ def _by_source(data: tuple[str, ...]) -> str | dict[str, str] | None:
     named = [re.fullmatch(r"(\w+)=(.+)", text) if not Path(text).exists() else None for text in data]
     if data and all(named):
         return {match[1]: match[2] for match in named if match}
-    if data[1:]:
+    if len(data) > 1:
         raise click.BadParameter("with several, write each as SOURCE=PATH", param_hint="--data")
     return data[0] if data else None

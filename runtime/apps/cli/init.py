@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 # A folder of tables may hold this many plots or logos.
 _STRAY_PICTURES = 3
+# Whether each pattern needs labels.
 PATTERNS = {"classification": True, "manipulation": True, "autoencoder": False, "vae": False}
 
 
@@ -50,7 +51,8 @@ def init(
     has_images = _has_images(data)
     pattern = pattern or ("classification" if attribute or has_images else "autoencoder")
     if has_images and (reader or classes):
-        raise click.UsageError(f"--{next(iter(reader), 'class').replace('_', '-')} is for tables, not pictures.")
+        flag = next(iter(reader), "class").replace("_", "-")
+        raise click.UsageError(f"--{flag} is for tables, not pictures.")
     if has_images:
         survey = survey_pictures(data, attribute, PATTERNS[pattern])
     elif PATTERNS[pattern] and not attribute:
@@ -73,7 +75,7 @@ def init(
 
 
 def _has_images(data: Path) -> bool:
-    """A folder is one of tables if it has some, and next to no pictures."""
+    """Whether `data` holds images. A folder does, unless it has tables and next to no images."""
     from lossloom.runtime.data.formats import TABLE_SUFFIXES, format_of
     from lossloom.runtime.data.images.pixels import is_picture_file
 
@@ -83,7 +85,8 @@ def _has_images(data: Path) -> bool:
     for file in data.rglob("*"):
         name = PurePosixPath(file.relative_to(data).as_posix())
         has_tables |= format_of(name) in (*TABLE_SUFFIXES, ".txt", ".data", ".train")
-        pictures += is_picture_file(name)
+        if is_picture_file(name):
+            pictures += 1
         if pictures > _STRAY_PICTURES:
             return True
     return not has_tables
@@ -110,7 +113,7 @@ def _survey_table(
 
 
 def _settings(rows: int, pattern: str, has_images: bool) -> dict[str, Any]:
-    """How long to train, and for a table's classifier how hard to hold it back."""
+    """The template's step counts, and the weight decay for a table's classifier."""
     # However few the pictures, an autoencoder needs this long to get from grey shapes to their colours.
     steps = 3000 if has_images and pattern in ("autoencoder", "vae") else min(3000, max(600, rows // 5))
     # About 60 epochs. The decay is a fixed prior on the weights, so it counts for less the more rows there are.

@@ -38,7 +38,10 @@ class Block(NamedTuple):
 
 
 def is_table(text: str, units: Units) -> bool:
-    """Any file is one for a wire that was trained on a table, unless it is an array or has sentences."""
+    """Whether an input names a table.
+
+    For a wire that was trained on a table, any file counts, unless it is an array or holds sentences.
+    """
     if format_of(Path(text)) in TABLE_SUFFIXES:
         return True
     other_suffixes = (".npy", ".txt") if runtime_type(units.type).takes_sentences else (".npy",)
@@ -51,15 +54,16 @@ def read_inputs(texts: Sequence[str], units: Sequence[Units], rows: int) -> list
     """A stream of blocks of `rows` rows for each input. A table that feeds several wires in a row is one input."""
     streams = []
     for (text, _, from_table), group in groupby(zip(texts, units, strict=True), _origin):
-        fed = [wire_units for _, wire_units in group]
+        group_units = [wire_units for _, wire_units in group]
         if from_table:
-            streams.append(_table(Path(text), fed, rows))
+            streams.append(_table(Path(text), group_units, rows))
         else:
-            streams += (_blocks(text, wire_units, rows) for wire_units in fed)
+            streams += (_blocks(text, wire_units, rows) for wire_units in group_units)
     return streams
 
 
 def _origin(given: tuple[str, Units]) -> tuple[str, object, bool]:
+    """The key that groups neighbouring inputs which are read from the same table."""
     text, units = given
     return text, units.table, is_table(text, units)
 
@@ -116,8 +120,9 @@ def _constant(text: str, wire: Type) -> Any:
     label = text if text in wire.labels else text.removeprefix(f"{wire}.").removeprefix(f"{wire}(").removesuffix(")")
     if label in wire.labels:
         return label
-    if len(alike := [name for name in wire.labels if name.casefold() == label.casefold()]) == 1:
-        return alike[0]
+    matches = [name for name in wire.labels if name.casefold() == label.casefold()]
+    if len(matches) == 1:
+        return matches[0]
     try:
         value = _tuples(json.loads(label.lower(), parse_constant=str)) if label[:1] in "[tTfF" else float(label)
     except (ValueError, RecursionError):
@@ -133,7 +138,7 @@ def _tuples(value: Any) -> Any:
 
 def _array(path: Path, wire: Type, rows: int) -> Iterator[Block]:
     def mapped() -> Any:
-        """Mapping it anew for each block lets go of the pages that have been read."""
+        """Memory-maps the file. Doing so again for each block frees the pages that have been read."""
         with reading_array(path):
             return np.load(path, mmap_mode="r", allow_pickle=False)
 
@@ -152,9 +157,11 @@ def _array(path: Path, wire: Type, rows: int) -> Iterator[Block]:
 
 
 def _checked(path: Path, array: np.ndarray, wire: Type) -> Tensor:
+    """Converts an array to a wire's tensor, and refuses values that its type can't hold."""
     with reading_array(path):
         tensor = array_tensor(np.array(array))
-    box, place = Box(Kind.SOURCE, str(path), (), (wire,)), Placement(torch.device("cpu"), torch.float32)
+    box = Box(Kind.SOURCE, str(path), (), (wire,))
+    place = Placement(torch.device("cpu"), torch.float32)
     (rows,) = as_wires([tensor], box, place)
     kind = runtime_type(wire)
     is_out_of_range = kind.holds_fractions(rows) and not 0 <= rows.min() <= rows.max() <= 1

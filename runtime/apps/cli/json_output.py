@@ -17,7 +17,10 @@ Pieces = list[tuple[int, int]]
 
 
 def json_text(blocks: Iterable[Block], units: Sequence[Units]) -> Iterator[str]:
-    """The document goes wire by wire, and results come block by block, so the lists wait in a temporary file."""
+    """Yields the JSON document in pieces.
+
+    The document goes wire by wire, and results come block by block, so the lists wait in a temporary file.
+    """
     with TemporaryFile() as file:
         outputs = [_Output(wire_units, file) for wire_units in units]
         for block in blocks:

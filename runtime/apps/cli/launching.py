@@ -5,9 +5,9 @@ from importlib import import_module
 
 
 def start_torch(traces: bool = True) -> None:
-    """Its half a million objects stay for good, so the garbage collector is spared a second of going through them.
+    """Imports PyTorch, and its compiler too for a command that `traces` modules.
 
-    A command that `traces` modules makes PyTorch import its compiler too.
+    Its half a million objects live for good, so freezing them spares the garbage collector a second of scanning.
     """
     gc.disable()
     try:

@@ -37,9 +37,10 @@ def prove(
     program = load_program(file, settings_of(settings))
     if out:
         require_replaceable(out, program_inputs(program))
-    own_tasks = [own for own in program.tasks.values() if own.span.file == program.files[0]]
-    records, rows = [], list[Row]()
-    for chosen in [program.task(task)] if task else own_tasks:
+    file_tasks = [declared for declared in program.tasks.values() if declared.span.file == program.files[0]]
+    records = []
+    rows: list[Row] = []
+    for chosen in [program.task(task)] if task else file_tasks:
         for claim in chosen.claims:
             verdict = decide(chosen, claim, timeout)
             records.append({"task": chosen.name, "name": claim.name, **verdict_record(verdict)})

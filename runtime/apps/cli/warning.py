@@ -13,7 +13,7 @@ from lossloom.compiler.diagnostics import LossloomWarning
 
 @contextmanager
 def printing_warnings() -> Iterator[None]:
-    """Each goes to stderr once, laid out like an error. Under torchrun only the first rank prints."""
+    """Prints each warning to stderr once, laid out like an error. Under torchrun only rank 0 prints."""
     printed: set[str] = set()
     show_usually = warnings.showwarning
 

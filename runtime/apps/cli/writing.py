@@ -24,7 +24,7 @@ _STAMP = "# `lossloom compile` replaces this file only while it matches this che
 
 
 def program_inputs(program: Program) -> list[Path]:
-    """Its `.diag` files, its Python files, its data and the runs that it loads."""
+    """The paths that a program reads: its `.diag` files, Python files, data and the runs that it loads."""
     paths = [file.path for file in program.files]
     paths += [stage.load for stage in program.stages if stage.load]
     for spec in specs_of(program).values():
@@ -65,7 +65,8 @@ def require_replaceable(out: Path, inputs: Iterable[Path]) -> None:
         at_risk = [target, *(path for path in target.iterdir() if is_picture_file(Path(path.name)))]
     else:
         at_risk = [target]
-    if identities := {_identity(path) for path in at_risk} - {None}:
+    identities = {_identity(path) for path in at_risk} - {None}
+    if identities:
         for path in _with_contents(inputs):
             if _identity(path) in identities:
                 relation = "holds" if target.is_dir() and not path.is_dir() else "is"
@@ -80,6 +81,7 @@ def _is_run(folder: Path) -> bool:
 
 
 def _identity(path: Path) -> tuple[int, int] | None:
+    """A file's device and inode, or None if there is no such file."""
     try:
         status = path.stat()
     except (OSError, ValueError):  # An input of `apply` may be a sentence, which is no path at all.
@@ -123,7 +125,7 @@ def _require_generated(out: Path) -> None:
 
 @contextmanager
 def replacing_output(out: Path) -> Iterator[Path]:
-    """Gives a path with the same suffix to write. Only once that is whole does it take the place of `out`."""
+    """Yields a temporary path with the same suffix, which replaces `out` once it is fully written."""
     target = Path(os.path.realpath(out))
     if target.exists() and not (target.is_file() and os.access(target, os.W_OK)):
         yield out  # A pipe or a device is written in place, and anything else fails as it should.
@@ -142,7 +144,7 @@ def replacing_output(out: Path) -> Iterator[Path]:
 
 
 def write_text(out: Path | None, text: str, inputs: Iterable[Path] = ()) -> None:
-    """With no file, it goes to standard output."""
+    """Writes `text` to `out`, or to standard output if `out` is None. It never overwrites the `inputs`."""
     if out is None:
         click.echo(text, nl=False)
         return

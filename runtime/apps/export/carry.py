@@ -83,7 +83,8 @@ class Library:
 
     def needed_by(self, code: str) -> tuple[str, list[str]]:
         """The block of imports, and the definitions, that this code uses directly or through others."""
-        needed, waiting = set[str](), list(_free_names(ast.parse(code)))
+        needed: set[str] = set()
+        waiting = list(_free_names(ast.parse(code)))
         while waiting:
             name = waiting.pop()
             if name in self._definitions and name not in needed:

@@ -27,7 +27,7 @@ class Losses(NamedTuple):
 
 
 def make_boxes(given: Mapping[str, Any], *tables: Mapping[str, Callable[[], Any] | None]) -> list[Modules]:
-    """For each table, its modules. Those that are not `given` are made."""
+    """Builds one `Modules` for each table of constructors. A module in `given` is used in place of a new one."""
     if unknown := set(given).difference(*tables):
         raise ValueError(f"there is no learner or process {min(unknown)!r}")
     holders = [Modules() for _ in tables]

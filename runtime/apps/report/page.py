@@ -58,11 +58,12 @@ class Section:
 
 def report_page(path: Path, settings: Mapping[str, str], device: str, trust: bool) -> tuple[str, list[str]]:
     """The page, and the reasons for anything that it lacks."""
-    folder, placed = RunFolder.open(path), choose_device(device)
+    folder = RunFolder.open(path)
+    torch_device = choose_device(device)
     records = folder.records()
     names: Sequence[str | None] = [stage.name for stage in folder.manifest.stages] or [None]
-    with seeded(_KEY, placed):
-        sections = [_section(Run(folder, name, placed, settings, trust=trust), records) for name in names]
+    with seeded(_KEY, torch_device):
+        sections = [_section(Run(folder, name, torch_device, settings, trust=trust), records) for name in names]
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
@@ -112,7 +113,7 @@ def _laws(run: Run, records: Sequence[Mapping[str, Any]]) -> Iterator[dict[str, 
 
 
 def _sample(run: Run, diagram: Diagram, rows: int, *inputs: Tensor) -> list[Tensor]:
-    """The same held-out rows and the same noise at each call."""
+    """Runs a diagram on held-out rows, with the same rows and the same noise at each call."""
     planner = run.model.planner
     draws = run.model.data[Split.HELD_OUT].batch(draws_of(planner, diagram), _KEY, 0, rows)
     with seeded(_KEY, run.model.device):
@@ -130,8 +131,10 @@ def _sides(run: Run, subject: subjects.Subject) -> dict[str, Any]:
 
 
 def _edits(run: Run, subject: subjects.Manipulator) -> dict[str, Any]:
+    """Shows a manipulator's edits of some held-out samples, with a column for each target."""
     (target_units,), (units, _) = units_of(run, subject.diagram)
-    wire, rows = target_units.labelled, _PICTURES if is_picture(units.type) else _REWRITES
+    wire = target_units.labelled
+    rows = _PICTURES if is_picture(units.type) else _REWRITES
     if wire.discrete:
         names = charts.label_names(wire)[:_MAX_TARGETS]
         targets = torch.arange(len(names))
@@ -150,6 +153,7 @@ def _in_units(value: float, units: Units) -> float:
 
 
 def _codes(run: Run, subject: subjects.Subject) -> Iterator[dict[str, Any]]:
+    """Scatter plots of a code space, one for each label that can colour it."""
     code, *classes = (units.labelled for units in units_of(run, subject.diagram)[1])
     values, *labels = (wire.nan_to_num() for wire in _sample(run, subject.diagram, _POINTS))
     points, variance = charts.principal_plane(values.flatten(1)[:, : runtime_type(code).code_size])

@@ -15,7 +15,7 @@ COLLAPSED = 0.5
 
 
 def rewrites(originals: Tensor, edits: Sequence[Tensor], targets: Sequence[str], units: Units) -> dict[str, Any]:
-    """Each shown row has its cells and those of each edit, with whether they differ from the original's."""
+    """A table of original rows and their edits. Each cell comes with whether it differs from the original."""
     from lossloom.runtime.data.columns import decoded
 
     columns = units.written_columns

@@ -14,17 +14,21 @@ from lossloom.runtime.types import runtime_type
 
 @dataclass(frozen=True)
 class Subject:
+    """A named diagram, whose outputs the report shows."""
+
     name: str
     diagram: Diagram
 
 
 @dataclass(frozen=True)
 class Manipulator(Subject):
+    """An edit towards a target. `targets` draws the values to aim for."""
+
     targets: Diagram
 
 
 def image_laws(task: Task) -> Iterator[Subject]:
-    """Each gives a picture from the law's left side and the matching one from its right."""
+    """A subject for each pair of images that a law compares. It outputs the left side, then the right."""
     for law in task.laws.values():
         diagram = task.bodies[law.path].diagram
         for left, right in zip(*task.sides(law), strict=False):
@@ -33,18 +37,23 @@ def image_laws(task: Task) -> Iterator[Subject]:
 
 
 def manipulators(task: Task) -> Iterator[Manipulator]:
-    """Each takes a target, and gives a held-out picture, record or sentence and its edit.
+    """Finds a task's edits. Each takes a target, and gives a held-out picture, record or sentence and its edit.
 
     A manipulator shows itself by a law like PutGet: a drawn value is read back from a picture that it helped to make.
     """
     seen = set()
     for law in task.laws.values():
-        diagram, (left, right) = task.bodies[law.path].diagram, task.sides(law)
+        diagram = task.bodies[law.path].diagram
+        left, right = task.sides(law)
         for model, target in (*zip(left, right, strict=False), *zip(right, left, strict=False)):
             wire = diagram.types[target]
             is_target = _is_draw(diagram.producers[target]) and (runtime_type(wire).is_one_label or wire.scalar)
+            edit = _edit(diagram, model, target) if is_target else None
+            if not edit:
+                continue
             # The same edit may be written in several laws, with and without its `def`s.
-            if is_target and (edit := _edit(diagram, model, target)) and (flat := expand(edit)) not in seen:
+            flat = expand(edit)
+            if flat not in seen:
                 seen.add(flat)
                 yield Manipulator(law.name, edit, diagram.cone([target]))
 
@@ -68,7 +77,8 @@ def _is_draw(node: Node) -> bool:
 
 def _edit(diagram: Diagram, reading: int, target: int) -> Diagram | None:
     """The first picture on the way to `reading` that is made from both `target` and a drawn picture."""
-    targeted, originals = {target}, dict[int, int]()
+    targeted = {target}  # The wires that depend on the target.
+    originals: dict[int, int] = {}  # For each wire, the drawn picture that it comes from.
     for node in sorted(diagram.ancestors([reading]), key=lambda node: node.outputs):
         original = next((originals[wire] for wire in node.inputs if wire in originals), None)
         if _is_draw(node):
@@ -84,6 +94,7 @@ def _edit(diagram: Diagram, reading: int, target: int) -> Diagram | None:
 
 
 def _with_input(diagram: Diagram, cut: int, outputs: list[int]) -> Diagram:
+    """The part of a diagram that computes `outputs`, with the wire `cut` turned into its input."""
     builder = Builder((diagram.types[cut],))
     moved = {cut: builder.inputs[0]}
     for node in sorted(diagram.ancestors(outputs), key=lambda node: node.outputs):
@@ -102,8 +113,10 @@ def code_spaces(task: Task) -> Iterator[Subject]:
             for wire, code in zip(node.outputs, node.box.cod, strict=True):
                 if code in seen or runtime_type(code).code_size < 2:
                     continue
-                draws = [maker for maker in flat.ancestors([wire]) if maker.box.kind in (Kind.SOURCE, Kind.FORALL)]
-                if draws and all(maker.box.kind is Kind.SOURCE for maker in draws):
+                draws = [
+                    producer for producer in flat.ancestors([wire]) if producer.box.kind in (Kind.SOURCE, Kind.FORALL)
+                ]
+                if draws and all(producer.box.kind is Kind.SOURCE for producer in draws):
                     seen.add(code)
                     labels = [label for label in draws[0].outputs if runtime_type(flat.types[label]).is_one_label]
                     yield Subject(node.box.name, flat.cone([wire, *labels[:3]]))

@@ -17,6 +17,7 @@ from lossloom.runtime.user_code.loading import user_code
 
 
 def chosen_stages(program: Program, names: str | None, task: str | None) -> Sequence[Stage]:
+    """The stages that `--stages` and `--task` select, in the order of the file."""
     stages = [stage for stage in program.stages if task is None or stage.task is program.task(task)]
     if not stages:
         name = program.task(task).name
@@ -51,7 +52,7 @@ def prepare_loading(model: Model, stages: Sequence[Stage]) -> None:
 
 
 def _takes_the_place_of(source: Box, loaded: Box, is_name_kept: bool) -> bool:
-    """A table that was renamed is known by its types and its columns."""
+    """Whether `source` stands for a source of the loaded run. A renamed table is known by its types and columns."""
     if source.kind is not Kind.SOURCE or source.cod != loaded.cod:
         return False
     if is_name_kept or not (isinstance(source.spec, Spec) and isinstance(loaded.spec, Spec)):
@@ -72,7 +73,10 @@ def _declared_alike(program: Program, theirs: Mapping[str, Box], saved: SavedSta
 
 
 def load_weights_for(model: Model, stage: Stage) -> None:
-    """Those of the stage's modules that the other run has by the same name, and any others that are still untrained."""
+    """Loads weights from the run that a stage's `load` names.
+
+    They go into the stage's modules of the same names, and into other untrained learners that are declared alike.
+    """
     if stage.load:
         with noting(stage.span, "this stage loads it"):
             other = RunFolder.open(stage.load)
@@ -91,21 +95,22 @@ def load_weights_for(model: Model, stage: Stage) -> None:
 def try_stages(model: Model, stages: Sequence[Stage]) -> None:
     """Tries every stage on a copy of the modules, so that an error shows before any training and leaves no trace."""
     try:
-        twin = model.copy()
+        trial = model.copy()
     except Exception:  # A module that can't be copied shows its errors when its stage starts.
         require_storable(model)
         return
     for stage in stages:
-        load_weights_for(twin, stage)
-        run = StageRun(twin, stage, without=("tape", "kernels"))
+        load_weights_for(trial, stage)
+        run = StageRun(trial, stage, without=("tape", "kernels"))
         run.trainer.examines_every_law = True
         # A later stage's values depend on the training before it.
         with suppressing("not-finite"), nullcontext() if stage is stages[0] else suppressing("out-of-range"):
             run.try_batch()
-    require_storable(twin)
+    require_storable(trial)
 
 
 def require_storable(model: Model) -> None:
+    """Refuses a module whose state can't be saved."""
     for name, module in model.modules.items():
         with user_code(f"saving `{name}`, whose state must be tensors or JSON,", model.planner.boxes[name].span):
             flatten(module)

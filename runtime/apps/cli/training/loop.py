@@ -46,7 +46,7 @@ def train_file(
     program = load_program(file, settings_of(settings))
     chosen = checks.chosen_stages(program, stages, task)
     request = Request(program, chosen, out, settings, steps, seed, resume, dry_run or out is None)
-    board = tensorboard_writer() if tensorboard else None
+    writer_class = tensorboard_writer() if tensorboard else None
     code = bind_to_disk(program)
     # Signals are held off until the ranks have parted, or torchrun's SIGTERM could cut off the message of a lost rank.
     with ExitStack() as signals, ExitStack() as stack, code.active():
@@ -56,16 +56,19 @@ def train_file(
         training = on_working_device(device, lambda name: ready(request, name, stack))
         if dry_run or out is None:
             return
-        model, order = training.model, in_rounds(training.stages)
+        model = training.model
+        order = in_rounds(training.stages)
         recorder, start = None, Start()
         if training.manifest:
             stack.enter_context(locked(out))
             folder, start = _open_folder(out, training, training.manifest, order)
-            writer = board and stack.enter_context(closing(board(out / "tensorboard")))
+            writer = writer_class and stack.enter_context(closing(writer_class(out / "tensorboard")))
             recorder = Recorder(folder, checkpoint_seconds, writer)
         turn, step = ranks.value_from_first(model, [start.turn, start.step])
-        start = replace(start, turn=turn, step=step, checkpoint=ranks.from_first(model, start.checkpoint))
-        stopped_by = _train(model, order, steps, start, recorder, signals.enter_context(_stop_requests()))
+        checkpoint = ranks.from_first(model, start.checkpoint)
+        start = replace(start, turn=turn, step=step, checkpoint=checkpoint)
+        received = signals.enter_context(_stop_requests())
+        stopped_by = _train(model, order, steps, start, recorder, received)
     if stopped_by:
         click.echo("to go on, run the same command with --resume", err=True)
         sys.exit(128 + stopped_by)
@@ -75,15 +78,18 @@ def train_file(
 
 
 def _open_folder(out: Path, training: Training, manifest: Manifest, order: Sequence[Stage]) -> tuple[RunFolder, Start]:
-    """A new folder, or the run that is there with the point to go on from. The caller holds the lock."""
+    """Creates or reopens the run folder, and finds the point to start from. The caller holds the lock."""
     start = Start()
     if training.is_resumed:
         earlier = RunFolder.open(out)
         manifest.stages = earlier.manifest.stages = with_rounds(earlier, order)
         start = find_start(earlier, order)
-        if start.turn < len(order) and start.step > manifest.lengths[name := order[start.turn].name]:
-            difference = f"stage `{name}` is at step {start.step:,}, and would now end at {manifest.lengths[name]:,}"
-            require_same_training(earlier, [difference], "give the same `--steps` as before, if any")
+        if start.turn < len(order):
+            name = order[start.turn].name
+            length = manifest.lengths[name]
+            if start.step > length:
+                difference = f"stage `{name}` is at step {start.step:,}, and would now end at {length:,}"
+                require_same_training(earlier, [difference], "give the same `--steps` as before, if any")
         manifest.kernels |= earlier.manifest.kernels
     else:
         require_free(out)
@@ -99,7 +105,7 @@ def _open_folder(out: Path, training: Training, manifest: Manifest, order: Seque
 
 @contextmanager
 def _stop_requests() -> Iterator[list[int]]:
-    """Ctrl-C and SIGTERM wait for the end of a step. A second Ctrl-C doesn't."""
+    """Collects Ctrl-C and SIGTERM in a list, so that a step can finish. A second Ctrl-C interrupts at once."""
     received: list[int] = []
 
     def note(number: int, frame: object) -> None:
@@ -124,10 +130,12 @@ def _train(
     recorder: Recorder | None,
     received: Sequence[int],
 ) -> int:
-    """Gives the signal that stopped it, or 0."""
+    """Trains the stages in `order` from `start`. Returns the signal that stopped it, or 0."""
     for turn in range(start.turn, len(order)):
-        stage, seconds = order[turn], 0.0
-        run = StageRun(model, stage, steps, sum(earlier is stage for earlier in order[:turn]))
+        stage = order[turn]
+        seconds = 0.0
+        round_number = sum(earlier is stage for earlier in order[:turn])
+        run = StageRun(model, stage, steps, round_number)
         if turn > start.turn or not start.step:
             run.begin(() if run.round else _load(model, stage))
         elif start.checkpoint:
@@ -139,7 +147,8 @@ def _train(
         ranks.share_weights(model)
         if recorder and run.trainer.steps:
             click.echo(f"resuming at step {run.trainer.steps} of stage {stage.name}")
-        with recorder.stage(run, turn, seconds) if recorder else nullcontext(), closing(run.train()) as training:
+        recording = recorder.stage(run, turn, seconds) if recorder else nullcontext()
+        with recording, closing(run.train()) as training:
             for progress in training:
                 stop = ranks.largest_of_any(model, max(received, default=0))
                 if recorder:
@@ -150,7 +159,7 @@ def _train(
 
 
 def _load(model: Model, stage: Stage) -> set[str]:
-    """Gives the names of the stage's modules that now have another run's weights."""
+    """Loads the weights that a stage's `load` names. Returns the names of its modules that were loaded."""
     if not stage.load:
         return set()
     checks.load_weights_for(model, stage)

@@ -27,14 +27,18 @@ def tensorboard_writer() -> Any:
 
 
 class Recorder:
+    """Logs metrics, shows progress, and saves checkpoints and each stage's weights."""
+
     def __init__(self, folder: RunFolder, interval: float, board: Any) -> None:
         self._folder, self._interval, self._board = folder, interval, board
         self._turn, self._started, self._due = 0, 0.0, 0.0
 
     @contextmanager
     def stage(self, run: StageRun, turn: int, seconds: float) -> Iterator[None]:
-        """Whatever stops a stage, the updates that it has made are kept."""
-        self._turn, self._started, self._due = turn, time.perf_counter() - seconds, time.perf_counter() + self._interval
+        """Shows progress while a stage trains, then saves and evaluates it. Its updates are kept whatever stops it."""
+        self._turn = turn
+        self._started = time.perf_counter() - seconds
+        self._due = time.perf_counter() + self._interval
         was_over = run.trainer.steps >= run.steps
         is_evaluated = was_over and [record["split"] for record in self._folder.records()[-1:]] == ["held_out"]
         try:
@@ -55,7 +59,7 @@ class Recorder:
             self._save_code(run)
 
     def _save_code(self, run: StageRun) -> None:
-        """A step may have imported a module by a name that it computed."""
+        """Saves any newly imported user code. A step may have imported a module by a name that it computed."""
         if self._folder.save_code(run.model.code):
             trust.remember(self._folder, run.model.program)
 
@@ -69,12 +73,14 @@ class Recorder:
             self._save_code(run)
             position = Position(self._turn, run.trainer.steps, now - self._started, self._folder.logged())
             save_checkpoint(self._folder.path, run, position)
-            self._due = (end := time.perf_counter()) + max(self._interval, (end - now) / _MAX_SPENT_SAVING)
+            end = time.perf_counter()
+            self._due = end + max(self._interval, (end - now) / _MAX_SPENT_SAVING)
 
     def _evaluate(self, run: StageRun) -> None:
         figures = run.evaluate()
         losses, accuracies, rows = (
-            {law: own[key] for law, own in figures.items() if key in own} for key in ("loss", "accuracy", "rows")
+            {law: metrics[key] for law, metrics in figures.items() if key in metrics}
+            for key in ("loss", "accuracy", "rows")
         )
         record = {"laws": losses, "accuracy": accuracies, "rows": rows}
         self._log(run, {"split": "held_out", "step": run.trainer.steps, **record})

@@ -40,7 +40,7 @@ class Request:
 
 @dataclass(frozen=True)
 class Training:
-    """One that is ready for its first step. Only rank 0 has a `manifest`."""
+    """A training that is ready for its first step. Only rank 0 has a `manifest`."""
 
     model: Model
     stages: Sequence[Stage]
@@ -50,9 +50,11 @@ class Training:
 
 def ready(request: Request, device: str, stack: ExitStack) -> Training:
     """Joins the other ranks, opens the data, makes the modules and tries a step of each stage. It writes nothing."""
-    model, out = Model(request.program, request.seed or 0, choose_device(device)), request.out
+    model = Model(request.program, request.seed or 0, choose_device(device))
+    out = request.out
     stack.enter_context(ranks.joined(model))
-    names, stages = [stage.name for stage in request.stages], _own_stages(model, request.stages)
+    names = [stage.name for stage in request.stages]
+    stages = _stages_for_rank(model, request.stages)
     if model.ranks > 1:
         options = {"--seed": request.seed, "--steps": request.steps, "--stages": names, "--dry-run": request.dry_run}
         agreement.require_agreement(model, agreement.program_facts(model, options, request.settings))
@@ -92,8 +94,8 @@ def ready(request: Request, device: str, stack: ExitStack) -> Training:
     return Training(model, stages, manifest, earlier is not None)
 
 
-def _own_stages(model: Model, stages: Sequence[Stage]) -> list[Stage]:
-    """The other ranks load nothing, and get their weights from rank 0."""
+def _stages_for_rank(model: Model, stages: Sequence[Stage]) -> list[Stage]:
+    """The stages as this rank runs them. Only rank 0 keeps `load`, and the others get their weights from it."""
     return [replace(stage, load=None) if model.rank else stage for stage in stages]
 
 
@@ -106,9 +108,10 @@ def require_same_training(earlier: RunFolder, differences: Iterable[str], remedy
 
 @contextmanager
 def _comparing_imports(earlier: RunFolder | None, model: Model) -> Iterator[None]:
-    """They are compared after the block has run the code, which may change the path on which its modules are found.
+    """Refuses to resume if the user's imported modules have changed since the `earlier` run.
 
-    An edited import is also the likelier cause of any error in the block.
+    The check follows the block, whose code may change the import path. It runs after an error too, since an edited
+    import is the likelier cause.
     """
     try:
         yield
@@ -152,7 +155,7 @@ def _prepare_data(model: Model, stages: Sequence[Stage], earlier: RunFolder | No
 
 
 def _require_same_on_all_ranks(model: Model, stages: Sequence[Stage]) -> None:
-    """What only running the user's Python shows: its imports, and its data."""
+    """Checks that the ranks agree on imports and data, which are known only once the user's Python has run."""
     if model.ranks > 1:
         agreement.require_agreement(model, agreement.code_facts(model), only_shared=True)
         agreement.require_agreement(model, agreement.data_facts(model, stages))
