@@ -17,7 +17,7 @@ _BUCKET_ELEMENTS = 2**22
 
 
 class Shard(NamedTuple):
-    """A piece of a batch. It is cut into `parts` that run one after another, and each of those between the `ranks`."""
+    """A piece of a batch. The batch is cut into `parts` that run in turn, and each part between the `ranks`."""
 
     part: int = 0
     parts: int = 1
@@ -64,15 +64,16 @@ class _Sum(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None]:
-        return upstream if ctx.is_final else _Sum.apply(upstream, False), None
+        gradient = upstream if ctx.is_final else _Sum.apply(upstream, False)
+        return gradient, None
 
 
 class Collectives:
     """Wraps the operators that look across rows. `totals` are the step's batch sizes, over all ranks and parts."""
 
     def __init__(self, shard: Shard, totals: Sequence[int]) -> None:
-        # By the number of rows that this rank has: which those are, and which all the ranks have.
-        self._places = {len(shard.own(total)): (shard.own(total), shard.of_all_ranks(total)) for total in totals}
+        # This rank's rows and all the ranks' rows, keyed by how many this rank has.
+        self._rows = {len(shard.own(total)): (shard.own(total), shard.of_all_ranks(total)) for total in totals}
 
     def wrapped(self, name: str, operator: Callable[..., Tensor]) -> Callable[..., Tensor]:
         if name in ("mean", "mean_row_sum"):
@@ -80,25 +81,25 @@ class Collectives:
         return partial(self._gathered, operator) if mixes_samples(name) else operator
 
     def _mean(self, operator: Callable[..., Tensor], terms: Tensor) -> Tensor:
-        local, whole = self._places[len(terms)]
+        local, whole = self._rows[len(terms)]
         result: Tensor = _Sum.apply(operator(terms) * (len(local) / len(whole)), True)
         return result
 
     def _gathered(self, operator: Callable[..., Tensor], *wires: Tensor, **options: Any) -> Tensor:
         """Applies the operator to every rank's rows, and keeps this rank's rows of the result."""
-        local, whole = self._places[len(wires[0])]
+        local, whole = self._rows[len(wires[0])]
         result = operator(*map(self._all_rows, wires), **options)
         return result[local.start - whole.start : local.stop - whole.start]
 
     def _all_rows(self, wire: Tensor) -> Any:
-        """Each rank puts its rows among zeros, so that their sum has them all, and a gradient back to each."""
-        local, whole = self._places[len(wire)]
+        """An all-gather with a gradient: each rank pads its rows with zeros, and the ranks are summed."""
+        local, whole = self._rows[len(wire)]
         margins = (0, 0) * (wire.dim() - 1) + (local.start - whole.start, whole.stop - local.stop)
         return _Sum.apply(F.pad(wire, margins), False)
 
 
 def add_gradients(parameters: Sequence[Tensor]) -> None:
-    """Sums `.grad` over the ranks, a bucket at a time. One that no rank has stays None."""
+    """Sums `.grad` over the ranks, a bucket at a time. A gradient that no rank has stays None."""
     for bucket in _buckets(parameters):
         gradients = [torch.zeros_like(tensor) if tensor.grad is None else tensor.grad.to_dense() for tensor in bucket]
         has_gradient = bucket[0].new_tensor([tensor.grad is not None for tensor in bucket])

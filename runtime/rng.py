@@ -40,7 +40,7 @@ def reseed(key: RngKey, device: torch.device | None = None) -> None:
 
 @contextmanager
 def seeded(key: RngKey, device: torch.device | None = None) -> Iterator[None]:
-    """Seeds those generators, and puts them back afterwards."""
+    """Seeds the global generators for a block, and restores their states afterwards."""
     python, numpy = random.getstate(), np.random.get_state()
     devices = [device] if device and device.type != "cpu" else []
     with torch.random.fork_rng(devices, device_type=devices[0].type if devices else "cuda"):

@@ -74,7 +74,7 @@ def moving_copy(learner: nn.Module) -> nn.Module:
 
 @torch.no_grad()
 def move_towards(average: nn.Module, learner: nn.Module, decay: float) -> None:
-    """One update of an average. Buffers, and parameters that aren't floats, are taken as they are."""
+    """Updates an average once. Buffers, and parameters that aren't floats, are copied."""
     fill_lazy_tensors(average, learner)
     for ours, theirs in zip(average.parameters(), learner.parameters(), strict=True):
         if is_lazy(theirs):
@@ -89,7 +89,7 @@ def move_towards(average: nn.Module, learner: nn.Module, decay: float) -> None:
 
 
 class WeightsSeen:
-    """A learner's weights and its average's versions, at one moment.
+    """A snapshot of a learner's weights, and of the versions of its average's tensors.
 
     The weights are kept by value, since fused optimizers and writes to `.data` leave a tensor's version as it was.
     """
@@ -107,6 +107,7 @@ class WeightsSeen:
         }
 
     def was_loaded(self, average: nn.Module) -> bool:
+        """Whether the average's weights have been written or replaced since the snapshot."""
         return not self.versions.items() <= self.versions_of(average).items()
 
     def was_updated(self, learner: nn.Module) -> bool:
@@ -117,7 +118,7 @@ class WeightsSeen:
         )
 
     def is_partial(self, learner: nn.Module) -> bool:
-        """Whether a lazy learner has made weights since."""
+        """Whether a lazy learner has made new weights since the snapshot."""
         return any(name not in self.weights and not is_lazy(weight) for name, weight in learner.named_parameters())
 
 
@@ -133,18 +134,18 @@ class MovingCopies:
         modules[name].load_state_dict(modules[self.pairs[name][0]].state_dict())
 
     def start_at_first_call(self, names: Iterable[str], modules: Mapping[str, nn.Module]) -> None:
-        """These new averages will start from whatever their learners are given before then, such as loaded weights."""
+        """Starts these new averages from their learners' weights at the first call, even loaded ones."""
         self.unstarted = set(names)
         self.seen = {name: WeightsSeen(modules[name], modules[self.pairs[name][0]]) for name in self.unstarted}
 
     def update(self, modules: Mapping[str, nn.Module]) -> None:
-        """After a step that is known to have been made."""
+        """Updates every average, after a step that is known to have been taken."""
         for name, (learner, decay) in self.pairs.items():
             move_towards(modules[name], modules[learner], decay)
         self.seen, self.unstarted = {}, set()
 
     def catch_up(self, modules: Mapping[str, nn.Module]) -> None:
-        """In the caller's own loop, a step shows as a change in any of the learner's parameters."""
+        """Updates the averages after a step of the caller's own loop, which shows as a change in a parameter."""
         for name, seen in list(self.seen.items()):
             learner, decay = self.pairs[name]
             if seen.was_loaded(modules[name]):
@@ -155,7 +156,7 @@ class MovingCopies:
                 self.seen[name] = WeightsSeen(modules[name], modules[learner])
 
     def note_call(self, modules: Mapping[str, nn.Module]) -> None:
-        """After a forward pass, notes the weights against which the next step will show."""
+        """Takes a snapshot after a forward pass, so that `catch_up` can detect the next step."""
         self.unstarted = set()
         for name, (learner, _) in self.pairs.items():
             if name not in self.seen or self.seen[name].is_partial(modules[learner]):

@@ -9,6 +9,8 @@ from lossloom.runtime.nets.layers import Port, Style, bounded
 
 
 class Halving(NamedTuple):
+    """A convolution of stride 2. `before` is the height and width of its input."""
+
     kernel: int
     padding: int
     before: tuple[int, ...]
@@ -28,7 +30,8 @@ class Halving(NamedTuple):
 def halvings(port: Port, count: int, kernel: int) -> list[Halving]:
     steps, sides = [], port.shape[1:]
     for _ in range(count):
-        steps.append(Halving(kernel, (kernel - 1) // 2 if min(sides) > 1 else kernel // 2, sides))
+        padding = (kernel - 1) // 2 if min(sides) > 1 else kernel // 2
+        steps.append(Halving(kernel, padding, sides))
         sides = steps[-1].after
     return steps
 
@@ -40,17 +43,21 @@ def default_channels(port: Port) -> list[int]:
 
 
 def encoder(port: Port, channels: Sequence[int], kernel: int, style: Style) -> tuple[nn.Sequential, int]:
-    """From a picture to a flat code, with the code's width."""
+    """The layers from an image to a flat code, and the code's width."""
     steps = halvings(port, len(channels), kernel)
     blocks = zip(steps, [port.shape[0], *channels], channels, strict=False)
-    layers = [layer for step, a, b in blocks for layer in (step.down(a, b), *style.after(b, spatial=True))]
+    layers: list[nn.Module] = []
+    for step, in_channels, out_channels in blocks:
+        layers += [step.down(in_channels, out_channels), *style.after(out_channels, spatial=True)]
     return nn.Sequential(*layers, nn.Flatten()), Port((channels[-1], *steps[-1].after)).size
 
 
 def decoder(width: int, port: Port, channels: Sequence[int], kernel: int, style: Style) -> nn.Sequential:
-    """From a flat code to a picture. `channels` are in the encoder's order, so it runs through them backwards."""
+    """The layers from a flat code to an image. `channels` are in the encoder's order, so they are read backwards."""
     steps = halvings(port, len(channels), kernel)
     start = Port((channels[-1], *steps[-1].after))
     blocks = list(zip(steps, channels, [port.shape[0], *channels], strict=False))[::-1]
-    layers = [layer for step, a, b in blocks for layer in (*style.after(a, spatial=True), step.up(a, b))]
+    layers: list[nn.Module] = []
+    for step, in_channels, out_channels in blocks:
+        layers += [*style.after(in_channels, spatial=True), step.up(in_channels, out_channels)]
     return nn.Sequential(nn.Linear(width, start.size), nn.Unflatten(1, start.shape), *layers, *bounded(port))

@@ -18,7 +18,10 @@ class Modules(nn.Module, Mapping[str, nn.Module]):
             self[name] = module
 
     def __setattr__(self, name: str, value: Any) -> None:
-        (object if name == "training" else nn.Module).__setattr__(self, name, value)
+        if name == "training":  # The mode flag, even if a module has that name.
+            object.__setattr__(self, name, value)
+        else:
+            nn.Module.__setattr__(self, name, value)
 
     def __setitem__(self, name: str, module: nn.Module) -> None:
         head, _, rest = name.partition(".")
@@ -38,7 +41,10 @@ class Modules(nn.Module, Mapping[str, nn.Module]):
 
     def __iter__(self) -> Iterator[str]:
         for name, module in self._modules.items():
-            yield from (f"{name}.{rest}" for rest in module) if isinstance(module, Modules) else [name]
+            if isinstance(module, Modules):
+                yield from (f"{name}.{rest}" for rest in module)
+            else:
+                yield name
 
     def __len__(self) -> int:
         return sum(1 for _ in self)

@@ -21,7 +21,10 @@ ACTIVATIONS = {
 
 
 class Port(NamedTuple):
-    """One row of a wire. An image is kept within [0, 1], a text has a `tokenizer`, and a class may name `labels`."""
+    """The type of one sample on a wire.
+
+    An image is kept within [0, 1], a text has a `tokenizer`, and a class may name `labels`.
+    """
 
     shape: tuple[int, ...]
     is_image: bool = False
@@ -39,6 +42,8 @@ class Port(NamedTuple):
 
 
 class Style(NamedTuple):
+    """The activation, normalisation and dropout of a network's hidden layers."""
+
     activation: str = "relu"
     norm: str = "none"
     dropout: float = 0.0
@@ -55,10 +60,14 @@ class Style(NamedTuple):
 
 
 def hidden_layers(widths: Sequence[int], style: Style) -> nn.Sequential:
-    return nn.Sequential(*(layer for a, b in pairwise(widths) for layer in (nn.Linear(a, b), *style.after(b))))
+    layers: list[nn.Module] = []
+    for in_features, out_features in pairwise(widths):
+        layers += [nn.Linear(in_features, out_features), *style.after(out_features)]
+    return nn.Sequential(*layers)
 
 
 def bounded(port: Port) -> list[nn.Module]:
+    """The layers that keep an output in its range: a sigmoid for an image, and otherwise none."""
     return [nn.Sigmoid()] if port.is_image else []
 
 

@@ -14,6 +14,8 @@ Ports = Sequence[Port]
 
 
 class LearnedConstant(nn.Module):
+    """A learner with no inputs: one trainable sample for each output."""
+
     def __init__(self, outputs: Ports) -> None:
         super().__init__()
         self.rows = nn.ParameterList(0.1 * torch.randn(1, *port.shape) for port in outputs)
@@ -36,7 +38,7 @@ class Funnel(nn.Module):
 
 
 class UNet(nn.Module):
-    """From pictures to pictures of the same size, with skips. Other wires join and leave at the narrowest point."""
+    """A U-Net from images to images of the same size. Other wires join and leave at the bottleneck."""
 
     def __init__(
         self, inputs: Ports, outputs: Ports, channels: Sequence[int], kernel: int, hidden: Sequence[int], style: Style
@@ -44,13 +46,15 @@ class UNet(nn.Module):
         super().__init__()
         self.is_picture = tuple(port.is_picture for port in inputs)
         self.draws_picture = tuple(port.is_picture for port in outputs)
-        depth, top = sum(port.shape[0] for port in inputs if port.is_picture), channels[0]
+        in_channels = sum(port.shape[0] for port in inputs if port.is_picture)
+        top = channels[0]
         steps = halvings(next(port for port in inputs if port.is_picture), len(channels), kernel)
         blocks = list(zip(steps, [top, *channels], channels, strict=False))
-        self.stem = nn.Sequential(nn.Conv2d(depth, top, 3, padding=1), *style.after(top, True))
+        self.stem = nn.Sequential(nn.Conv2d(in_channels, top, 3, padding=1), *style.after(top, True))
         self.downs = nn.ModuleList(nn.Sequential(step.down(a, b), *style.after(b, True)) for step, a, b in blocks)
         self.ups = nn.ModuleList(nn.Sequential(step.up(b, a), *style.after(a, True)) for step, a, b in blocks[::-1])
-        widths = [channels[-1] + sum(port.size for port in inputs if not port.is_picture), *(hidden or channels[-1:])]
+        flat_size = sum(port.size for port in inputs if not port.is_picture)
+        widths = [channels[-1] + flat_size, *(hidden or channels[-1:])]
         self.middle = hidden_layers(widths, style)
         self.shift = nn.Sequential(nn.Linear(widths[-1], channels[-1]), nn.Unflatten(1, (channels[-1], 1, 1)))
         self.heads = nn.ModuleList(
@@ -93,7 +97,10 @@ def codebook(inputs: Ports, outputs: Ports, size: int) -> nn.Module:
 
 
 def _style(outputs: Ports, norm: str = "auto", **others: Any) -> Style:
-    """With no normalisation, training on mostly dark pictures drives the last sigmoid to black, where it stays."""
+    """The hidden layers' style. By default, a network that outputs images has group normalisation.
+
+    With none, training on mostly dark images drives the last sigmoid to black, where it stays.
+    """
     if norm == "auto":
         norm = "group" if any(port.is_image for port in outputs) else "none"
     return Style(norm=norm, **others)
@@ -104,9 +111,9 @@ def mlp(inputs: Ports, outputs: Ports, hidden: Sequence[int], bias: bool = True,
         return LearnedConstant(outputs)
     widths = [sum(port.size for port in inputs), *hidden]
     readers = [nn.Flatten() if len(port.shape) > 1 else nn.Sequential() for port in inputs]
-    return Funnel(
-        readers, hidden_layers(widths, _style(outputs, **style)), [linear_head(widths[-1], p, bias) for p in outputs]
-    )
+    trunk = hidden_layers(widths, _style(outputs, **style))
+    heads = [linear_head(widths[-1], port, bias) for port in outputs]
+    return Funnel(readers, trunk, heads)
 
 
 def linear(inputs: Ports, outputs: Ports, bias: bool) -> nn.Module:
@@ -119,9 +126,11 @@ def cnn(
     if not inputs:
         return LearnedConstant(outputs)
     layers = _style(outputs, **style)
-    read, drawn = ([port for port in ports if port.is_picture] for ports in (inputs, outputs))
-    if read and drawn and len({port.shape[1:] for port in read + drawn}) == 1:
-        return UNet(inputs, outputs, channels or default_channels(read[0]), kernel, hidden, layers)
+    images_in = [port for port in inputs if port.is_picture]
+    images_out = [port for port in outputs if port.is_picture]
+    image_sizes = {port.shape[1:] for port in images_in + images_out}
+    if images_in and images_out and len(image_sizes) == 1:
+        return UNet(inputs, outputs, channels or default_channels(images_in[0]), kernel, hidden, layers)
     readers = [
         encoder(port, channels or default_channels(port), kernel, layers)
         if port.is_picture
@@ -129,7 +138,9 @@ def cnn(
         for port in inputs
     ]
     # Without a hidden layer, the inputs could only be added to one another.
-    widths = [sum(width for _, width in readers), *(hidden or ([256] if read and (inputs[1:] or drawn) else []))]
+    if not hidden:
+        hidden = [256] if images_in and (len(inputs) > 1 or images_out) else []
+    widths = [sum(width for _, width in readers), *hidden]
     heads = [
         decoder(widths[-1], port, channels or default_channels(port), kernel, layers)
         if port.is_picture

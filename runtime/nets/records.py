@@ -1,4 +1,4 @@
-"""Between a record's flat row and the tuple of fields that users' code sees."""
+"""Converts between a record's flat row and the tuple of fields that users' code sees."""
 
 import inspect
 from collections import namedtuple
@@ -20,10 +20,13 @@ def record_class(names: tuple[str, ...]) -> Any:
 
 
 def as_fields(wire: Tensor, layout: Layout) -> Any:
+    """Splits a record's wire into a named tuple. Any other wire is returned as it is."""
     if not layout:
         return wire
     pieces = zip(wire.split([prod(shape) for _, shape in layout], 1), layout, strict=True)
-    return record_class(tuple(name for name, _ in layout))(*(piece.unflatten(1, shape) for piece, (_, shape) in pieces))
+    fields = [piece.unflatten(1, shape) for piece, (_, shape) in pieces]
+    names = tuple(name for name, _ in layout)
+    return record_class(names)(*fields)
 
 
 def by_wire(values: Any, layouts: Sequence[Layout]) -> list[Any]:
@@ -37,6 +40,7 @@ def by_wire(values: Any, layouts: Sequence[Layout]) -> list[Any]:
 
 
 def as_row(fields: Any, layout: Layout) -> Any:
+    """Joins a record's fields into one wire. Anything else is returned as it is."""
     if not layout or not isinstance(fields, tuple | list):
         return fields
     sizes = [prod(field.shape[1:]) for field in fields]
@@ -46,7 +50,7 @@ def as_row(fields: Any, layout: Layout) -> Any:
 
 
 def on_fields(module: Any, inputs: Sequence[Layout], outputs: Sequence[Layout]) -> Callable[..., Any]:
-    """Calls it with a named tuple for each record, or with the fields one by one if its signature asks for that."""
+    """Wraps a module so that it gets each record as a named tuple, or field by field if its signature asks for that."""
     try:
         inspect.signature(getattr(module, "function", module.forward)).bind(*inputs)
         spreads = False
@@ -54,10 +58,10 @@ def on_fields(module: Any, inputs: Sequence[Layout], outputs: Sequence[Layout]) 
         spreads = True
 
     def call(*wires: Tensor) -> Any:
-        given = list(map(as_fields, wires, inputs))
+        arguments = list(map(as_fields, wires, inputs))
         if spreads:
-            given = [field for wire in given for field in (wire if isinstance(wire, tuple) else (wire,))]
-        results = by_wire(module(*given), outputs)
+            arguments = [field for wire in arguments for field in (wire if isinstance(wire, tuple) else (wire,))]
+        results = by_wire(module(*arguments), outputs)
         return tuple(map(as_row, results, outputs)) if len(results) == len(outputs) else results
 
     return call

@@ -1,4 +1,4 @@
-"""From terms to one real a row, or to one number."""
+"""Reduces a loss's terms to one number per sample, or to one for the batch."""
 
 import torch
 from torch import Tensor

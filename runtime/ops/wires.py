@@ -8,11 +8,13 @@ from torch import Tensor
 
 
 def _aligned(left: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
-    """Lets one real a row meet a wire with more axes."""
+    """Adds trailing axes to the wire that has fewer, so that one number per sample broadcasts."""
     extra = left.dim() - right.dim()
     if extra > 0:
         return left, right.reshape(right.shape + (1,) * extra)
-    return left.reshape(left.shape + (1,) * -extra) if extra else left, right
+    if extra < 0:
+        return left.reshape(left.shape + (1,) * -extra), right
+    return left, right
 
 
 def add(left: Tensor, right: Tensor) -> Tensor:
@@ -78,8 +80,8 @@ def record(*fields: Tensor, shapes: tuple[tuple[int, ...], ...]) -> Tensor:
 
 
 def concat(*wires: Tensor) -> Tensor:
-    agree = all(wire.shape[2:] == wires[0].shape[2:] for wire in wires)
-    return torch.cat(wires if agree else [wire.flatten(1) for wire in wires], 1)
+    shapes_agree = all(wire.shape[2:] == wires[0].shape[2:] for wire in wires)
+    return torch.cat(wires if shapes_agree else [wire.flatten(1) for wire in wires], 1)
 
 
 def softmax(logits: Tensor) -> Tensor:

@@ -34,9 +34,9 @@ def loading(name: str) -> Iterator[Any]:
             logging.enable_progress_bar()
 
 
-def weights_of(kind: Any, name: str) -> Any:
+def weights_of(auto_class: Any, name: str) -> Any:
     """The model of this name, as one of transformers' `AutoModel` classes loads it."""
-    return kind.from_pretrained(name, use_safetensors=True, trust_remote_code=False, dtype=torch.float32)
+    return auto_class.from_pretrained(name, use_safetensors=True, trust_remote_code=False, dtype=torch.float32)
 
 
 def first_blocks(model: Any, layers: int | None) -> Any:
@@ -50,7 +50,7 @@ def first_blocks(model: Any, layers: int | None) -> Any:
 
 
 class Pretrained(nn.Module):
-    """Its model stays in evaluation mode as it trains: no dropout, and the batch statistics that it came with."""
+    """Wraps a pretrained model, which stays in evaluation mode: no dropout, and its original batch statistics."""
 
     def __init__(self, model: Any) -> None:
         super().__init__()

@@ -23,7 +23,10 @@ _TOKEN_SETTINGS = (
 
 
 class Prompt(NamedTuple):
-    """What a model reads. `vectors` are the tokens' rows of its table, through which any gradient passes."""
+    """The input of a text model.
+
+    `vectors` are the embeddings of `ids`, through which any gradient passes. `real` is False at padding.
+    """
 
     ids: Tensor
     vectors: Tensor
@@ -39,7 +42,8 @@ class OnText(Pretrained):
 
     def __init__(self, model: Any, inputs: Sequence[Port]) -> None:
         super().__init__(model)
-        table, tokenizer = self._table(), tokenizer_of(inputs)
+        table = self._table()
+        tokenizer = tokenizer_of(inputs)
         if tokenizer.size > len(table):
             raise ValueError(f"it knows {len(table):,} tokens, but the text's tokenizer has {tokenizer.size:,}")
         self.embed = Conditioned(inputs, table.shape[1], float(table.detach().std()))
@@ -72,10 +76,14 @@ class OnText(Pretrained):
             has_more = real.sum(1, keepdim=True) + len(self.prompt_start) > 1
             real = real & ~(is_added & has_more)
         start = ids.new_tensor(self.prompt_start).expand(len(ids), -1)
-        ids, vectors, real = (
-            torch.cat([whole[:, :others], inserted, whole[:, others:]], 1)
-            for whole, inserted in ((ids, start), (vectors, F.embedding(start, table)), (real, start >= 0))
-        )
+
+        def insert_start(whole: Tensor, inserted: Tensor) -> Tensor:
+            return torch.cat([whole[:, :others], inserted, whole[:, others:]], 1)
+
+        ids = insert_start(ids, start)
+        vectors = insert_start(vectors, F.embedding(start, table))
+        real = insert_start(real, start >= 0)
+        # Moves all the padding to one side, and drops the columns that hold nothing else.
         longest = max(1, int(real.sum(1).max()))
         order = real.byte().argsort(dim=1, descending=not pads_left, stable=True)
         order = order[:, -longest:] if pads_left else order[:, :longest]
@@ -85,11 +93,12 @@ class OnText(Pretrained):
 
     @contextmanager
     def reading(self, prompt: Prompt) -> Iterator[None]:
-        """The model's first look-up of tokens gives the prompt's vectors.
+        """Makes the model's first embedding look-up return the prompt's vectors.
 
         Given `inputs_embeds` instead, some models skip their embedding scale, and some can't find their last token.
         """
-        table, waiting = self._table(), [prompt.vectors]
+        table = self._table()
+        waiting = [prompt.vectors]
 
         def substitute(layer: nn.Module, _: object, looked_up: Tensor) -> Tensor:
             if not waiting:
@@ -107,7 +116,7 @@ class OnText(Pretrained):
 
 
 class TextClassifier(OnText):
-    """With its own head, whose outputs it gives in this `order`."""
+    """A text model with its pretrained head. `order` lists the head's outputs in the wire's order."""
 
     def __init__(self, model: Any, inputs: Sequence[Port], order: list[int]) -> None:
         super().__init__(model, inputs)
@@ -115,45 +124,49 @@ class TextClassifier(OnText):
         model.config.pad_token_id = self.pad  # By this a causal model finds each sentence's last token.
 
     def forward(self, *wires: Tensor) -> Any:
-        with self.reading(prompt := self.prompt(wires)):
+        prompt = self.prompt(wires)
+        with self.reading(prompt):
             return self.model(**prompt.arguments).logits[:, self.order]
 
 
 class TextFeatures(OnText):
-    """New heads on the mean of its token features."""
+    """A text model with new heads on the mean of its token features."""
 
     def __init__(self, model: Any, inputs: Sequence[Port], outputs: Sequence[Port]) -> None:
         super().__init__(model, inputs)
         self.heads = nn.ModuleList(linear_head(model.config.hidden_size, port) for port in outputs)
 
     def forward(self, *wires: Tensor) -> Any:
-        with self.reading(prompt := self.prompt(wires)):
+        prompt = self.prompt(wires)
+        with self.reading(prompt):
             code = pooled(self.model(**prompt.arguments).last_hidden_state, prompt.real)
         return one_or_all([head(code) for head in self.heads])
 
 
 class _Writing(OnText, DecodingGenerator):
-    """It decodes with transformers' own `generate`. Its state is what it has read, and the tokens so far."""
+    """A text model that decodes with transformers' `generate`. Its state is its input and the tokens so far."""
 
     def __init__(self, model: Any, inputs: Sequence[Port]) -> None:
         super().__init__(model, inputs)
-        own, self.closing = model.generation_config, tokenizer_of(inputs).closing
-        ends = own.eos_token_id if isinstance(own.eos_token_id, list) else [own.eos_token_id]
+        settings = model.generation_config
+        self.closing = tokenizer_of(inputs).closing
+        ends = settings.eos_token_id if isinstance(settings.eos_token_id, list) else [settings.eos_token_id]
         self.stops = sorted({self.closing[0], *ends} - {None})
         unknown = range(self.vocabulary, len(model.get_output_embeddings().weight))
-        model.generation_config = type(own)(
-            **{name: getattr(own, name, None) for name in _TOKEN_SETTINGS},
+        model.generation_config = type(settings)(
+            **{name: getattr(settings, name, None) for name in _TOKEN_SETTINGS},
             eos_token_id=self.stops,
             pad_token_id=self.pad,
-            suppress_tokens=[*(own.suppress_tokens or ()), *unknown] or None,
+            suppress_tokens=[*(settings.suppress_tokens or ()), *unknown] or None,
         )
 
     def closed(self, written: Tensor, length: int) -> Tensor:
-        """Up to each row's first end token of any kind, and then the tokenizer's own closing, padded with -1."""
+        """Cuts each row at its first end token of any kind, adds the tokenizer's closing, and pads with -1."""
         rows = []
         for row in written.tolist():
-            stop = next((at for at, token in enumerate(row) if token in self.stops), len(row))
-            row = [*row[: min(stop, max(0, length - len(self.closing)))], *self.closing][-length:]
+            stop = next((index for index, token in enumerate(row) if token in self.stops), len(row))
+            capacity = max(0, length - len(self.closing))
+            row = [*row[: min(stop, capacity)], *self.closing][-length:]
             rows.append(written.new_tensor(row))
         return nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=-1)
 
@@ -177,15 +190,16 @@ class Translator(_Writing):
             settings.decoder_start_token_id = self.first
 
     def start(self, *wires: Tensor) -> Any:
-        with self.reading(prompt := self.prompt(wires)):
+        prompt = self.prompt(wires)
+        with self.reading(prompt):
             encoded = self.model.get_encoder()(**prompt.arguments)
         return {"encoder_outputs": encoded, "attention_mask": prompt.real.long()}, prompt.ids[:, :0]
 
     def advance(self, state: Any, previous: Tensor) -> tuple[Tensor, Any]:
-        encoded, said = state
-        said = torch.cat([said, previous.masked_fill(previous < 0, self.first)], 1)
-        logits = self.model(**encoded, decoder_input_ids=said, use_cache=False).logits
-        return logits[:, -previous.shape[1] :], (encoded, said)
+        encoded, written = state
+        written = torch.cat([written, previous.masked_fill(previous < 0, self.first)], 1)
+        logits = self.model(**encoded, decoder_input_ids=written, use_cache=False).logits
+        return logits[:, -previous.shape[1] :], (encoded, written)
 
     def decoded(self, wires: Sequence[Tensor], length: int) -> Tensor:
         encoded, _ = self.start(*wires)
@@ -200,18 +214,19 @@ class Continuer(_Writing):
         return prompt, prompt.ids[:, :0]
 
     def advance(self, state: Any, previous: Tensor) -> tuple[Tensor, Any]:
-        prompt, said = state
-        said = torch.cat([said, previous], 1)
+        prompt, written = state
+        written = torch.cat([written, previous], 1)
         # The very first token is only a mark: the prompt's last one comes before the first that is written.
-        ids = torch.cat([prompt.ids, said[:, 1:].masked_fill(said[:, 1:] < 0, self.pad)], 1)
-        mask = F.pad(prompt.real, (0, said.shape[1] - 1), value=True).long()
+        ids = torch.cat([prompt.ids, written[:, 1:].masked_fill(written[:, 1:] < 0, self.pad)], 1)
+        mask = F.pad(prompt.real, (0, written.shape[1] - 1), value=True).long()
         optional = {"position_ids": (mask.cumsum(1) - 1).clamp(min=0), "logits_to_keep": previous.shape[1]}
         accepted = {name: value for name, value in optional.items() if name in signature(self.model.forward).parameters}
         with self.reading(prompt):
             logits = self.model(input_ids=ids, attention_mask=mask, use_cache=False, **accepted).logits
-        return logits[:, -previous.shape[1] :], (prompt, said)
+        return logits[:, -previous.shape[1] :], (prompt, written)
 
     def decoded(self, wires: Sequence[Tensor], length: int) -> Tensor:
-        with self.reading(prompt := self.prompt(wires, pads_left=True)):
+        prompt = self.prompt(wires, pads_left=True)
+        with self.reading(prompt):
             whole = self.model.generate(**prompt.arguments, max_new_tokens=length)
         return self.closed(whole[:, prompt.ids.shape[1] :], length)

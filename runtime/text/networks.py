@@ -39,7 +39,8 @@ class Conditioned(nn.Module):
 class _Encoder(nn.Module):
     def __init__(self, inputs: Sequence[Port], size: int, width: int) -> None:
         super().__init__()
-        self.table, self.embed = nn.Parameter(0.3 * torch.randn(size, width)), Conditioned(inputs, width)
+        self.table = nn.Parameter(0.3 * torch.randn(size, width))
+        self.embed = Conditioned(inputs, width)
         self.layers = nn.ModuleList(nn.Conv1d(width, width, 3, padding=1) for _ in range(2))
 
     def forward(self, *wires: Tensor) -> tuple[Tensor, Tensor]:
@@ -50,6 +51,7 @@ class _Encoder(nn.Module):
 
 
 def pooled(vectors: Tensor, real: Tensor) -> Tensor:
+    """The mean of each text's vectors, without its padding."""
     return (vectors * real[..., None]).sum(1) / real.sum(1, keepdim=True).clamp(min=1)
 
 
@@ -69,7 +71,8 @@ class _Rewriter(Generator):
     def __init__(self, encoder: _Encoder, width: int) -> None:
         super().__init__()
         self.encoder, self.gru = encoder, nn.GRU(width, width, batch_first=True)
-        self.join, self.head = nn.Linear(2 * width, width), nn.Linear(width, len(encoder.table))
+        self.join = nn.Linear(2 * width, width)
+        self.head = nn.Linear(width, len(encoder.table))
 
     def start(self, *wires: Tensor) -> Any:
         vectors, real = self.encoder(*wires)
@@ -77,10 +80,10 @@ class _Rewriter(Generator):
 
     def advance(self, state: Any, previous: Tensor) -> tuple[Tensor, Any]:
         vectors, real, hidden = state
-        said = F.embedding(previous.clamp(min=0), self.encoder.table) * (previous >= 0)[..., None]
-        steps, hidden = self.gru(said, hidden)
-        seen = (steps @ vectors.mT).masked_fill(~real[:, None], -1e4).softmax(2) @ vectors
-        return self.head(self.join(torch.cat([steps, seen], 2)).tanh()), (vectors, real, hidden)
+        embeddings = F.embedding(previous.clamp(min=0), self.encoder.table) * (previous >= 0)[..., None]
+        steps, hidden = self.gru(embeddings, hidden)
+        attended = (steps @ vectors.mT).masked_fill(~real[:, None], -1e4).softmax(2) @ vectors
+        return self.head(self.join(torch.cat([steps, attended], 2)).tanh()), (vectors, real, hidden)
 
 
 def sequence(inputs: Sequence[Port], outputs: Sequence[Port], width: int) -> nn.Module:
@@ -89,13 +92,14 @@ def sequence(inputs: Sequence[Port], outputs: Sequence[Port], width: int) -> nn.
 
 
 class _Lexicon(nn.Module):
-    """A sentence's logits are the sum of its tokens' scores, so each word's part in the verdict is known."""
+    """A bag-of-tokens classifier. The logits are the sum of the tokens' scores, so each word's share is known."""
 
     starts: Tensor
 
     def __init__(self, tokenizer: Tokenizer, labels: int, threshold: float | None) -> None:
         super().__init__()
-        self.scores, self.bias = nn.Parameter(torch.zeros(tokenizer.size, labels)), nn.Parameter(torch.zeros(labels))
+        self.scores = nn.Parameter(torch.zeros(tokenizer.size, labels))
+        self.bias = nn.Parameter(torch.zeros(labels))
         self.threshold, self.end = threshold, tokenizer.end
         self.register_buffer("starts", tokenizer.word_starts(), persistent=False)
 
@@ -104,19 +108,25 @@ class _Lexicon(nn.Module):
         logits = scores.sum(1) + self.bias
         if self.threshold is None:
             return logits
-        return logits, self._rest(trimmed(tokens(text))[0], scores.detach().float(), logits.detach(), self.threshold)
+        return logits, self._erase_evidence(
+            trimmed(tokens(text))[0], scores.detach().float(), logits.detach(), self.threshold
+        )
 
-    def _rest(self, text: Tensor, scores: Tensor, logits: Tensor, threshold: float) -> Tensor:
-        """Without the word that most favours the likeliest label, or any that does by more than the threshold."""
+    def _erase_evidence(self, text: Tensor, scores: Tensor, logits: Tensor, threshold: float) -> Tensor:
+        """Erases the word that most favours the likeliest label, and any that favours it by more than the threshold."""
         if logits.shape[1] == 1:
             scores, logits = F.pad(scores, (1, 0)), F.pad(logits, (1, 0))
         count = logits.shape[1]
-        own = scores.gather(2, logits.argmax(1).view(-1, 1, 1).expand(-1, text.shape[1], 1))[..., 0]
+        likeliest = logits.argmax(1).view(-1, 1, 1).expand(-1, text.shape[1], 1)
+        label_scores = scores.gather(2, likeliest)[..., 0]
         inside = (text >= 0) & (text != self.end)
-        evidence, words = (own * count - scores.sum(2)) / (count - 1) * inside, self.starts[text].cumsum(1)
+        # A token's evidence is its score for that label, less the mean of its other scores.
+        evidence = (label_scores * count - scores.sum(2)) / (count - 1) * inside
+        words = self.starts[text].cumsum(1)
         by_word = evidence.new_zeros(len(text), text.shape[1] + 1).scatter_add_(1, words, evidence).gather(1, words)
         erased = inside & (by_word > 0) & (by_word >= by_word.amax(1, keepdim=True).clamp(max=threshold))
-        return text.masked_fill(erased, -1).gather(1, (erased | (text < 0)).byte().argsort(dim=1, stable=True))
+        padding_last = (erased | (text < 0)).byte().argsort(dim=1, stable=True)
+        return text.masked_fill(erased, -1).gather(1, padding_last)
 
 
 def lexicon(inputs: Sequence[Port], outputs: Sequence[Port], threshold: float) -> nn.Module:

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 
 Size = tuple[int, int]
 _INTERPOLATIONS = {Image.Resampling.NEAREST: "nearest-exact", Image.Resampling.BILINEAR: "bilinear"}
-# From this size on, ConvNeXt's processor, which ResNets crop_fraction, no longer crops.
+# From this size on, ConvNeXt's processor, which ResNets share, no longer crops.
 _UNCROPPED_SIDE = 384
 
 

@@ -12,7 +12,7 @@ from lossloom.runtime.text.hub import loading
 
 
 class Tokenizer:
-    """This one needs no download: its tokens are the bytes of UTF-8.
+    """The base tokenizer, whose tokens are the bytes of UTF-8. It needs no download.
 
     A row is `opening`, the sentence's pieces and `closing`, whose last token is `end`. Where `adds_end`, the end token
     is lossloom's own, and a pretrained model reads the row without it, after `prompt_start`.
@@ -40,7 +40,8 @@ class Tokenizer:
         return torch.arange(self.size) == ord(" ")
 
     def encode(self, sentences: list[str], length: int, owner: str) -> Tensor:
-        pieces, rows = self.pieces(sentences), np.full((len(sentences), length), -1, np.int32)
+        pieces = self.pieces(sentences)
+        rows = np.full((len(sentences), length), -1, np.int32)
         capacity = max(0, length - self.special_count)
         for row, tokens in zip(rows, pieces, strict=True):
             whole = [*self.opening, *tokens[:capacity], *self.closing][-length:]
@@ -56,9 +57,11 @@ class Tokenizer:
 class _Pretrained(Tokenizer):
     def __init__(self, name: str) -> None:
         with loading(name) as transformers:
-            self._own = own = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+            self._tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
             before, after = self._template()
-            ends = [token for token in (own.eos_token_id, own.sep_token_id) if token is not None]
+            ends = [
+                token for token in (self._tokenizer.eos_token_id, self._tokenizer.sep_token_id) if token is not None
+            ]
             if not after and not ends:
                 raise ValueError("its tokenizer has no token that ends a sentence")
         self.adds_end = not after
@@ -67,27 +70,31 @@ class _Pretrained(Tokenizer):
             self.prompt_start, self.closing = before, (ends[0],)
         else:
             self.opening, self.closing = before, after
-        self.size, self.end = len(own), self.closing[-1]
+        self.size, self.end = len(self._tokenizer), self.closing[-1]
 
     def _template(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
         """The special tokens that it puts before a sentence, and after it."""
-        (bare,), whole = self.pieces(["a"]), self._own("a")["input_ids"]
-        start = next(at for at in range(len(whole) + 1) if whole[at : at + len(bare)] == bare)
+        (bare,) = self.pieces(["a"])
+        whole = self._tokenizer("a")["input_ids"]
+        start = next(index for index in range(len(whole) + 1) if whole[index : index + len(bare)] == bare)
         return tuple(whole[:start]), tuple(whole[start + len(bare) :])
 
     def pieces(self, sentences: list[str]) -> Sequence[Sequence[int]]:
         options = {"add_special_tokens": False, "return_attention_mask": False, "verbose": False}
-        rows: list[list[int]] = self._own(sentences, **options)["input_ids"]
+        rows: list[list[int]] = self._tokenizer(sentences, **options)["input_ids"]
         return rows
 
     def sentences(self, rows: list[list[int]]) -> list[str]:
         return [
-            self._own.decode(row, skip_special_tokens=True, clean_up_tokenization_spaces=False).strip() for row in rows
+            self._tokenizer.decode(row, skip_special_tokens=True, clean_up_tokenization_spaces=False).strip()
+            for row in rows
         ]
 
     def word_starts(self) -> Tensor:
-        (word,) = self._own("a", add_special_tokens=False)["input_ids"][-1:]
-        pairs = self._own.backend_tokenizer.decode_batch([[word, token, word] for token in range(self.size)], False)
+        (word,) = self._tokenizer("a", add_special_tokens=False)["input_ids"][-1:]
+        pairs = self._tokenizer.backend_tokenizer.decode_batch(
+            [[word, token, word] for token in range(self.size)], False
+        )
         return torch.tensor([pair.strip()[1:2] == " " for pair in pairs])
 
 

@@ -12,7 +12,7 @@ from lossloom.runtime.text.preprocessing import Preprocessing
 
 
 class ImageClassifier(Pretrained):
-    """With its own head, whose outputs it gives in this `order`."""
+    """An image model with its pretrained head. `order` lists the head's outputs in the wire's order."""
 
     def __init__(self, model: Any, preprocess: Preprocessing, order: list[int]) -> None:
         super().__init__(model)
@@ -23,7 +23,7 @@ class ImageClassifier(Pretrained):
 
 
 class ImageFeatures(Pretrained):
-    """Gives its feature maps or their mean to a wire of their shape, and puts a new head before any other."""
+    """An image backbone. An output shaped like its feature maps or their mean gets those, and any other a new head."""
 
     def __init__(self, model: Any, preprocess: Preprocessing, picture: Port, outputs: Sequence[Port]) -> None:
         super().__init__(model)
@@ -35,8 +35,8 @@ class ImageFeatures(Pretrained):
         for port, gives_maps in zip(outputs, self.gives_maps, strict=True):
             if len(port.shape) > 1 and not gives_maps:
                 raise ValueError(f"its features have shape {list(maps.shape[1:])}, or {code.shape[1]} when pooled")
-            is_own = gives_maps or port.size == code.shape[1]
-            self.heads.append(nn.Identity() if is_own else linear_head(code.shape[1], port))
+            needs_no_head = gives_maps or port.size == code.shape[1]
+            self.heads.append(nn.Identity() if needs_no_head else linear_head(code.shape[1], port))
 
     def _features(self, pictures: Tensor) -> tuple[Tensor, Tensor]:
         maps = self.model(pixel_values=self.preprocess(pictures)).last_hidden_state
@@ -44,4 +44,5 @@ class ImageFeatures(Pretrained):
 
     def forward(self, pictures: Tensor) -> Any:
         maps, code = self._features(pictures)
-        return one_or_all([maps if own else head(code) for head, own in zip(self.heads, self.gives_maps, strict=True)])
+        heads = zip(self.heads, self.gives_maps, strict=True)
+        return one_or_all([maps if gives_maps else head(code) for head, gives_maps in heads])

@@ -16,7 +16,7 @@ def tokens_of(wire: Tensor, length: int) -> Tensor:
 
 
 def trimmed(wire: Tensor) -> tuple[Tensor, Tensor]:
-    """It without the padding that all its rows have, and a mask of its real tokens."""
+    """The wire without the padding that all its rows have, and a mask of its real tokens."""
     real = tokens(wire) >= 0
     longest = max(1, int(real.sum(1).max()))
     return wire[:, :longest], real[:, :longest]
@@ -31,12 +31,13 @@ def embedded(wire: Tensor, table: Tensor) -> tuple[Tensor, Tensor]:
 
 def straight_through(logits: Tensor, chosen: Tensor) -> Tensor:
     """The `chosen` tokens one-hot, with the gradient of the softmax."""
-    soft, real = logits.float().softmax(2), (chosen >= 0)[..., None]
+    soft = logits.float().softmax(2)
+    real = (chosen >= 0)[..., None]
     return ((soft - soft.detach()) * real).scatter_add_(2, chosen.clamp(min=0)[..., None], real.to(soft.dtype))
 
 
 def ended(chosen: Tensor, end: int) -> Tensor:
-    """Cut after each row's first `end`, which is put in the last place if need be."""
+    """Pads each row after its first `end`. A row that has none gets one in its last place."""
     chosen = F.pad(chosen[:, :-1], (0, 1), value=end)
     is_end = chosen == end
     return chosen.masked_fill(is_end.cumsum(1) - is_end.long() > 0, -1)
@@ -63,7 +64,11 @@ class DecodingGenerator(Generator):
 
 
 class Writer:
-    """Calls a writer of text. `lengths` has its text outputs. If one is `forced`, its target is the last input."""
+    """Calls a module that outputs text.
+
+    `lengths` maps each text output's position to its length. If output `forced` is teacher-forced, its target is the
+    last input.
+    """
 
     def __init__(
         self,
@@ -73,20 +78,21 @@ class Writer:
         forced: int | None,
         tokenizer: Tokenizer,
     ) -> None:
-        self._module, self._call, self._lengths, self._forced, self._tokenizer = (
-            module,
-            call,
-            lengths,
-            forced,
-            tokenizer,
-        )
+        self._module = module
+        self._call = call
+        self._lengths = lengths
+        self._forced = forced
+        self._tokenizer = tokenizer
 
     def __call__(self, *wires: Tensor) -> Any:
         inputs = wires if self._forced is None else wires[:-1]
-        if not isinstance(module := self._module, Generator):
+        module = self._module
+        if not isinstance(module, Generator):
             result = self._call(*inputs)
             results = enumerate(result if isinstance(result, tuple | list) else (result,))
-            return tuple(self._at_once(output, at) if at in self._lengths else output for at, output in results)
+            return tuple(
+                self._as_text(output, index) if index in self._lengths else output for index, output in results
+            )
         if self._forced is not None:
             return self._logits(module, inputs, trimmed(tokens(wires[-1]))[0])
         with torch.no_grad():
@@ -111,7 +117,8 @@ class Writer:
             done = done | (chosen[-1] == end)
         return ended(torch.cat(chosen[1:], 1), end)
 
-    def _at_once(self, output: Tensor, position: int) -> Tensor:
+    def _as_text(self, output: Tensor, position: int) -> Tensor:
+        """The text wire for an output that a module gave whole, as tokens or as logits."""
         length, size = self._lengths[position], self._tokenizer.size
         if output.dim() == 2 and not output.is_floating_point() and output.shape[1] <= length:
             return tokens_of(output.long(), length)

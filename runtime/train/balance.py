@@ -25,6 +25,7 @@ class Balance:
         ]
 
     def note(self, values: Mapping[str, float]) -> None:
+        """Adds a step's losses to the running errors."""
         for law in self._fitting:
             self.errors[law] = _MEMORY * self.errors.get(law, values[law]) + (1 - _MEMORY) * values[law]
 
@@ -34,9 +35,9 @@ class Balance:
         for law, error in self.errors.items():
             by_type.setdefault(self._types[law], []).append(error)
         variances = {types: max(fmean(errors), _LEAST_ERROR) for types, errors in by_type.items()}
-        of_law = {law: variances.get(types, 1.0) for law, types in self._types.items()}
-        least = min(of_law.values(), default=1.0)
-        return {law: least / variance for law, variance in of_law.items()}
+        by_law = {law: variances.get(types, 1.0) for law, types in self._types.items()}
+        least = min(by_law.values(), default=1.0)
+        return {law: least / variance for law, variance in by_law.items()}
 
 
 def _distance_types(task: Task, law: Law) -> Types:
@@ -51,7 +52,7 @@ def _distance_types(task: Task, law: Law) -> Types:
 
 
 def _is_data(task: Task, law: Law, side: Wires) -> bool:
-    """Whether it comes from a source, through nothing that this law trains."""
+    """Whether a side of the law comes from a source, through nothing that the law trains."""
     mentions = task.bodies[law.path].diagram.cone(side).mentions
     moved = trainable(mentions) if law.trains is None else law.trains.intersection(mentions)
     return not moved and any(kind is Kind.SOURCE for kind, _ in mentions)

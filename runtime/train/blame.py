@@ -30,8 +30,8 @@ def blame(objective: Objective, setting: Setting, parts: Sequence[StepInputs]) -
     for inputs in parts:  # Every rank must run them all, since they wait for one another.
         with rerunning(objective, setting, inputs) as rerun:
             findings.append(_bad_value(objective, rerun) or _bad_gradient(rerun))
-    vague = _Finding(f"the objective over {listed(rerun.losses)}, or its gradient, is not finite", None, None)
-    problem, law, cause = next(filter(None, findings), vague)
+    fallback = _Finding(f"the objective over {listed(rerun.losses)}, or its gradient, is not finite", None, None)
+    problem, law, cause = next(filter(None, findings), fallback)
     message = f"at step {parts[0].step}, {problem}, so training stopped before that update"
     place = task.laws[law].span if law else task.span
     if cause is None:
@@ -49,9 +49,9 @@ def _bad_value(objective: Objective, rerun: Rerun) -> _Finding | None:
         module = objective.planner.modules[op.name] if op.role is Role.CALL else None
         return cause_of_value(op, inputs, values[output], module)
 
-    if guilty := [name for name, loss in rerun.losses.items() if not is_finite(loss)]:
-        slot = schedule.laws[guilty[0]]
-        return _Finding(f"the loss of {listed(guilty)} is {values[slot].item()}", guilty[0], cause(slot))
+    if culprits := [name for name, loss in rerun.losses.items() if not is_finite(loss)]:
+        slot = schedule.laws[culprits[0]]
+        return _Finding(f"the loss of {listed(culprits)} is {values[slot].item()}", culprits[0], cause(slot))
     if schedule.total is not None and not is_finite(values[schedule.total]):
         return _Finding(f"the objective is {values[schedule.total].item()}", None, cause(schedule.total))
     return None
@@ -74,6 +74,6 @@ def _bad_gradient(rerun: Rerun) -> _Finding | None:
             causes[name] = cause_of_gradient(*origin) if origin else None
     if not causes:
         return None
-    guilty = listed(filter(None, causes)) or "the objective"
+    culprits = listed(filter(None, causes)) or "the objective"
     law, cause = next(iter(causes.items()))
-    return _Finding(f"the gradient of {guilty} is not finite", law, cause)
+    return _Finding(f"the gradient of {culprits} is not finite", law, cause)

@@ -31,13 +31,13 @@ _CAUSES = "`.detach()`, `torch.no_grad`, `.data`, `.numpy()`, `argmax` or roundi
 def switched_off(objective: Objective, setting: Setting) -> Iterator[Diagnostic]:
     """The learners that a law should train, but whose parameters all have `requires_grad` off."""
     task, modules = objective.task, objective.learners
-    off = [
+    disabled = [
         name for name, module in modules.items() if {weight.requires_grad for weight in module.parameters()} == {False}
     ]
-    if not off:
+    if not disabled:
         return
     reached = reach(task, passes_gradient)
-    for name in off:
+    for name in disabled:
         key = Kind.LEARNER, name
         is_updated = name not in setting.frozen and any(name in group for group in setting.phases or [[name]])
         laws = (law for law in task.minimised if law.trains is None or key in law.trains)
@@ -70,10 +70,10 @@ def cut_gradients(objective: Objective, setting: Setting, inputs: StepInputs) ->
         graph, compiled = _Graph(objective, rerun), rerun.compiled
         wanted = {law: set(compiled.tensors(weights)) for law, weights in compiled.schedule.trains.items()}
         reached = {law: graph.parameters_behind([loss]) & wanted[law] for law, loss in rerun.losses.items()}
-    everything = set[Tensor]().union(*reached.values())
+    all_reached = set[Tensor]().union(*reached.values())
     explained = set[str]()
     for name, weights in _trained_by_learner(objective, compiled).items():
-        if weights.isdisjoint(everything):
+        if weights.isdisjoint(all_reached):
             laws = [law for law in wanted if not weights.isdisjoint(wanted[law])]
             explained.update(laws)
             problem = f"`{name}` gets no gradient from {listed(laws)}, so it will not learn"
@@ -96,10 +96,12 @@ class _Graph:
     """The autograd graph of a rerun."""
 
     def __init__(self, objective: Objective, rerun: Rerun) -> None:
-        self._modules, self._rerun, self._owners = objective.planner.modules, rerun, rerun.nodes_by_op()
+        self._modules = objective.planner.modules
+        self._rerun = rerun
+        self._owners = rerun.nodes_by_op()
 
     def parameters_behind(self, values: Iterable[object]) -> set[Tensor]:
-        """Those that a gradient from these values can reach."""
+        """The parameters that a gradient from these values can reach."""
         stack = [get_gradient_edge(value).node for value in values if isinstance(value, Tensor) and value.requires_grad]
         seen, hidden = set[Node](), set[Tensor]()
         while stack:
@@ -109,7 +111,8 @@ class _Graph:
             seen.add(node)
             stack += earlier_nodes(node)
             # A backward pass in Python, as in checkpointing, may reach parameters that the graph doesn't show.
-            if isinstance(node, BackwardCFunction) and (op := self._owners.get(node)) and op.role is Role.CALL:
+            op = self._owners.get(node)
+            if isinstance(node, BackwardCFunction) and op and op.role is Role.CALL:
                 hidden.update(self._modules[op.name].parameters())
         return leaves_among(seen) | hidden
 
@@ -126,9 +129,8 @@ class _Graph:
 
     def _cuts(self, call: Op, weights: set[Tensor]) -> bool:
         values = self._rerun.values
-        before = self.parameters_behind(values[slot] for slot in call.inputs).union(
-            self._modules[call.name].parameters()
-        )
+        before = self.parameters_behind(values[slot] for slot in call.inputs)
+        before.update(self._modules[call.name].parameters())
         if weights.isdisjoint(before):
             return False
         return any(weights.isdisjoint(self.parameters_behind([values[slot]])) for slot in call.outputs)

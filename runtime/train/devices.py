@@ -20,7 +20,7 @@ def _default_name() -> str:
 
 
 def choose_device(name: str | torch.device | None) -> torch.device:
-    """By default CUDA or MPS, where there is one. Under torchrun each process takes a GPU of its own."""
+    """The named device, or by default CUDA or MPS if available. Under torchrun each process takes its own GPU."""
     if name is None or name == "auto":
         name = _default_name()
     if name == "cuda" and "LOCAL_RANK" in os.environ:
@@ -43,7 +43,8 @@ def on_working_device(
         return work(name or "auto")
     try:
         result = work("mps")
-        if not (problem := problem_of(result)):
+        problem = problem_of(result)
+        if not problem:
             return result
     except OSError:
         raise

@@ -67,7 +67,8 @@ def evaluate(stage: Stage, planner: Planner, held_out: Catalog, most_rows: int |
                 sums = _sums(stage, planner, held_out, replace(setting, measured=frozenset(names)), data_pass)
             for name, (loss, rows, right, labelled) in sums.items():
                 figures[name] = {"loss": loss / rows if rows else math.nan, "rows": round(rows)}
-                if producers[schedule.figures[name]].inputs[3:]:
+                agreements = producers[schedule.figures[name]].inputs[3:]  # See `sample_figures`.
+                if agreements:
                     figures[name]["accuracy"] = right / labelled if labelled else math.nan
                 if not math.isfinite(loss) and most_rows is None:
                     print(f"`{name}` is not finite on some of these rows: look for NaN in the data", file=sys.stderr)
@@ -77,7 +78,7 @@ def evaluate(stage: Stage, planner: Planner, held_out: Catalog, most_rows: int |
 
 
 def _unless_empty(laws: Sequence[str], most_rows: int | None) -> AbstractContextManager[None]:
-    """A rare `where` may match no held-out row, which is no reason to stop. A trial on a few rows says nothing."""
+    """Skips these laws if they have no held-out rows, as with a rare `where`. A trial on a few rows skips silently."""
 
     def tell(problem: Diagnostic) -> None:
         if most_rows is None:
@@ -87,6 +88,7 @@ def _unless_empty(laws: Sequence[str], most_rows: int | None) -> AbstractContext
 
 
 def _ancestors(producers: Mapping[int, Op], slot: int) -> list[Op]:
+    """The operations on which a slot depends, in the order of their output slots."""
     ops, waiting = {}, [slot]
     while waiting:
         op = producers[waiting.pop()]
@@ -101,19 +103,17 @@ def _compares_samples(op: Op) -> bool:
 
 
 def _may_mix_samples(op: Op, planner: Planner) -> bool:
-    """A module of the user's own may, unless its trace shows that it doesn't."""
-    if (
-        op.role is not Role.CALL
-        or not op.box
-        or not (op.box.provider in ("python", "ema") or is_plugin(op.box.provider))
-    ):
+    """Whether the operation calls a user's module whose trace doesn't show that it keeps samples apart."""
+    if op.role is not Role.CALL or not op.box:
+        return False
+    if op.box.provider not in ("python", "ema") and not is_plugin(op.box.provider):
         return False
     trace = planner.trace(op.name, op.evaluating)
     return trace is None or trace.effect is not Effect.ROWWISE
 
 
 def _pass_for(stage: Stage, ops: Sequence[Op], planner: Planner, held_out: Catalog, most_rows: int | None) -> _Pass:
-    """A law reads each row of its largest finite source once."""
+    """Plans a law's pass over the data, which reads each row of its largest finite source once."""
     draws = [op for op in ops if op.role is Role.DRAW]
     available = {op.draw: held_out.source(op.box).size for op in draws if op.box}
     largest = max(draws, key=lambda op: available[op.draw] or 0, default=None)
@@ -140,7 +140,8 @@ def _sums(
     """For each law, the sums over a pass of the four numbers that `sample_figures` gives."""
     compiled = planner.for_task(stage.task, setting, StepInputs({}, KEY))
     draws = compiled.draws
-    sizes, sums = dict(data_pass.other_sizes), dict[str, Tensor]()
+    sizes = dict(data_pass.other_sizes)
+    sums: dict[str, Tensor] = {}
     with seeded(KEY, compiled.place.device):
         for step, start in enumerate(range(0, data_pass.total, data_pass.size)):
             new_rows = min(data_pass.size, data_pass.total - start)

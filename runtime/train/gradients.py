@@ -16,8 +16,8 @@ from lossloom.runtime.train.backward import routes_of, trained_in
 from lossloom.runtime.train.rehearsal import Rehearsal, Rehearsed
 
 _MAX_SCRIPTS = 8
-# It takes a phase's number. It leaves the phase's results in the values and its gradients in `.grad`, and returns
-# their norm if that came with them.
+# Runs the phase of this number. It leaves the results in the values and the gradients in `.grad`, and returns
+# their norm if it computed that too.
 ForwardBackward = Callable[[int, Values], Tensor | None]
 
 
@@ -36,13 +36,11 @@ class Gradients:
         traced = [planner.modules[op.name] for op in compiled.calls if planner.trace(op.name, op.evaluating)]
         self._buffers = list(torch.nn.ModuleList(traced).buffers())
         wants_tape = "tape" in planner.passes and compiled.place.device.type == "cpu"
-        self._can_tape = (
-            wants_tape and not compiled.calls_other_packages and all(map(self._is_foreseeable, compiled.calls))
-        )
+        self._can_tape = wants_tape and not compiled.calls_other_packages and all(map(self._can_script, compiled.calls))
         self._scripts: dict[Hashable, Rehearsed | None] = {}
 
     def for_batch(self, parts: Sequence[StepInputs]) -> ForwardBackward:
-        """The quickest way for this step's batch. Call it once for each phase, in order."""
+        """The quickest function that computes this batch's gradients. Call it once for each phase, in order."""
         if len(parts) > 1:
             return partial(self._accumulated, parts)
         (inputs,) = parts
@@ -101,7 +99,7 @@ class Gradients:
         values.update(zip(rehearsed.slots[number], results, strict=True))
         return norm
 
-    def _is_foreseeable(self, call: Op) -> bool:
+    def _can_script(self, call: Op) -> bool:
         """Whether a script can stand in for the call: it is traced, or else has fixed shapes and no gradient."""
         assert call.box
         has_fixed_shapes = not any(wire.tokenizer for wire in call.box.cod)

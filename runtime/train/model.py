@@ -22,7 +22,10 @@ from lossloom.runtime.user_code.loading import code_of, user_code
 
 
 class Model:
-    """A module's first weights depend only on the seed and its name. `used` holds those of the stages begun."""
+    """A program's modules and data. `used` holds the modules of the stages that have begun.
+
+    A module's initial weights depend only on the seed and its name.
+    """
 
     def __init__(self, program: Program, seed: int, device: torch.device, schemas: Schemas | None = None) -> None:
         self.program, self.seed, self.device, self.schemas = program, seed, device, schemas or {}
@@ -61,24 +64,22 @@ class Model:
             self.used[name] = self.modules[name]
 
     def copy(self) -> "Model":
-        """One with modules of its own, and the same data."""
+        """A copy with modules of its own, and the same data."""
         twin = Model(self.program, self.seed, self.device)
-        twin.datasets, twin.data, twin.planner.choices = self.datasets, self.data, self.planner.choices
+        twin.datasets, twin.data = self.datasets, self.data
+        twin.planner.choices = self.planner.choices
         twin._boxes.update(self._boxes)
         for name, module in copy_of(self.modules).items():
             twin.modules[name] = module
         return twin
 
     def reset(self, name: str, *occasion: str | int) -> None:
-        """Fresh weights, in the same tensors, so that any ties between learners stay."""
+        """Reinitialises a module in place, so that any ties between learners stay."""
         if name not in self.modules:
             return
         with seeded((self.seed, name, *occasion), self.device), torch.no_grad():
-            for old, new in zip(
-                self.modules[name].modules(),
-                make_module(self._boxes[name], {}, self._is_format_1).modules(),
-                strict=True,
-            ):
+            fresh_module = make_module(self._boxes[name], {}, self._is_format_1)
+            for old, new in zip(self.modules[name].modules(), fresh_module.modules(), strict=True):
                 for key, fresh in (*new.named_parameters(recurse=False), *new.named_buffers(recurse=False)):
                     if not nn.parameter.is_lazy(fresh):
                         # The user's Python may hand back a tensor that it made before, which goes back to its start.

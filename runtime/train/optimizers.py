@@ -37,7 +37,10 @@ def has_hooks(optimizer: optim.Optimizer) -> bool:
 
 
 def take_step(optimizer: optim.Optimizer) -> None:
-    """Calls fused Adam's CPU kernel directly where it can, since `step` costs a small model more than the kernel."""
+    """Steps the optimizer.
+
+    It calls fused Adam's CPU kernel directly where it can, since `step` costs a small model more than the kernel.
+    """
     group, *others = optimizer.param_groups
     is_adam = type(optimizer) in (optim.Adam, optim.AdamW) and "step" not in vars(optimizer) and not others
     if is_adam and group["fused"] and not (group["amsgrad"] or has_hooks(optimizer)):
@@ -47,11 +50,11 @@ def take_step(optimizer: optim.Optimizer) -> None:
             means, squares, steps = ([state[key] for state in states] for key in ("exp_avg", "exp_avg_sq", "step"))
             options = {key: group[key] for key in ("lr", "weight_decay", "eps", "maximize", "amsgrad")}
             kernel = torch._fused_adamw_ if group["decoupled_weight_decay"] else torch._fused_adam_
-            first, second = map(float, group["betas"])
+            beta1, beta2 = map(float, group["betas"])
             gradients = [weight.grad for weight in weights]
             with torch.no_grad():
                 torch._foreach_add_(steps, _ONE, alpha=1)
-                kernel(weights, gradients, means, squares, [], steps, beta1=first, beta2=second, **options)
+                kernel(weights, gradients, means, squares, [], steps, beta1=beta1, beta2=beta2, **options)
             return
     optimizer.step()
 

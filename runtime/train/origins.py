@@ -76,7 +76,8 @@ class GradientTracer:
         """Whether its gradient gets as far as a parameter. A `relu` or a mask may yet stop it."""
         stack, seen = [origin], set[Node]()
         while stack:
-            if (node := stack.pop()) not in seen:
+            node = stack.pop()
+            if node not in seen:
                 seen.add(node)
                 stack += self._spoiled.get(node, ())
         return bool(leaves_among(seen))

@@ -55,8 +55,8 @@ def leaves_among(nodes: Iterable[Node]) -> set[Tensor]:
 def rerunning(objective: Objective, setting: Setting, inputs: StepInputs) -> Iterator[Rerun]:
     """Reruns the step on these inputs. Calls are not stacked, so that one's NaN can't reach another."""
     inputs = replace(inputs, check_labels=True)
-    alone = replace(setting, passes=setting.passes - {"stack"}, only=None, measures_all=True)
-    compiled = objective.planner.for_task(objective.task, alone, inputs)
+    unstacked = replace(setting, passes=setting.passes - {"stack"}, only=None, measures_all=True)
+    compiled = objective.planner.for_task(objective.task, unstacked, inputs)
     buffers = {name: buffer.clone() for name, buffer in objective.named_buffers() if not nn.parameter.is_lazy(buffer)}
     try:
         with seeded((*inputs.key, inputs.step, inputs.shard.rank), compiled.place.device), torch.enable_grad():

@@ -116,7 +116,10 @@ class StageRun:
         return losses
 
     def _phase_by_phase(self, step: int) -> Losses:
-        """A phase that repeats draws a fresh batch each time. Only the last update measures every law."""
+        """Takes a step as a separate update for each phase.
+
+        A phase that repeats draws a fresh batch each time. Only the last update measures every law.
+        """
         repeats = self.stage.repeats or (1,) * len(self.stage.optimizers)
         for phase, count in enumerate(repeats):
             for repeat in range(count):
@@ -135,7 +138,7 @@ class StageRun:
         return [self._step_inputs(self._draws, key, step, shard, number) for shard in shards]
 
     def begin(self, loaded: Collection[str] = ()) -> None:
-        """What happens once, before the first step. The `loaded` modules have just been given another run's weights."""
+        """Prepares for the first step. The `loaded` modules have just been given another run's weights."""
         model = self.model
         for name in self.stage.reset:
             model.reset(name, *self._key[1:])
@@ -166,9 +169,9 @@ class StageRun:
     def _idle_copies(self) -> MovingCopies:
         """An earlier stage's averages of learners that this stage trains without calling those averages."""
         idle = {
-            name: pair
-            for name, pair in followed_learners(self.model.planner.boxes).items()
-            if name in self.model.used and name not in self.objective.processes and pair[0] in self.trainer.trained
+            name: (learner, decay)
+            for name, (learner, decay) in followed_learners(self.model.planner.boxes).items()
+            if name in self.model.used and name not in self.objective.processes and learner in self.trainer.trained
         }
         return MovingCopies(idle)
 

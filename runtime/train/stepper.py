@@ -16,7 +16,7 @@ from lossloom.runtime.train.update import FiniteCheck, NotFiniteError, Update, r
 
 _STEPS_BEFORE_RECORDING = 2
 _MAX_RECORDINGS = 4
-# Each buffer, with its value before the step.
+# Each buffer, paired with its value before the step.
 Saved = list[tuple[Tensor, Tensor]]
 
 
@@ -71,8 +71,10 @@ class Stepper:
     def _recording(self, inputs: StepInputs) -> tuple[Replay, Saved] | None:
         key = signature(inputs, self._optimizers, self._planner.parameters + _buffers(self._with_buffers))
         if key is not None and key not in self._recordings and len(self._recordings) < _MAX_RECORDINGS:
-            self._last = key, 1 + (self._last[1] if self._last[0] == key else 0)
-            if self._last[1] > _STEPS_BEFORE_RECORDING and not any(map(is_in_a_graph, self._planner.parameters)):
+            last_key, streak = self._last
+            streak = streak + 1 if last_key == key else 1
+            self._last = key, streak
+            if streak > _STEPS_BEFORE_RECORDING and not any(map(is_in_a_graph, self._planner.parameters)):
                 replay = Replay(self._compiled, self._step, self._optimizers, inputs)
                 self._recordings[key] = replay, self._saved
         return self._recordings.get(key)

@@ -32,7 +32,7 @@ _PLANS_KEPT = 4
 
 
 class Trainer:
-    """Updates the objective's own modules.
+    """Trains an objective's modules in place, one step at a time.
 
     `optimizer` is "adam", "adamw" or "sgd", a torch optimizer, its class, or a function from parameters to one.
     A list of those has one for each phase.
@@ -96,8 +96,10 @@ class Trainer:
     def _optimizer(self, choice: OptimizerChoice, names: Sequence[str], lr: float | None) -> Optimizer | None:
         if isinstance(choice, Optimizer):
             return choice
-        modules, rate = self._modules(names), {} if lr is None else {"lr": lr}
-        if not (parameters := list(modules.parameters())):
+        modules = self._modules(names)
+        rate = {} if lr is None else {"lr": lr}
+        parameters = list(modules.parameters())
+        if not parameters:
             return None
         if callable(choice):
             return choice(parameters, **rate) if isinstance(choice, type | partial) else choice(parameters)
@@ -118,7 +120,7 @@ class Trainer:
         self._known = set(self.objective.parameters())
 
     def _compiled(self) -> CompiledSchedule:
-        """The step, for draws of one size."""
+        """The compiled schedule of a step whose draws all have one size."""
         return self.objective.planner.for_task(self.objective.task, self.setting, StepInputs({}, ()))
 
     @property
@@ -178,8 +180,8 @@ class Trainer:
     def _stepper(self, compiled: CompiledSchedule, phase: int | None) -> Stepper:
         if compiled not in self._steppers:
             self._adopt_new_parameters()
-            most = _PLANS_KEPT * len(self.by_phase)
-            self._steppers = dict(list(self._steppers.items())[-most:])
+            limit = _PLANS_KEPT * len(self.by_phase)
+            self._steppers = dict(list(self._steppers.items())[-limit:])
             optimizers = self.by_phase if phase is None else [self.by_phase[phase]]
             self._steppers[compiled] = Stepper(self.objective.planner, compiled, optimizers, self._clip)
         return self._steppers[compiled]

@@ -64,7 +64,7 @@ class Update:
 
 
 def _clear_gradients(trained: Sequence[Tensor], optimizer: Optimizer | None) -> None:
-    """The user's own optimizer may hold parameters that this phase doesn't train, and must not move those."""
+    """Clears `.grad`, also on the optimizer's other parameters: a user's optimizer must not move those."""
     for tensor in trained:
         tensor.grad = None
     for group in optimizer.param_groups if optimizer else ():
