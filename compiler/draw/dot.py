@@ -22,13 +22,14 @@ def dot(sheet: Drawing, palette: Palette) -> str:
     # Graphviz stacks clusters from the bottom up.
     for number, row in reversed(list(enumerate(sheet.rows))):
         with graph.subgraph(name=f"cluster_{number}", graph_attr={"label": _html(row.title), "color": PALE}) as cluster:
-            last = _add(cluster, f"left{number}_", row.left, palette)[-1]
+            _, last = _add_figure(cluster, f"left{number}_", row.left, palette)
             if row.sign:
                 cluster.node(f"sign{number}", _sign(row.sign))
                 cluster.edge(last, f"sign{number}", style="invis")
                 if row.right:
-                    for first in _add(cluster, f"right{number}_", row.right, palette)[:-1]:
-                        cluster.edge(f"sign{number}", first, style="invis")
+                    roots, _ = _add_figure(cluster, f"right{number}_", row.right, palette)
+                    for root in roots:
+                        cluster.edge(f"sign{number}", root, style="invis")
     source: str = graph.source
     return source
 
@@ -47,8 +48,8 @@ def _sign(sign: Sign) -> str:
     return f'<{above}<br/><font point-size="24">{_HARPOONS[sign.moves]}</font><br/>{below}>'
 
 
-def _add(graph: graphviz.Digraph, prefix: str, figure: Figure, palette: Palette) -> list[str]:
-    """Returns the nodes that have no inputs, and then the rightmost one."""
+def _add_figure(graph: graphviz.Digraph, prefix: str, figure: Figure, palette: Palette) -> tuple[list[str], str]:
+    """Adds a figure to the graph. Returns the names of its nodes that have no inputs, and of its rightmost node."""
     for number, glyph in enumerate(figure.glyphs):
         if glyph.shape in (Shape.COPY, Shape.DISCARD):
             colour = palette.of(glyph.inputs[0])
@@ -77,27 +78,31 @@ def _add(graph: graphviz.Digraph, prefix: str, figure: Figure, palette: Palette)
 
     for (start, out), (finish, into) in figure.links:
         glyph = figure.glyphs[start]
-        colour, caption = palette.of(glyph.outputs[out]), _html(glyph.captions[out]) if glyph.captions else None
+        colour = palette.of(glyph.outputs[out])
+        caption = _html(glyph.captions[out]) if glyph.captions else None
         graph.edge(end(start, "o", out), end(finish, "i", into), caption, color=colour, fontcolor=colour)
     rightmost = max(range(len(figure.glyphs)), key=lambda number: figure.glyphs[number].column)
-    return [
-        f"{prefix}{number}" for number in (*(n for n, glyph in enumerate(figure.glyphs) if not glyph.inputs), rightmost)
-    ]
+    roots = [f"{prefix}{number}" for number, glyph in enumerate(figure.glyphs) if not glyph.inputs]
+    return roots, f"{prefix}{rightmost}"
 
 
 def _table(glyph: Glyph) -> str:
+    """The glyph as an HTML label, with a cell for each port."""
+
     def ports(side: str, count: int, fill: str = "") -> str:
         rows = "".join(f'<tr><td port="{side}{port}" width="4" height="18"></td></tr>' for port in range(count))
         return f'<td{fill}><table border="0" cellspacing="0" cellpadding="0">{rows}</table></td>' if count else ""
 
     is_boxed = glyph.shape not in (Shape.BAR, Shape.ENDS)
-    style = "dashed" if glyph.hole else "rounded" if glyph.random or glyph.shape is Shape.OPERATOR else "solid"
+    if glyph.hole:
+        style = "dashed"
+    elif glyph.random or glyph.shape is Shape.OPERATOR:
+        style = "rounded"
+    else:
+        style = "solid"
     frame = f'border="1" style="{style}" bgcolor="{_FILLS[glyph.tone]}"' if is_boxed else 'border="0"'
     ink = PAPER if glyph.tone is Tone.LEARNER else INK
     label = f'<td cellpadding="3"><font color="{ink}">{_escaped(glyph.label)}</font></td>'
-    cells = (
-        ports("i", len(glyph.inputs))
-        + label
-        + ports("o", len(glyph.outputs), f' bgcolor="{INK}"' * (glyph.shape is Shape.BAR))
-    )
+    bar_fill = f' bgcolor="{INK}"' if glyph.shape is Shape.BAR else ""
+    cells = ports("i", len(glyph.inputs)) + label + ports("o", len(glyph.outputs), bar_fill)
     return f'<<table {frame} cellborder="0" cellspacing="0" cellpadding="0"><tr>{cells}</tr></table>>'

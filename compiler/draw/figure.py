@@ -67,6 +67,7 @@ class Figure:
 
 
 def short(text: str) -> str:
+    """The text as a label: printable, and cut off if it is long."""
     return printable(text if len(text) <= _LONGEST_LABEL else text[: _LONGEST_LABEL - 1] + "\u2026")
 
 
@@ -84,71 +85,76 @@ def figure_of(diagram: Diagram, names: Mapping[int, str] = {}, marks: Mapping[in
             for wire in wires
         )
 
+    # Columns count down from 0, where the outputs are. Each wire is needed at its leftmost reader's.
     needed: dict[int, int] = {}
     columns = []
     for node in reversed(diagram.nodes):
         columns.append(min((needed.get(wire, 0) for wire in node.outputs), default=0) - 2)
         needed.update({wire: min(needed.get(wire, 0), columns[-1]) for wire in node.inputs})
     glyphs: list[Glyph] = []
-    makers: list[End] = []
+    producers: list[End] = []
     readers: list[list[End]] = [[] for _ in diagram.types]
 
     def add(glyph: Glyph, inputs: tuple[int, ...]) -> None:
         for port, wire in enumerate(inputs):
             readers[wire].append((len(glyphs), port))
-        makers.extend((len(glyphs), port) for port in range(len(glyph.outputs)))
+        producers.extend((len(glyphs), port) for port in range(len(glyph.outputs)))
         glyphs.append(glyph)
 
     if diagram.dom:
-        add(
-            Glyph(Shape.ENDS, min(columns, default=0) - 2, (), diagram.dom, captions=captions(range(len(diagram.dom)))),
-            (),
-        )
+        first_column = min(columns, default=0) - 2
+        input_captions = captions(range(len(diagram.dom)))
+        add(Glyph(Shape.ENDS, first_column, (), diagram.dom, captions=input_captions), ())
     for number, (node, column) in enumerate(zip(diagram.nodes, columns[::-1], strict=True)):
         glyph = _glyph(node.box, column)
         label = short(glyph.label) + marks.get(node.outputs[0] if node.outputs else -1, "")
         add(replace(glyph, label=label, captions=captions(node.outputs), node=number), node.inputs)
     if diagram.outputs or not glyphs:
         add(Glyph(Shape.ENDS, 0, diagram.cod, ()), diagram.outputs)
-    links = [link for wire in zip(makers, readers, diagram.types, strict=True) for link in _route(glyphs, *wire)]
+    links = []
+    for producer, wire_readers, wire in zip(producers, readers, diagram.types, strict=True):
+        links += _route(glyphs, producer, wire_readers, wire)
     dense = {column: number for number, column in enumerate(sorted({glyph.column for glyph in glyphs}))}
     return Figure(tuple(replace(glyph, column=dense[glyph.column]) for glyph in glyphs), tuple(links))
 
 
-def _route(glyphs: list[Glyph], maker: End, readers: list[End], wire: Type) -> list[tuple[End, End]]:
-    """One wire runs on to its last reader, and a dot branches off just before each of the others. It adds the dots."""
+def _route(glyphs: list[Glyph], producer: End, readers: list[End], wire: Type) -> list[tuple[End, End]]:
+    """The links that carry one wire to its readers. It appends their copy and discard dots to `glyphs`.
+
+    The wire runs on to its last reader, and a dot branches off just before each of the others.
+    """
     if not readers:
-        glyphs.append(Glyph(Shape.DISCARD, glyphs[maker[0]].column + 1, (wire,), ()))
-        return [(maker, (len(glyphs) - 1, 0))]
-    links, remaining = list[tuple[End, End]](), len(readers)
+        glyphs.append(Glyph(Shape.DISCARD, glyphs[producer[0]].column + 1, (wire,), ()))
+        return [(producer, (len(glyphs) - 1, 0))]
+    links: list[tuple[End, End]] = []
+    remaining = len(readers)
     ordered = sorted(readers, key=lambda reader: glyphs[reader[0]].column)
     for column, group in groupby(ordered, lambda reader: glyphs[reader[0]].column):
-        here = list(group)
+        in_column = list(group)
         if remaining == 1:
-            return [*links, (maker, here[0])]
-        remaining -= len(here)
-        glyphs.append(Glyph(Shape.COPY, column - 1, (wire,), (wire,) * (len(here) + bool(remaining))))
+            return [*links, (producer, in_column[0])]
+        remaining -= len(in_column)
+        branches = len(in_column) + 1 if remaining else len(in_column)
+        glyphs.append(Glyph(Shape.COPY, column - 1, (wire,), (wire,) * branches))
         dot = len(glyphs) - 1
-        links += [(maker, (dot, 0)), *(((dot, port), reader) for port, reader in enumerate(here))]
-        maker = dot, len(here)
+        links.append((producer, (dot, 0)))
+        links += [((dot, port), reader) for port, reader in enumerate(in_column)]
+        producer = dot, len(in_column)
     return links
 
 
 def _glyph(box: Box, column: int) -> Glyph:
     role = box.role
-    tone = Tone.LEARNER if role == Kind.LEARNER else Tone.DEF if role == Kind.DEF else Tone.FIXED
+    tone = {Kind.LEARNER: Tone.LEARNER, Kind.DEF: Tone.DEF}.get(role, Tone.FIXED)
     glyph = Glyph(Shape.BOX, column, box.dom, box.cod, box.name, (), tone, box.random, box.kind is Kind.HOLE)
     if box.kind is Kind.BUILTIN:
         glyph = replace(glyph, label=builtin_label(box))
     if sign := record_of(box).sign:
         return replace(glyph, shape=Shape.OPERATOR, label=_TYPESET_SIGNS.get(sign, sign))
-    if box.kind is Kind.BUILTIN and box.name in ("constant", "convert"):
-        is_constant = box.name == "constant"
-        return (
-            replace(glyph, shape=Shape.TRIANGLE, label=constant_label(box))
-            if is_constant
-            else replace(glyph, label=f"as {box.cod[0]}")
-        )
+    if box.key == (Kind.BUILTIN, "constant"):
+        return replace(glyph, shape=Shape.TRIANGLE, label=constant_label(box))
+    if box.key == (Kind.BUILTIN, "convert"):
+        return replace(glyph, label=f"as {box.cod[0]}")
     if box.dom:
         return replace(glyph, shape=_outline(box)) if tone is Tone.LEARNER and not box.random else glyph
     if not box.random:
@@ -159,7 +165,7 @@ def _glyph(box: Box, column: int) -> Glyph:
 
 
 def _outline(box: Box) -> Shape:
-    """An encoder narrows and a decoder widens. Where sizes are not known, the usual names say which it is."""
+    """A learner's shape: an encoder narrows and a decoder widens. Where sizes are not known, its name decides."""
     if all(wire.concrete for wire in box.dom + box.cod):
         before, after = (sum(wire.size for wire in side) for side in (box.dom, box.cod))
         if not all(wire.discrete for wire in box.cod) and max(before, after) >= 4 * min(before, after):

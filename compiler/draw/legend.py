@@ -10,7 +10,7 @@ from lossloom.compiler.draw.scene import Path, Scene, Text, text_width
 from lossloom.compiler.draw.sheet import Drawing
 from lossloom.compiler.types import REAL
 
-_SIZE, _LINE, _APART = 9, 24, 18
+_TEXT_SIZE, _LINE_HEIGHT, _GAP = 9, 24, 18
 _BLANK = Glyph(Shape.BOX, 0, (REAL,), (REAL,))
 _SHAPES = {Shape.BAR: "source", Shape.TRIANGLE: "constant", Shape.COPY: "copy", Shape.DISCARD: "discard"}
 _TONES = {Tone.LEARNER: "learner", Tone.FIXED: "fixed", Tone.DEF: "def"}
@@ -19,41 +19,40 @@ _TONES = {Tone.LEARNER: "learner", Tone.FIXED: "fixed", Tone.DEF: "def"}
 def legend(sheet: Drawing, palette: Palette, width: float) -> Scene:
     scene = Scene(0, 0)
     for entries in (_symbols(sheet, palette), _wires(sheet, palette)):
-        x = float("inf")
+        x = float("inf")  # Each group starts a new line.
         for sample, words in entries:
-            length = sample.width + 6 + text_width(words, _SIZE)
+            length = sample.width + 6 + text_width(words, _TEXT_SIZE)
             if x + length > width:
-                x, scene.height = 0, scene.height + _LINE
-            middle = scene.height - _LINE / 2
+                x = 0
+                scene.height += _LINE_HEIGHT
+            middle = scene.height - _LINE_HEIGHT / 2
             scene.shapes += [
                 ((x, middle - sample.height / 2), sample),
-                Text((x + sample.width + 6, middle), words, _SIZE, GREY, "start"),
+                Text((x + sample.width + 6, middle), words, _TEXT_SIZE, GREY, "start"),
             ]
-            scene.width, x = max(scene.width, x + length), x + length + _APART
+            scene.width = max(scene.width, x + length)
+            x = x + length + _GAP
     return scene
 
 
 def _symbols(sheet: Drawing, palette: Palette) -> Iterator[tuple[Scene, str]]:
+    """A sample of each kind of glyph in the picture, with its meaning."""
     glyphs = [glyph for row in sheet.rows for figure in row.figures for glyph in figure.glyphs]
     boxes = [
         glyph
         for glyph in glyphs
         if glyph.shape in (Shape.BOX, Shape.NARROWING, Shape.WIDENING) or glyph.tone is Tone.LEARNER
     ]
-    samples = [
-        (replace(_BLANK, tone=tone), words) for tone, words in _TONES.items() if any(g.tone is tone for g in boxes)
-    ]
+    tones = {glyph.tone for glyph in boxes}
+    shapes = {glyph.shape for glyph in glyphs}
+    samples = [(replace(_BLANK, tone=tone), words) for tone, words in _TONES.items() if tone in tones]
     if any(glyph.random for glyph in glyphs):
         samples.append((replace(_BLANK, random=True), "random"))
     if any(glyph.marked for glyph in glyphs):
         samples.append((replace(_BLANK, marked=True), "rewritten"))
     if any(glyph.hole for glyph in glyphs):
         samples.append((replace(_BLANK, hole=True), "hole"))
-    samples += [
-        (replace(_BLANK, shape=shape), words)
-        for shape, words in _SHAPES.items()
-        if any(g.shape is shape for g in glyphs)
-    ]
+    samples += [(replace(_BLANK, shape=shape), words) for shape, words in _SHAPES.items() if shape in shapes]
     for glyph, words in samples:
         if glyph.shape is Shape.BAR and any(row.right for row in sheet.rows):
             words += " (same name, same sample)"
@@ -63,6 +62,7 @@ def _symbols(sheet: Drawing, palette: Palette) -> Iterator[tuple[Scene, str]]:
 
 
 def _wires(sheet: Drawing, palette: Palette) -> Iterator[tuple[Scene, str]]:
+    """A sample of each type's wire, with its name."""
     for wire in sheet.types:
         label = short(wire.name)
         if wire.concrete and wire.name.isidentifier() and wire.name != wire.kind:

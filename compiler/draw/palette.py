@@ -14,7 +14,7 @@ _SPARE = ("#c2183c", "#4b4bc8", "#557a1e", "#6d4c41", "#00838f")
 
 
 class Palette:
-    """A type's name picks its colour, unless an earlier one of `types` has taken that."""
+    """Gives each type a colour. Its name picks one, unless an earlier one of `types` has taken that."""
 
     def __init__(self, types: Iterable[Type]) -> None:
         self._colours = {"real": GREY}
@@ -31,5 +31,5 @@ class Palette:
 
 
 def palette_of(program: Program) -> Palette:
-    """One for a whole file, so that a type has the same colour in every picture of it."""
+    """One palette for a whole file, so that a type has the same colour in every picture of it."""
     return Palette(wire for box in program.boxes.values() for wire in box.dom + box.cod)

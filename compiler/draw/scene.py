@@ -12,7 +12,7 @@ Point = tuple[float, float]
 
 @dataclass(frozen=True)
 class Path:
-    """After `start`, a segment of one point is a line, and one of three is a cubic curve."""
+    """A stroke from `start`. A segment of one point is a line, and one of three is a cubic curve."""
 
     start: Point
     segments: tuple[tuple[Point, ...], ...]
@@ -35,7 +35,7 @@ class Circle:
 class Text:
     """A label on the page.
 
-    In a monospaced font, so that its width is known without the font. `at` is level with its middle.
+    It is monospaced, so that its width is known without the font. `at` is level with its middle.
     """
 
     at: Point
@@ -47,7 +47,8 @@ class Text:
 
     @property
     def bounds(self) -> tuple[float, float, float, float]:
-        width, (x, y) = text_width(self.text, self.size), self.at
+        x, y = self.at
+        width = text_width(self.text, self.size)
         left = x if self.anchor == "start" else x - width / 2
         return left, y - self.size / 2, left + width, y + self.size / 2
 
@@ -63,7 +64,7 @@ class Picture:
 
 @dataclass
 class Scene:
-    """Later shapes cover earlier ones. An inner scene is drawn with its corner at the point beside it."""
+    """Shapes in drawing order, so later ones cover earlier ones. An inner scene is paired with its top left corner."""
 
     width: float
     height: float
@@ -110,7 +111,9 @@ def polygon(corners: Iterable[Point], fill: str | None, stroke: str | None = INK
 def rounded(
     left: float, top: float, right: float, bottom: float, radius: float, fill: str | None, stroke: str | None
 ) -> Path:
-    r, pull = radius, 0.45 * radius
+    """A rectangle with rounded corners."""
+    r = radius
+    pull = 0.45 * radius  # From a corner to its curve's control points.
     segments = (
         ((right - r, top),), ((right - pull, top), (right, top + pull), (right, top + r)),
         ((right, bottom - r),), ((right, bottom - pull), (right - pull, bottom), (right - r, bottom)),

@@ -32,23 +32,25 @@ def divergence_of(law: Law, types: Types) -> Diagram:
 
 
 def law_formula(task: Task, law: Law, left_is_target: bool, notation: Notation) -> LawFormula:
-    body, (left, right) = task.bodies[law.path], task.sides(law)
-    sides, moved = body.diagram.extract((right + left if left_is_target else left + right) + task.row_weight(law))
+    body = task.bodies[law.path]
+    left, right = task.sides(law)
+    model_first = right + left if left_is_target else left + right
+    sides, moved = body.diagram.extract(model_first + task.row_weight(law))
     builder = Builder(())
     wires = builder.splice(sides, ())
     wires, weight = wires[: len(left + right)], wires[len(left + right) :]
     if right:
         wires = builder.splice(divergence_of(law, sides.cod[: len(left)]), wires)
     whole = builder.finish(wires + weight)
-    spelling = spell(whole, {moved[wire]: name for wire, name in body.names.items() if wire in moved}, notation)
+    names = {moved[wire]: name for wire, name in body.names.items() if wire in moved}
+    spelling = spell(whole, names, notation)
     term = spelling.outputs[0] if spelling.outputs else notation.number(0)
     if not right and whole.cod[: len(wires)] != (REAL,):
         term = notation.call(law.reduce, spelling.outputs[: len(wires)])
     if weight:
         term = notation.binary("*", spelling.outputs[-1], term)
-    return LawFormula(
-        notation.expectation(term), spelling.draws, spelling.steps, [as_read(whole, node) for node in whole.nodes]
-    )
+    uses = [as_read(whole, node) for node in whole.nodes]
+    return LawFormula(notation.expectation(term), spelling.draws, spelling.steps, uses)
 
 
 def objective_terms(task: Task, notation: Notation) -> list[Term]:
@@ -60,8 +62,11 @@ def objective_terms(task: Task, notation: Notation) -> list[Term]:
                 return notation.number(float(formula.value))
             case "law":
                 law = task.laws[str(formula.value)]
-                weighted = notation.binary("*", notation.number(law.weight), notation.loss(law.name))
-                return notation.loss(law.name) if law.weight == 1 else weighted if law.weight else notation.number(0)
+                if not law.weight:
+                    return notation.number(0)
+                if law.weight == 1:
+                    return notation.loss(law.name)
+                return notation.binary("*", notation.number(law.weight), notation.loss(law.name))
             case "step" | "const":
                 return notation.word(str(formula.value or formula.head))
             case "power":
@@ -73,6 +78,7 @@ def objective_terms(task: Task, notation: Notation) -> list[Term]:
         return notation.call(formula.head, list(map(term, formula.arguments)))
 
     def joined(head: str, so_far: Term, part: Formula) -> Term:
+        """Appends `part` to a sum or a product, writing `a + b * -1` as `a - b`, and `a * b ** -1` as `a / b`."""
         sign, inverse, inverse_head = ("+", "-", "product") if head == "sum" else ("*", "/", "power")
         if part.head == inverse_head and part.arguments[1:] == (_MINUS_ONE,):
             return notation.binary(inverse, so_far, term(part.arguments[0]))
@@ -80,7 +86,8 @@ def objective_terms(task: Task, notation: Notation) -> list[Term]:
 
     def addends(formula: Formula) -> Iterator[Formula]:
         if formula.head == "sum":
-            yield from (addend for part in formula.arguments for addend in addends(part))
+            for part in formula.arguments:
+                yield from addends(part)
         elif formula.head != "law" or task.laws[str(formula.value)].weight:
             yield formula
 
@@ -93,13 +100,14 @@ def objective_terms(task: Task, notation: Notation) -> list[Term]:
 
 def definitions(task: Task, notation: Notation) -> list[tuple[str, list[str]]]:
     """Each `def` and derived source that the laws call, with the lines that its own formula needs."""
-    boxes = [
-        node.box
-        for law in task.laws.values()
-        for node in task.bodies[law.path].diagram.ancestors(sum(task.sides(law), task.row_weight(law)))
-    ]
+    boxes: list[Box] = []
+    for law in task.laws.values():
+        left, right = task.sides(law)
+        ancestors = task.bodies[law.path].diagram.ancestors(task.row_weight(law) + left + right)
+        boxes += [node.box for node in ancestors]
     boxes += [node.box for law in task.laws.values() if law.divergence for node in law.divergence.nodes]
-    seen, entries = set[int](), dict[tuple[str, ...], None]()
+    seen: set[int] = set()
+    entries: dict[tuple[str, ...], None] = {}  # An ordered set.
     for box in boxes:  # The list grows with the boxes inside each.
         body = box.spec.candidates if isinstance(box.spec, Selection) else box.body
         if body is None or id(body) in seen:

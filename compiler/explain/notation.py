@@ -28,11 +28,12 @@ class Term(NamedTuple):
     level: int = ATOM
 
     def within(self, level: int) -> str:
+        """The text, in brackets if it binds less tightly than `level`."""
         return self.text if self.level >= level else f"({self.text})"
 
 
 class Notation:
-    """Plain text."""
+    """Writes formulas as plain text."""
 
     times, given, sampled, divided = " \u00b7 ", " \u2016 ", " ~ ", " / "
 
@@ -62,8 +63,10 @@ class Notation:
             return self.power(left, right)
         if sign == "*" and left.text == "-1":
             return Term(f"-{right.within(PRODUCT)}", SUM)
-        level, between = _LEVELS[sign], {"*": self.times, "/": self.divided}.get(sign, f" {sign} ")
-        return Term(left.within(level) + between + right.within(level + (sign in "-/")), level)
+        level = _LEVELS[sign]
+        operator = {"*": self.times, "/": self.divided}.get(sign, f" {sign} ")
+        right_level = level + 1 if sign in "-/" else level  # `a - (b - c)` needs its brackets.
+        return Term(left.within(level) + operator + right.within(right_level), level)
 
 
 class Latex(Notation):
@@ -80,11 +83,9 @@ class Latex(Notation):
 
     def number(self, value: float) -> Term:
         digits, _, exponent = f"{value:g}".partition("e")
-        return (
-            Term(rf"{digits} \cdot 10^{{{int(exponent)}}}", SUM if value < 0 else PRODUCT)
-            if exponent
-            else super().number(value)
-        )
+        if not exponent:
+            return super().number(value)
+        return Term(rf"{digits} \cdot 10^{{{int(exponent)}}}", SUM if value < 0 else PRODUCT)
 
     def expectation(self, term: Term) -> Term:
         return Term(rf"\mathbb{{E}}\big[{term.text}\big]")

@@ -16,14 +16,19 @@ _LONGEST_TERM = 140
 
 
 def constant_label(box: Box) -> str:
+    """A constant's value as text, or its class's label if that isn't a number."""
+
     def written(value: Any) -> str:
         if isinstance(value, tuple):
             return f"[{', '.join(map(written, value))}]"
-        return value.name if isinstance(value, Open) else value if isinstance(value, str) else f"{value:g}"
+        if isinstance(value, Open):
+            return value.name
+        return value if isinstance(value, str) else f"{value:g}"
 
     value = dict(box.params)["value"]
-    if isinstance(value, int) and 0 <= value < len(box.cod[0].labels) and not any(map(str.isdigit, box.cod[0].labels)):
-        return box.cod[0].labels[value]
+    labels = box.cod[0].labels
+    if isinstance(value, int) and 0 <= value < len(labels) and not any(map(str.isdigit, labels)):
+        return labels[value]
     return "N(0, I)" if value == UNIT_GAUSSIAN and box.cod[0].kind.is_distribution else written(value)
 
 
@@ -58,19 +63,24 @@ class Spelling:
 def spell(diagram: Diagram, names: Mapping[int, str], notation: Notation) -> Spelling:
     reads = Counter(wire for node in diagram.nodes for wire in node.inputs) + Counter(diagram.outputs)
     taken = {node.box.name for node in diagram.nodes} | set(names.values())
-    labels, others = (chain(letters, (f"{letters[0]}{number}" for number in count(2))) for letters in ("y", "xzuvw"))
+    discrete_names = chain("y", (f"y{number}" for number in count(2)))
+    other_names = chain("xzuvw", (f"x{number}" for number in count(2)))
 
     def variable(wire: int) -> Term:
-        if not reads[wire] or wire in names:
-            return notation.variable(names[wire] if reads[wire] else "_")
-        name = next(name for name in (labels if diagram.types[wire].discrete else others) if name not in taken)
+        if not reads[wire]:
+            return notation.variable("_")
+        if wire in names:
+            return notation.variable(names[wire])
+        candidates = discrete_names if diagram.types[wire].discrete else other_names
+        name = next(name for name in candidates if name not in taken)
         taken.add(name)
         return notation.variable(name)
 
     terms = list(map(variable, range(len(diagram.dom))))
     spelling = Spelling(inputs=list(terms))
     for node in diagram.nodes:
-        term, box = _term(as_read(diagram, node), [terms[wire] for wire in node.inputs], notation), node.box
+        box = node.box
+        term = _term(as_read(diagram, node), [terms[wire] for wire in node.inputs], notation)
         is_shared = bool(node.inputs) and any(reads[wire] > 1 for wire in node.outputs)
         if len(node.outputs) == 1 and not (box.random or is_shared or len(term.text) > _LONGEST_TERM):
             terms.append(term)
@@ -78,7 +88,10 @@ def spell(diagram: Diagram, names: Mapping[int, str], notation: Notation) -> Spe
         terms += map(variable, node.outputs)
         named = ", ".join(terms[wire].text for wire in node.outputs)
         line = named + (notation.sampled if box.random else " = ") + term.text
-        (spelling.draws if box.random and not node.inputs else spelling.steps).append(line)
+        if box.random and not node.inputs:
+            spelling.draws.append(line)
+        else:
+            spelling.steps.append(line)
     spelling.outputs = [terms[wire] for wire in diagram.outputs]
     return spelling
 
@@ -107,11 +120,9 @@ def _term(box: Box, arguments: Sequence[Term], notation: Notation) -> Term:
         return notation.call(box.name, arguments) if arguments else notation.word(box.name)
     if box.name == "constant":
         value = dict(box.params)["value"]
-        return (
-            notation.number(value)
-            if isinstance(value, int | float) and not box.cod[0].labels
-            else notation.word(constant_label(box))
-        )
+        if isinstance(value, int | float) and not box.cod[0].labels:
+            return notation.number(value)
+        return notation.word(constant_label(box))
     if box.name == "convert":
         return arguments[0]
     if box.name == "field":
@@ -127,10 +138,9 @@ def _term(box: Box, arguments: Sequence[Term], notation: Notation) -> Term:
             side[0] if half == 1 else notation.call("", side) for side in (arguments[:half], arguments[half:])
         )
         if box.name == "kl":
-            return notation.call(
-                "KL", [model, target] if box.dom[0].kind.is_distribution else [target, model], notation.given
-            )
+            sides = [model, target] if box.dom[0].kind.is_distribution else [target, model]
+            return notation.call("KL", sides, notation.given)
         arguments = [model, target]
-    given = {name: value for name, value in box.params if name != "source"}
-    changed = [f"{name} = {value}" for name, value in given.items() if value != word.defaults.get(name)]
+    options = {name: value for name, value in box.params if name != "source"}
+    changed = [f"{name} = {value}" for name, value in options.items() if value != word.defaults.get(name)]
     return notation.call(formula_name(box), [*arguments, *map(notation.word, changed)])

@@ -17,7 +17,7 @@ from lossloom.compiler.schedule.setting import all_rowwise
 
 @dataclass(frozen=True)
 class Work:
-    """Calls of each box, and backward passes."""
+    """How many times a step calls each box, and how many backward passes it runs."""
 
     calls: Counter[str]
     backwards: int
@@ -51,11 +51,11 @@ def work(task: Task, stage: Stage | None) -> tuple[Work, Work, Work] | None:
         for diagram in map(expand, task.diagrams(task.laws[name])):
             boxes = (node.box for node in diagram.ancestors(diagram.outputs))
             calls.update(box.name for box in boxes if box.kind in (Kind.LEARNER, Kind.PROCESS))
-    return Work(calls, len(minimised)), _counted(shared), _counted(stacked)
+    return Work(calls, len(minimised)), _work_of(shared), _work_of(stacked)
 
 
 def text_calls(task: Task, stage: Stage | None) -> dict[tuple[str, str], list[str]]:
-    """The laws that use each box which writes text, by the box and the way in which it is run."""
+    """The laws that use each box which writes text, by the box's name and its generation mode."""
     if task.is_pattern or not any(wire.tokenizer for box in task.mentions.values() for wire in box.cod):
         return {}
     schedule = plan(task, setting_of(stage))
@@ -64,18 +64,18 @@ def text_calls(task: Task, stage: Stage | None) -> dict[tuple[str, str], list[st
         ops = cone(schedule.ops, [loss])
         read = {slot for op in ops for slot in op.inputs}
         for op in ops:
-            if not read.isdisjoint(_texts_written(op)):
-                users.setdefault((op.name, _way_of_writing(op)), []).append(law)
+            if not read.isdisjoint(_text_outputs(op)):
+                users.setdefault((op.name, _generation_mode(op)), []).append(law)
     return users
 
 
-def _texts_written(op: Op) -> list[int]:
+def _text_outputs(op: Op) -> list[int]:
     if op.role is not Role.CALL or op.box is None:
         return []
     return [slot for wire, slot in zip(op.box.cod, op.outputs, strict=True) if wire.tokenizer]
 
 
-def _way_of_writing(call: Op) -> str:
+def _generation_mode(call: Op) -> str:
     if call.box and call.box.provider == "lexicon":
         return "erases words"
     if "forced" in dict(call.params):
@@ -83,6 +83,6 @@ def _way_of_writing(call: Op) -> str:
     return "decoded, with a straight-through gradient" if call.tracked else "decoded, with no gradient"
 
 
-def _counted(schedule: Schedule) -> Work:
+def _work_of(schedule: Schedule) -> Work:
     calls = Counter(op.name for op in schedule.ops if op.role is Role.CALL)
     return Work(calls, sum(len(phase.backwards) for phase in schedule.phases))

@@ -59,7 +59,7 @@ class Selection:
 
 @dataclass(frozen=True)
 class Box:
-    """A generator. A `def` or a derived source has a `body`, which `expand` substitutes for it."""
+    """One step of a diagram. A `def` or a derived source has a `body`, which `expand` substitutes for it."""
 
     kind: Kind
     name: str
@@ -105,7 +105,10 @@ class Node:
 
 @dataclass(frozen=True, eq=False)
 class Diagram(Drawable):
-    """Equal diagrams have the same wiring from their outputs back, in whatever order it was written."""
+    """Boxes joined by numbered wires.
+
+    Equal diagrams have the same wiring from their outputs back, in whatever order it was written.
+    """
 
     dom: Types
     nodes: tuple[Node, ...]
@@ -115,7 +118,8 @@ class Diagram(Drawable):
     mentions: Mapping[BoxKey, Box] = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
-        types, size = list(self.dom), 0
+        types = list(self.dom)
+        size = 0
         mentions: dict[BoxKey, Box] = {}
         for node in self.nodes:
             box = node.box
@@ -163,7 +167,8 @@ class Diagram(Drawable):
         return builder.finish(builder.splice(then, builder.splice(self, builder.inputs)))
 
     def tensor(self, beside: Diagram) -> Diagram:
-        builder, split = Builder(self.dom + beside.dom), len(self.dom)
+        builder = Builder(self.dom + beside.dom)
+        split = len(self.dom)
         upper = builder.splice(self, builder.inputs[:split])
         return builder.finish(upper + builder.splice(beside, builder.inputs[split:]))
 
@@ -186,7 +191,8 @@ class Diagram(Drawable):
 
     def ancestors(self, wires: Sequence[int]) -> Iterator[Node]:
         """The nodes that `wires` depend on, in an order that the wiring alone fixes."""
-        stack, seen = list(reversed(wires)), set()
+        stack = list(reversed(wires))
+        seen = set()
         while stack:
             node = self.producers.get(stack.pop())
             if node and node.outputs not in seen:
@@ -196,6 +202,7 @@ class Diagram(Drawable):
 
     @cached_property
     def _wiring(self) -> tuple[object, ...]:
+        """The diagram with its wires renumbered in a canonical order, for comparing."""
         nodes = list(self.ancestors(self.outputs))
         order = [*range(len(self.dom)), *(wire for node in nodes for wire in node.outputs)]
         number = {wire: position for position, wire in enumerate(order)}
@@ -227,6 +234,7 @@ class Builder:
         return outputs
 
     def splice(self, diagram: Diagram, inputs: Iterable[int], span: Span | None = None) -> Wires:
+        """Adds all of a diagram's boxes, fed by `inputs`, and returns its output wires."""
         moved = list(inputs)
         for node in diagram.nodes:
             moved += self.add(node.box, [moved[wire] for wire in node.inputs], node.span or span)

@@ -90,7 +90,8 @@ class Program:
 def specs_of(program: Program) -> dict[str, Spec]:
     """The provider of every box that has one, by the box's name."""
     boxes = [*program.boxes.values(), *(box for task in program.tasks.values() for box in task.mentions.values())]
-    specs, seen = {}, set[int]()
+    specs = {}
+    seen: set[int] = set()
     for box in boxes:  # The list grows with the boxes inside each.
         inner = box.spec.candidates if isinstance(box.spec, Selection) else box.body
         if inner and id(inner) not in seen:
@@ -102,13 +103,14 @@ def specs_of(program: Program) -> dict[str, Spec]:
 
 
 def follows(box: Box) -> Box | None:
-    """The learner of which it is a moving copy."""
+    """The learner that an `ema` box is a moving average of, or None for any other box."""
     return box.spec.options["of"] if isinstance(box.spec, Spec) and box.provider == "ema" else None
 
 
 def in_rounds(stages: Sequence[Stage]) -> list[Stage]:
-    """The stages as they run. Where those of an `after` have just run, that is the first round."""
-    by_name, order = {stage.name: stage for stage in stages}, list[Stage]()
+    """The stages in running order. If the stages of an `after` have just run, that counts as the first round."""
+    by_name = {stage.name: stage for stage in stages}
+    order: list[Stage] = []
     for stage in stages:
         before = [by_name[name] for name in stage.after if name in by_name]
         if before and [earlier.name for earlier in order[-len(before) :]] == [earlier.name for earlier in before]:
@@ -119,7 +121,9 @@ def in_rounds(stages: Sequence[Stage]) -> list[Stage]:
 
 def modules_of(boxes: Mapping[tuple[Kind, str], Box]) -> dict[str, Box]:
     """The learners and processes among `boxes`, with those that a `where` calls or an `ema` follows."""
-    modules, stack, seen = {}, list(boxes.values())[::-1], set()
+    modules = {}
+    stack = list(boxes.values())[::-1]
+    seen = set()
     while stack:
         box = stack.pop()
         if box.kind in (Kind.LEARNER, Kind.PROCESS):

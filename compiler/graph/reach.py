@@ -10,6 +10,8 @@ from lossloom.compiler.graph.task import Task
 
 @dataclass(frozen=True)
 class Reach:
+    """The boxes that a law's gradient can reach through each side, and through its divergence."""
+
     left: frozenset[BoxKey]
     right: frozenset[BoxKey]
     divergence: frozenset[BoxKey]
@@ -25,12 +27,14 @@ def reach(task: Task, passes_gradient: Callable[[Box], bool]) -> Mapping[str, Re
     bits = {key: 1 << position for position, key in enumerate(keys)}
 
     def upstream(diagram: Diagram) -> list[int]:
+        """For each output, a bit mask of the boxes that its gradient can reach."""
         flat = expand(diagram)
         masks = [0] * len(flat.dom)
         for node in flat.nodes:
             mask = 0 if node.box.kind is Kind.BUILTIN else bits[node.box.key]
-            for wire in node.inputs if passes_gradient(node.box) else ():
-                mask |= masks[wire]
+            if passes_gradient(node.box):
+                for wire in node.inputs:
+                    mask |= masks[wire]
             masks += [mask] * len(node.outputs)
         return [masks[wire] for wire in flat.outputs]
 
@@ -46,7 +50,9 @@ def reach(task: Task, passes_gradient: Callable[[Box], bool]) -> Mapping[str, Re
     by_law = {}
     for law in task.laws.values():
         positions = task.bodies[law.path].positions
-        sides = ([outputs[law.path][at] for at in positions.get((side, law.label), ())] for side in ("left", "right"))
-        left, right = map(members, sides)
-        by_law[law.name] = Reach(left, right, members(upstream(law.divergence)) if law.divergence else frozenset())
+        masks = outputs[law.path]
+        left = members([masks[position] for position in positions.get(("left", law.label), ())])
+        right = members([masks[position] for position in positions.get(("right", law.label), ())])
+        divergence = members(upstream(law.divergence)) if law.divergence else frozenset()
+        by_law[law.name] = Reach(left, right, divergence)
     return by_law

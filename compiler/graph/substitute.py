@@ -11,6 +11,7 @@ Rule = Callable[[Node], Diagram | None]
 def substitute(diagram: Diagram, rule: Rule, *, repeat: bool = False) -> Diagram:
     """Replaces each node for which `rule` gives a diagram. With `repeat`, the rule applies to what it brings in too."""
     builder = Builder(diagram.dom)
+    # A frame has a diagram, its remaining nodes, its wires' new numbers, and the node that it replaces.
     stack: list[tuple[Diagram, Iterator[Node], list[int], Node | None]]
     stack = [(diagram, iter(diagram.nodes), list(builder.inputs), None)]
     while True:
@@ -21,7 +22,8 @@ def substitute(diagram: Diagram, rule: Rule, *, repeat: bool = False) -> Diagram
             outputs = [moved[wire] for wire in current.outputs]
             if not stack:
                 return builder.finish(outputs)
-            stack[-1][2].extend(outputs)
+            _, _, outer_moved, _ = stack[-1]
+            outer_moved.extend(outputs)
             continue
         if caller and not node.span:
             node = replace(node, span=caller.span)
@@ -55,8 +57,11 @@ def fill(diagram: Diagram, fillers: Mapping[BoxKey, Diagram]) -> Diagram:
     stack = [diagram]
     while stack:
         bodies = (node.box.body for node in stack[-1].nodes if affected(node.box))
-        if waiting := {id(body): body for body in bodies if body and id(body) not in filled}:
-            stack += waiting.values()
-        elif id(done := stack.pop()) not in filled:
-            filled[id(done)] = substitute(done, rule)
+        unfilled = {id(body): body for body in bodies if body and id(body) not in filled}
+        if unfilled:
+            stack += unfilled.values()
+            continue
+        ready = stack.pop()
+        if id(ready) not in filled:
+            filled[id(ready)] = substitute(ready, rule)
     return filled[id(diagram)]

@@ -67,7 +67,8 @@ def lower_compound(out: Emitter, expr: sympy.Expr, law: Callable[[str], int]) ->
         return law(expr.name)
     if expr.is_number:
         return out.emit(Role.CONSTANT, "constant", values=(float(expr),), shape=())
-    weights, terms = zip(*(term.as_coeff_Mul() for term in sympy.Add.make_args(expr)), strict=True)
+    weighted_terms = [term.as_coeff_Mul() for term in sympy.Add.make_args(expr)]
+    weights, terms = zip(*weighted_terms, strict=True)
     if len(terms) > 1 or weights[0] is not sympy.S.One:
         slots = [lower_compound(out, term, law) for term in terms]
         return out.apply("weighted_sum", *slots, weights=tuple(map(float, weights)))

@@ -17,7 +17,8 @@ class Merger(Emitter):
 
     def __init__(self, setting: Setting, evaluating: Callable[[Op], bool]) -> None:
         super().__init__()
-        self._setting, self.evaluating = setting, evaluating
+        self._setting = setting
+        self.evaluating = evaluating
         # The outputs and the position of the last operation that computed each thing.
         self._earlier: dict[object, tuple[Slots, int]] = {}
         # Each slot's value number: the first slot that held the same value.
@@ -31,11 +32,12 @@ class Merger(Emitter):
         if op.role is Role.CALL:
             version = sum(self._updates[weights] for weights in self._setting.weights_of(op.name))
             op = replace(op, evaluating=self.evaluating(op))
-        key = op.role, op.name, op.params, tuple(self._values[slot] for slot in op.inputs), version
+        input_values = tuple(self._values[slot] for slot in op.inputs)
+        key = op.role, op.name, op.params, input_values, version
         outputs, position = self._earlier.get(key, (None, 0))
         if outputs is not None:
-            needed = {"share"} if position >= self._start else {"share", "keep"}
-            if needed <= self._setting.passes or not self.is_repeatable(op):
+            needed_passes = {"share"} if position >= self._start else {"share", "keep"}
+            if needed_passes <= self._setting.passes or not self.is_repeatable(op):
                 return outputs
         values = op.outputs if outputs is None else [self._values[slot] for slot in outputs]
         self._values.update(zip(op.outputs, values, strict=True))
@@ -62,7 +64,8 @@ class Merger(Emitter):
         return self.ops[self._start :]
 
     def end_phase(self, updated: Weights = frozenset()) -> tuple[Op, ...]:
-        """The operations since the last phase ended."""
-        ops, self._start = tuple(self.pending), len(self.ops)
+        """Ends the phase, which updates the parameters `updated`, and returns its operations."""
+        ops = tuple(self.pending)
+        self._start = len(self.ops)
         self._updates.update(updated)
         return ops

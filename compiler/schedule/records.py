@@ -1,4 +1,4 @@
-"""Lowers records. One is its fields side by side, and a part that has just been joined is read without a copy."""
+"""Lowers records, which hold their fields side by side. A part that has just been joined is read without a copy."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -24,7 +24,10 @@ def parts_of(record: Type) -> list[Part]:
     parts = []
     for are_numbers, group in groupby(map(Part, record.starts, record.parts), lambda part: part.type.scalar):
         fields = list(group)
-        parts += [Part(fields[0].start, shaped(REAL_KIND, (len(fields),)), True)] if are_numbers else fields
+        if are_numbers:
+            parts.append(Part(fields[0].start, shaped(REAL_KIND, (len(fields),)), is_run=True))
+        else:
+            parts += fields
     return parts
 
 
@@ -43,6 +46,7 @@ def read_part(out: Emitter, slot: int, part: Part) -> int:
 
 @lru_cache(64)
 def _positions(shapes: tuple[tuple[int, ...], ...]) -> dict[tuple[int, tuple[int, ...]], int]:
+    """The index of each of a joined record's parts, by its start and shape."""
     starts = accumulate(map(prod, shapes), initial=0)
     return {place: position for position, place in enumerate(zip(starts, shapes, strict=False))}
 
