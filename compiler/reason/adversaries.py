@@ -35,7 +35,10 @@ def without_adversaries(
         if len(mentioned) > 1:
             names = listed(name for _, name in mentioned)
             raise Unsupported(f"`{law.name}` mentions two excluded learners, {names}, which definition 3.8 forbids")
-        (dropped.setdefault(mentioned[0], []) if mentioned else kept).append(law)
+        if mentioned:
+            dropped.setdefault(mentioned[0], []).append(law)
+        else:
+            kept.append(law)
     gans, unread = [], []
     for judge, judges_laws in dropped.items():
         judging = [law for law in judges_laws if law.trains is None or judge in law.trains]
@@ -62,8 +65,9 @@ def _gan(
     busy: Collection[BoxKey],
     translator: Translator,
 ) -> Alike | None:
-    """The judge is the box that was written, such as a filled hole, or else the learner at the end of it.
+    """`fake ~~ real`, if a judge's laws make one GAN.
 
+    The judge is the box that was written, such as a filled hole, or else the learner at the end of it.
     `busy` are the boxes that laws outside the game mention.
     """
     if len(judging) != 2 or len(fooling) != 1:
@@ -71,7 +75,8 @@ def _gan(
     for unfolded in (False, True):
         scores = [score for law in (*fooling, *judging) if (score := _score(task, law, judge, translator, unfolded))]
         if len(scores) == 3 and len({score.judge for score in scores}) == 1:
-            wanted, fake, real = scores[0], *sorted(scores[1:], key=lambda score: score.label == scores[0].label)
+            wanted = scores[0]
+            fake, real = sorted(scores[1:], key=lambda score: score.label == wanted.label)
             is_same_fake = translator.signature.diagram(fake.shown) == translator.signature.diagram(wanted.shown)
             is_free = _is_free(wanted.judge, judging, busy)
             if is_same_fake and is_free and fake.label != real.label == wanted.label:
@@ -80,7 +85,10 @@ def _gan(
 
 
 def _is_free(judge: Box, judging: Sequence[Law], busy: Collection[BoxKey]) -> bool:
-    """Whether it can become any function. A part that is fixed, or has other work, may hide what tells fakes apart."""
+    """Whether the judge can become any function.
+
+    A part that is fixed, or has other work, may hide what tells fakes apart.
+    """
     parts = {node.box.key for node in expand(Diagram.of(judge)).nodes} - _LOSSLESS
     is_trained = all(law.trains is None or parts <= law.trains for law in judging)
     return parts == trainable(parts) and is_trained and parts.isdisjoint(busy)

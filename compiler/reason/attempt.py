@@ -30,6 +30,8 @@ class Checked:
 
 
 class Attempt:
+    """A proof search that can be resumed, and asked which goals hold so far."""
+
     def __init__(self, theory: Theory, goals: Sequence[Statement], deadline: float) -> None:
         self.theory, self._deadline, self._signature = theory, deadline, theory.signature
         theory.close()
@@ -62,14 +64,15 @@ class Attempt:
         """The premises that make two different values equal, if the search has found any."""
         for pair in self._distinct:
             if self.prover.joins(*pair):
-                (notebook := Notebook(self.prover)).equate(*pair)
+                notebook = Notebook(self.prover)
+                notebook.equate(*pair)
                 return list(
                     dict.fromkeys(premise.name for premise in notebook.premises_used() if premise.name not in AXIOMS)
                 )
         return []
 
     def holds(self, goal: Statement) -> bool:
-        """Whether it follows from what has been derived so far."""
+        """Whether a goal follows from what has been derived so far."""
         if isinstance(goal, Equal):
             return self.prover.joins(*self.prover.freeze((goal.left, goal.right)))
         if goal not in self._alike:
@@ -86,9 +89,12 @@ class Attempt:
                 waiting.pop()
             return not waiting and not others and bool(goals)
 
-        self.prover.search(is_done, min(steps, _STEPS_FOR_DISTRIBUTIONS) if others and not waiting else steps, deadline)
+        only_distributions = others and not waiting
+        limit = min(steps, _STEPS_FOR_DISTRIBUTIONS) if only_distributions else steps
+        self.prover.search(is_done, limit, deadline)
         self._alike = {goal: proof for goal, proof in self._alike.items() if proof}
-        self._breadth, self._deadline = min(steps, MAX_FACTS), deadline
+        self._breadth = min(steps, MAX_FACTS)
+        self._deadline = deadline
         return all(map(self.holds, goals))
 
     def limit_met(self, deadline: float) -> str:
@@ -101,22 +107,20 @@ class Attempt:
         signature, theory = self._signature, self.theory
         facts = tuple(as_fact(alike, alike.name, signature) for alike in theory.alikes)
         premises = Premises(self.prover.rules, facts, covering_sources(theory))
-        stated: Rule | Fact
+        conclusion: Rule | Fact
         if isinstance(goal, Equal):
-            (notebook := Notebook(self.prover)).equate(*self.prover.freeze((goal.left, goal.right)))
-            stated, proof = Rule(goal.name, signature.diagram((goal.left, goal.right))), Proof(tuple(notebook.lemmas))
+            notebook = Notebook(self.prover)
+            notebook.equate(*self.prover.freeze((goal.left, goal.right)))
+            conclusion = Rule(goal.name, signature.diagram((goal.left, goal.right)))
+            proof = Proof(tuple(notebook.lemmas))
         else:
-            stated, proof = (
-                as_fact(goal, goal.name, signature),
-                self._alike[goal] or Proof(()),
-            )
-        check(proof, premises, stated)
-        return Checked(stated, premises, proof)
+            conclusion = as_fact(goal, goal.name, signature)
+            proof = self._alike[goal] or Proof(())
+        check(proof, premises, conclusion)
+        return Checked(conclusion, premises, proof)
 
 
 def _cases(statement: Statement) -> list[Terms]:
-    return (
-        [terms_of(statement)]
-        if isinstance(statement, Equal)
-        else [case for _, case in statement.left + statement.right]
-    )
+    if isinstance(statement, Equal):
+        return [terms_of(statement)]
+    return [case for _, case in statement.left + statement.right]

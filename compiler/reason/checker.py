@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from fractions import Fraction
+from itertools import count
 
 from lossloom.compiler.graph.diagram import Box, Diagram, Kind
 from lossloom.compiler.reason import proofs
@@ -14,9 +15,9 @@ class InvalidProof(Exception):
     pass
 
 
-def _require(condition: object, user_error: str) -> None:
+def _require(condition: object, message: str) -> None:
     if not condition:
-        raise InvalidProof(user_error)
+        raise InvalidProof(message)
 
 
 class _Graph:
@@ -27,6 +28,7 @@ class _Graph:
 
     def __init__(self) -> None:
         self.types: list[Type] = []
+        # For each wire: its box, which output it is, and the box's inputs. A variable has None.
         self.calls: list[tuple[Box, int, tuple[int, ...]] | None] = []
         self._wires: dict[object, int] = {}
 
@@ -45,9 +47,11 @@ class _Graph:
         return self._wire((box, output, inputs), box.cod[output], (box, output, inputs))
 
     def add(self, diagram: Diagram, given: Sequence[int] = ()) -> tuple[int, ...]:
-        """Its outputs. Its inputs are the `given` wires, and then variables that nothing else has."""
+        """Adds a diagram and returns its outputs. Its inputs are the `given` wires, and then fresh variables."""
         label = object()
-        wires = [*given, *(self.variable((label, at), wire) for at, wire in enumerate(diagram.dom) if at >= len(given))]
+        wires = list(given)
+        for position in range(len(given), len(diagram.dom)):
+            wires.append(self.variable((label, position), diagram.dom[position]))
         _require(tuple(self.types[wire] for wire in wires) == diagram.dom, "inputs of the wrong types")
         for node in diagram.nodes:
             inputs = tuple(wires[wire] for wire in node.inputs)
@@ -55,20 +59,23 @@ class _Graph:
         return tuple(wires[wire] for wire in diagram.outputs)
 
     def renamed(self, wires: Sequence[int], table: dict[int, int] | None = None) -> tuple[int, ...]:
-        """With `table` applied, and the other variables named by the order in which they are met."""
-        seen, order = dict(table or {}), [0]
+        """The wires with `table` applied, and the other variables named by the order in which they are met."""
+        seen = dict(table or {})
+        numbers = count()
 
         def visit(wire: int) -> int:
             if wire not in seen:
                 if call := self.calls[wire]:
-                    seen[wire] = self.call(call[0], call[1], tuple(map(visit, call[2])))
+                    box, output, inputs = call
+                    seen[wire] = self.call(box, output, tuple(map(visit, inputs)))
                 else:
-                    seen[wire], order[0] = self.variable(order[0], self.types[wire]), order[0] + 1
+                    seen[wire] = self.variable(next(numbers), self.types[wire])
             return seen[wire]
 
         return tuple(map(visit, wires))
 
     def is_instance(self, pattern: Sequence[int], wires: Sequence[int]) -> bool:
+        """Whether substituting for the variables of `pattern` gives `wires`."""
         bound: dict[int, int] = {}
         waiting = list(zip(pattern, wires, strict=True))
         for general, special in waiting:
@@ -115,6 +122,7 @@ def check(proof: Proof, premises: Premises, goal: Rule | Fact) -> None:
 
 
 def _replay(graph: _Graph, lemma: Lemma, rules: Sequence[tuple[int, ...]]) -> tuple[int, ...]:
+    """Checks each step of a lemma, and returns the two wires that it equates."""
     chain = graph.add(lemma.chain)
     _require(len(chain) == len(lemma.steps) + 1, "a chain needs one step between each two diagrams")
     for step, before, after in zip(lemma.steps, chain, chain[1:], strict=False):
@@ -124,7 +132,8 @@ def _replay(graph: _Graph, lemma: Lemma, rules: Sequence[tuple[int, ...]]) -> tu
             if one is None or other is None or one[:2] != other[:2] or not 0 <= port < len(one[2]):
                 raise InvalidProof("a step's path leaves the diagram")
             _require(
-                all(one[2][at] == other[2][at] for at in range(len(one[2])) if at != port), "a step changes its context"
+                all(one[2][index] == other[2][index] for index in range(len(one[2])) if index != port),
+                "a step changes its context",
             )
             before, after = one[2][port], other[2][port]
         _require(
@@ -141,6 +150,7 @@ def _side(graph: _Graph, cases: Cases) -> Side:
 
 
 def _masses(graph: _Graph, side: Side) -> dict[tuple[int, ...], Fraction]:
+    """The probability of each distinct case of a mixture."""
     masses: dict[tuple[int, ...], Fraction] = defaultdict(Fraction)
     total = sum(weight for weight, _ in side)
     _require(total, "an empty mixture")
@@ -157,6 +167,7 @@ def _follows(
     rules: Sequence[tuple[int, ...]],
     covering: frozenset[str],
 ) -> None:
+    """Checks that a derived fact's reason turns its source into the `claimed` sides."""
     sides: Sequence[Side] = (claimed[0], claimed[0]) if derived.source is None else facts[derived.source]
     match derived.reason:
         case proofs.Swapped():
@@ -179,13 +190,13 @@ def _follows(
             ]
         case proofs.Rewritten(cases):
             _require([len(side) for side in sides] == [len(side) for side in cases], "a rewrite misses a case")
-            sides = [
-                [
-                    (weight, _rewritten(graph, case, *change, rules))
-                    for (weight, case), change in zip(*pair, strict=True)
-                ]
-                for pair in zip(sides, cases, strict=True)
-            ]
+            rewritten_sides = []
+            for side, changes in zip(sides, cases, strict=True):
+                new_side = []
+                for (weight, case), (change, used) in zip(side, changes, strict=True):
+                    new_side.append((weight, _rewritten(graph, case, change, used, rules)))
+                rewritten_sides.append(new_side)
+            sides = rewritten_sides
     _require(
         [_masses(graph, side) for side in sides] == [_masses(graph, side) for side in claimed], "a fact doesn't follow"
     )
@@ -194,7 +205,9 @@ def _follows(
 def _rewritten(
     graph: _Graph, case: tuple[int, ...], change: Diagram, used: Sequence[int], rules: Sequence[tuple[int, ...]]
 ) -> tuple[int, ...]:
-    wires, width = graph.add(change), len(case)
+    """Checks the rewrite of one case, and returns its new outputs."""
+    wires = graph.add(change)
+    width = len(case)
     _require(
         len(wires) == 2 * width == 2 * len(used) and graph.renamed(wires[:width]) == graph.renamed(case), "another case"
     )
@@ -212,17 +225,23 @@ def _label_of(graph: _Graph, wire: int) -> object:
 
 
 def _conditioned(graph: _Graph, side: Side, label: int, covering: frozenset[str]) -> Side:
-    """Each case ends in a constant label, or else each ends in a draw from one source that can give any label."""
+    """The mixture conditioned on its last output being `label`.
+
+    Each case must end in a constant label, or else each in a draw from one source that can give any label.
+    """
     _require(
         _label_of(graph, label) is not None and all(graph.types[case[-1]] == graph.types[label] for _, case in side),
         "not a label",
     )
     if all(_label_of(graph, case[-1]) is not None for _, case in side):
         return [(weight, case[:-1]) for weight, case in side if case[-1] == label]
-    sources = {
-        call[0] if (call := graph.calls[case[-1]]) and not any(graph.calls[wire] for wire in call[2]) else None
-        for _, case in side
-    }
+    sources: set[Box | None] = set()
+    for _, case in side:
+        call = graph.calls[case[-1]]
+        if call and not any(graph.calls[wire] for wire in call[2]):
+            sources.add(call[0])
+        else:
+            sources.add(None)
     source = sources.pop()
     _require(
         not sources and source and source.role is Kind.SOURCE and len(source.cod) == 1 and source.name in covering,

@@ -10,7 +10,9 @@ from lossloom.compiler.reason.terms import Path, Term, put_at, subterms, variabl
 from lossloom.compiler.types import Type
 
 MAX_WAITING, LARGEST_EQUATION = 400_000, 160
+# Added to one equation's variables, to keep them apart from another's.
 _APART = 1000
+# One turn in this many takes the oldest equation.
 _BY_AGE = 8
 
 
@@ -58,10 +60,13 @@ class Completion:
 
     def __init__(self, type_of: Callable[[int], Type], least: Callable[[Type], Term]) -> None:
         self._type_of, self._least = type_of, least
-        self._index, self._active = Index(), list[Direction]()
+        self._index = Index()
+        self._active: list[Direction] = []
         self._lightest: list[tuple[int, int, list[Equation]]] = []
         self._oldest: list[list[Equation]] = []
-        self._ages, self._next_oldest, self._turn = count(), 0, 0
+        self._ages = count()
+        self._next_oldest = 0
+        self._turn = 0
         self._seen: set[tuple[Term, Term]] = set()
         self._normal: dict[Term, Term] = {}
         # Whether some consequence was too large to keep, so that running out of them shows nothing.
@@ -75,11 +80,12 @@ class Completion:
         self._wait(0, Equation([left, right], [], types, premise))
 
     def _wait(self, weight: int, equation: Equation) -> None:
-        heapq.heappush(self._lightest, (weight, next(self._ages), cell := [equation]))
+        cell = [equation]  # Both queues share it, so taking it from one empties it in the other.
+        heapq.heappush(self._lightest, (weight, next(self._ages), cell))
         self._oldest.append(cell)
 
     def _take(self) -> Equation | None:
-        """Mostly the lightest, and now and then the oldest, so that every one has its turn."""
+        """The next waiting equation: mostly the lightest, and now and then the oldest, so that each has its turn."""
         self._turn += 1
         while self._turn % _BY_AGE == 0 and self._next_oldest < len(self._oldest):
             self._next_oldest += 1
@@ -102,11 +108,8 @@ class Completion:
             if not greater(other, one):
                 numbers = {variable: number for number, variable in enumerate(variables_of((one, other)))}
                 types = [equation.types[variable] for variable in numbers]
-                equation.directions.append(
-                    Direction(
-                        equation, forward, instance(one, numbers), instance(other, numbers), types, greater(one, other)
-                    )
-                )
+                lhs, rhs = instance(one, numbers), instance(other, numbers)
+                equation.directions.append(Direction(equation, forward, lhs, rhs, types, always=greater(one, other)))
         self._normal = {}
         for direction in equation.directions:
             self._index.entries(direction.left).append(direction)
@@ -123,14 +126,13 @@ class Completion:
         return True
 
     def _simplified(self, given: Equation) -> Equation:
+        """The equation with both sides in normal form, and its derivation extended to match."""
         before, after = self.trace(given.terms[0]), self.trace(given.terms[-1])
         if not (before or after):
             return given
-        terms, steps = (
-            ([given.terms[0], given.terms[-1]], [(given, True, ())])
-            if given.premise is not None
-            else (given.terms, given.steps)
-        )
+        terms, steps = given.terms, given.steps
+        if given.premise is not None:
+            terms, steps = [given.terms[0], given.terms[-1]], [(given, True, ())]
         back = [(equation, not forward, path) for _, (equation, forward, path) in before[::-1]]
         return Equation(
             [*(term for term, _ in before[::-1]), *terms, *(term for term, _ in after)],
@@ -170,10 +172,12 @@ class Completion:
             return instance(direction.right, dict(enumerate(bound)))
         if type(direction.left) is int and self._type_of(term[0]) != direction.types[0]:
             return None
-        result = instance(direction.right, dict(enumerate((*bound, *map(self._least, direction.types[len(bound) :])))))
+        unbound = map(self._least, direction.types[len(bound) :])
+        result = instance(direction.right, dict(enumerate((*bound, *unbound))))
         return result if greater(term, result) else None
 
     def _step(self, term: Term) -> tuple[Term, Direction] | None:
+        """One rewrite at the root of `term`, and the rule that made it."""
         for direction, bound in self._index.matches(term):
             if (result := self._result(direction, term, bound)) is not None:
                 return result, direction
@@ -196,15 +200,12 @@ class Completion:
 
         def visit(part: Term, path: Path) -> Term:
             while self.normal(part) != part:
-                part = (part[0], *[visit(part[at], (*path, at)) for at in range(1, len(part))])
+                part = (part[0], *[visit(part[position], (*path, position)) for position in range(1, len(part))])
                 if step := self._step(part):
                     part, direction = step
-                    moves.append(
-                        (
-                            put_at(moves[-1][0] if moves else term, path, part),
-                            (direction.equation, direction.forward, path),
-                        )
-                    )
+                    whole = moves[-1][0] if moves else term
+                    move = direction.equation, direction.forward, path
+                    moves.append((put_at(whole, path, part), move))
             return part
 
         visit(term, ())
@@ -222,19 +223,21 @@ class Completion:
                     return direction.equation, direction.forward, path
             if type(one) is int or type(other) is int or one[0] != other[0]:
                 return None
-            differing = [at for at in range(1, len(one)) if one[at] != other[at]]
+            differing = [position for position in range(1, len(one)) if one[position] != other[position]]
             if len(differing) != 1:
                 return None
-            one, other, path = one[differing[0]], other[differing[0]], (*path, differing[0])
+            position = differing[0]
+            one, other = one[position], other[position]
+            path = (*path, position)
 
     def _overlap(self, outer: Direction, inner: Direction) -> None:
-        """Queues each term that the two rewrite in different ways."""
-        (left, right), is_bare = inner.apart, type(inner.left) is int
+        """Queues the critical pairs of two rules: the results of each term that they rewrite in different ways."""
+        left, right = inner.apart
+        is_variable = type(inner.left) is int
         for path, part in outer.places:
             bindings: Bindings = {}
-            if (self._type_of(part[0]) != inner.types[0] if is_bare else part[0] != left[0]) or not unify(
-                part, left, bindings
-            ):
+            heads_differ = self._type_of(part[0]) != inner.types[0] if is_variable else part[0] != left[0]
+            if heads_differ or not unify(part, left, bindings):
                 continue
             peak, one = resolved(outer.left, bindings), resolved(outer.right, bindings)
             new = resolved(right, bindings)
@@ -243,12 +246,16 @@ class Completion:
             ):
                 continue
             other = put_at(peak, path, new)
-            if one == other or (sides := (self.normal(one), self.normal(other)))[0] == sides[1]:
+            if one == other:
+                continue
+            sides = self.normal(one), self.normal(other)
+            if sides[0] == sides[1]:
                 continue
             counts: dict[int, int] = {}
             sizes = weigh(sides[0], counts, 1), weigh(sides[1], counts, 1)
             numbers = {variable: number for number, variable in enumerate(counts)}
-            if (key := (instance(sides[0], numbers), instance(sides[1], numbers))) in self._seen:
+            key = instance(sides[0], numbers), instance(sides[1], numbers)
+            if key in self._seen:
                 continue
             if sum(sizes) > LARGEST_EQUATION:
                 self.dropped = True

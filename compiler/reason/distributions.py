@@ -23,7 +23,11 @@ Masses = frozenset[tuple[Terms, Fraction]]
 
 @dataclass(eq=False)
 class _Known:
-    """A fact with how it was got. A premise has its number as its `reason`, and "rewritten" is filled in last."""
+    """An equality in distribution, with its derivation from `source`.
+
+    `reason` is a proof step, a premise's number, a second fact to chain on, or "rewritten", whose rules are filled in
+    when the proof is written.
+    """
 
     left: Mixture
     right: Mixture
@@ -49,13 +53,13 @@ def covering_sources(theory: Theory) -> frozenset[str]:
 
 
 class Distributions:
+    """The search for a chain of known equalities in distribution between the sides of a goal."""
+
     def __init__(self, prover: Equational, deadline: float) -> None:
-        self._prover, self._theory, self._signature, self._deadline = (
-            prover,
-            prover.theory,
-            prover.theory.signature,
-            deadline,
-        )
+        self._prover = prover
+        self._theory = prover.theory
+        self._signature = prover.theory.signature
+        self._deadline = deadline
         self._covering = covering_sources(self._theory)
         facts = [_Known(alike.left, alike.right, None, number) for number, alike in enumerate(self._theory.alikes)]
         self._facts = [*facts, *map(self._rewritten, facts)]
@@ -70,35 +74,37 @@ class Distributions:
         return self._prover.thaw(map(self._prover.completion.normal, self._prover.freeze(case)))
 
     def _masses(self, side: Mixture) -> Masses:
+        """The total weight of each distinct case, by which mixtures are compared."""
         masses: dict[Terms, Fraction] = defaultdict(Fraction)
         for weight, case in side:
             masses[self._prover.freeze(case)] += weight
         return frozenset(masses.items())
 
     def _rewritten(self, fact: _Known) -> _Known:
+        """The fact with its terms in normal form, unless that changes nothing or frees a variable."""
         left, right = (tuple((weight, self._normal(case)) for weight, case in side) for side in (fact.left, fact.right))
         is_closed = all(map(self._signature.is_sample, variables_of(term for _, case in left + right for term in case)))
         is_same = list(map(self._masses, (left, right))) == list(map(self._masses, (fact.left, fact.right)))
         return _Known(left, right, fact, "rewritten") if is_closed and not is_same else fact
 
     def _mapped(self, fact: _Known, holes: Terms, context: Terms) -> _Known:
-        """`context` is a function of `holes` and of samples of its own."""
+        """The fact with both sides put through `context`, a function of `holes` and of samples of its own."""
         fresh_samples = {
             old: self._signature.variable(self._signature.variables[old])
             for old in variables_of(context)
             if old not in holes
         }
-        left, right = (
-            tuple(
-                (weight, tuple(instance(term, dict(zip(holes, case, strict=True)) | fresh_samples) for term in context))
-                for weight, case in side
-            )
-            for side in (fact.left, fact.right)
-        )
+
+        def map_case(case: Terms) -> Terms:
+            bindings = dict(zip(holes, case, strict=True)) | fresh_samples
+            return tuple(instance(term, bindings) for term in context)
+
+        left = tuple((weight, map_case(case)) for weight, case in fact.left)
+        right = tuple((weight, map_case(case)) for weight, case in fact.right)
         return _Known(left, right, fact, proofs.Mapped(self._signature.diagram(context, holes)))
 
     def _conditionals(self, fact: _Known) -> Iterator[_Known]:
-        """The fact for each label, of one of its own wires or of a class that a premise reads from one."""
+        """The fact conditioned on each label, of one of its own wires or of a class that a premise reads from one."""
         signature = self._signature
         holes = tuple(map(signature.variable, signature.types_of(fact.left[0][1])))
         for reading in dict.fromkeys(reading for hole in holes for reading in self._readings(hole)):
@@ -109,6 +115,7 @@ class Distributions:
                     yield self._rewritten(_Known(left, right, tagged, proofs.Conditioned(signature.diagram([label]))))
 
     def _readings(self, hole: int) -> Iterator[Term]:
+        """The classes and bits that can be computed from `hole` alone: itself, and those in the premises."""
         signature = self._signature
         if signature.variables[hole].discrete:
             yield hole
@@ -122,7 +129,9 @@ class Distributions:
                         yield replacement
 
     def _given(self, side: Mixture, label: Term) -> Mixture:
-        lasts, value_of = [case[-1] for _, case in side], self._signature.value_of
+        """The mixture conditioned on its last output being `label`. Empty if that can't be worked out."""
+        lasts = [case[-1] for _, case in side]
+        value_of = self._signature.value_of
         boxes = {self._signature.box_of(last) for last in lasts}
         if all(isinstance(value_of(last), int | str) or value_of(last) in (0, 1) for last in lasts):
             kept = [(weight, case[:-1]) for weight, case in side if case[-1] == label]
@@ -130,23 +139,23 @@ class Distributions:
             kept = [(weight, tuple(replaced(term, {case[-1]: label}) for term in case[:-1])) for weight, case in side]
         else:
             return ()
-        return _scaled(kept)
+        return _normalised(kept)
 
     def _cancelled(self, fact: _Known) -> _Known | None:
+        """The fact without the mass that its sides share, if they share some but not all."""
         left, right = (dict(self._masses(side)) for side in (fact.left, fact.right))
         if left == right or left.keys().isdisjoint(right):
             return None
-        sides = (
-            _scaled(
-                [
-                    (mass - other.get(case, 0), self._prover.thaw(case))
-                    for case, mass in sorted(one.items(), key=repr)
-                    if mass > other.get(case, 0)
-                ]
-            )
-            for one, other in ((left, right), (right, left))
-        )
-        return _Known(next(sides), next(sides), fact, proofs.Cancelled())
+
+        def excess(one: dict[Terms, Fraction], other: dict[Terms, Fraction]) -> Mixture:
+            cases = [
+                (mass - other.get(case, 0), self._prover.thaw(case))
+                for case, mass in sorted(one.items(), key=repr)
+                if mass > other.get(case, 0)
+            ]
+            return _normalised(cases)
+
+        return _Known(excess(left, right), excess(right, left), fact, proofs.Cancelled())
 
     def _moves(self, side: Mixture) -> Iterator[_Known]:
         """The facts whose left side is `side`, once they are put through some context."""
@@ -156,11 +165,15 @@ class Distributions:
             pattern, case = fact.left[0][1], side[0][1]
             samples = variables_of(pattern)
             holes = tuple(map(signature.variable, signature.types_of(pattern)))
-            options = (
-                [*(v for v in variables_of(case) if signature.variables[v] == signature.variables[s]), s]
-                for s in samples
-            )
-            for chosen in product(*options) if len(fact.left) == len(side) else ():
+            if len(fact.left) != len(side):
+                continue
+            # Each of the fact's samples stands for one of the case's of the same type, or for itself.
+            options = []
+            for sample in samples:
+                wire = signature.variables[sample]
+                same_type = [variable for variable in variables_of(case) if signature.variables[variable] == wire]
+                options.append([*same_type, sample])
+            for chosen in product(*options):
                 if time.monotonic() > self._deadline:
                     return
                 table: Bindings = dict(zip(samples, chosen, strict=True))
@@ -170,27 +183,34 @@ class Distributions:
                     if variables_of([term])
                 }
                 context = tuple(replaced(term, parts) for term in case)
-                if context != case and self._masses((mapped := self._mapped(fact, holes, context)).left) == masses:
+                if context == case:
+                    continue
+                mapped = self._mapped(fact, holes, context)
+                if self._masses(mapped.left) == masses:
                     yield mapped
 
     def prove(self, goal: Alike, breadth: int) -> Proof | None:
         """Walks from both sides of the goal by turns until they meet, for at most `breadth` steps each."""
         reached: list[dict[Masses, _Known | None]] = [{}, {}]
         walks = zip_longest(*(islice(self._walk(side), breadth) for side in (goal.left, goal.right)))
-        for turn, (masses, way) in ((turn, step) for pair in walks for turn, step in enumerate(pair) if step):
-            reached[turn][masses] = way
-            if masses in reached[1 - turn]:
-                there, back = (by_masses[masses] for by_masses in reached)
-                whole = _then(there, _swapped(back)) if back else there
-                return self._written(whole) if whole else Proof(())
+        for steps in walks:
+            for turn, step in enumerate(steps):
+                if step is None:
+                    continue
+                masses, derivation = step
+                reached[turn][masses] = derivation
+                if masses in reached[1 - turn]:
+                    from_left, from_right = reached[0][masses], reached[1][masses]
+                    whole = _then(from_left, _swapped(from_right)) if from_right else from_left
+                    return self._written(whole) if whole else Proof(())
         return None
 
     def _walk(self, start: Mixture) -> Iterator[tuple[Masses, _Known | None]]:
-        """What `start` is alike to, nearest first, each with a fact that says so."""
+        """The mixtures that equal `start` in distribution, nearest first, each with a fact that says so."""
         seen = {self._masses(start)}
         waiting: list[tuple[Mixture, _Known | None]] = [(start, None)]
         yield self._masses(start), None
-        for side, way in waiting:
+        for side, derivation in waiting:
             normal = tuple((weight, self._normal(case)) for weight, case in side)
             is_closed = all(map(self._signature.is_sample, variables_of(term for _, case in normal for term in case)))
             rewriting = [_Known(side, normal, None, "rewritten")] if is_closed else []
@@ -198,13 +218,15 @@ class Distributions:
                 is_small = sum(1 for _, case in step.right for _ in parts_of(case)) < _LARGEST
                 if is_small and (masses := self._masses(step.right)) not in seen:
                     seen.add(masses)
-                    waiting.append((step.right, _then(way, step)))
+                    waiting.append((step.right, _then(derivation, step)))
                     yield masses, waiting[-1][1]
             if time.monotonic() > self._deadline:
                 return
 
     def _written(self, last: _Known) -> Proof:
-        notebook, signature, prover = Notebook(self._prover), self._signature, self._prover
+        """The derivation of `last` as a proof for the checker."""
+        signature, prover = self._signature, self._prover
+        notebook = Notebook(prover)
         numbers: dict[_Known, int] = {}
         derived: list[Derived] = []
 
@@ -217,18 +239,17 @@ class Distributions:
             if isinstance(fact.reason, int):
                 return fact.reason
             if fact not in numbers:
-                source, reason = number(fact.source) if fact.source else None, fact.reason
+                source = number(fact.source) if fact.source else None
+                reason = fact.reason
                 if isinstance(reason, _Known):
                     reason = proofs.Chained(number(reason))
                 elif isinstance(reason, str):
-                    sides = (
-                        ((fact.source.left, True), (fact.source.right, True))
-                        if fact.source
-                        else ((fact.left, False), (fact.left, True))
-                    )
-                    reason = proofs.Rewritten(
-                        tuple(tuple(change(case, flag) for _, case in side) for side, flag in sides)
-                    )
+                    original = fact.source or fact
+                    # With no source, the fact starts as `left ~~ left`, and only its right side is rewritten.
+                    right_side = fact.source.right if fact.source else fact.left
+                    left = tuple(change(case, is_rewritten=fact.source is not None) for _, case in original.left)
+                    right = tuple(change(case, is_rewritten=True) for _, case in right_side)
+                    reason = proofs.Rewritten((left, right))
                 numbers[fact] = len(self._theory.alikes) + len(derived)
                 derived.append(Derived(as_fact(fact, "", signature), source, reason))
             return numbers[fact]
@@ -249,5 +270,6 @@ def _then(first: _Known | None, second: _Known) -> _Known:
     return _Known(first.left, second.right, first, second) if first else second
 
 
-def _scaled(cases: list[tuple[Fraction, Terms]]) -> Mixture:
-    return tuple((weight / sum(share for share, _ in cases), case) for weight, case in cases)
+def _normalised(cases: list[tuple[Fraction, Terms]]) -> Mixture:
+    total = sum(weight for weight, _ in cases)
+    return tuple((weight / total, case) for weight, case in cases)

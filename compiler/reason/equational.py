@@ -18,8 +18,9 @@ _MAX_INSTANCES = 720
 
 
 class Equational:
-    """A goal's variables are frozen to constants. So are the premises' samples, in every way that keeps them apart.
+    """Proves equations by completing a theory's premises.
 
+    A goal's variables are frozen to constants. So are the premises' samples, in every way that keeps them apart.
     Unification could otherwise take two independent samples to be one.
     """
 
@@ -56,6 +57,7 @@ class Equational:
                 self.completion.assume(number, instance(premise.left, chosen), instance(premise.right, chosen), types)
 
     def constant(self, wire: Type, number: int) -> Term:
+        """The frozen constant with this number among those of a type."""
         known = self._constants.setdefault(wire, [])
         constants = []
         for position in reversed(range(len(known), number + 1)):
@@ -65,7 +67,9 @@ class Equational:
         return known[number]
 
     def freeze(self, terms: Terms) -> Terms:
-        counts, table = Counter[Type](), {}
+        """The terms with a constant in place of each variable."""
+        counts = Counter[Type]()
+        table = {}
         for variable in variables_of(terms):
             wire = self._signature.variables[variable]
             table[variable] = self.constant(wire, counts[wire])
@@ -73,9 +77,11 @@ class Equational:
         return tuple(instance(term, table) for term in terms)
 
     def thaw(self, terms: Iterable[Term]) -> Terms:
+        """The terms with a variable in place of each frozen constant."""
         return tuple(replaced(term, self._thawed) for term in terms)
 
     def joins(self, left: Term, right: Term) -> bool:
+        """Whether the equations derived so far make two frozen terms equal."""
         one, other = self.completion.normal(left), self.completion.normal(right)
         return one == other or self.completion.link(one, other, {}) is not None
 
@@ -92,6 +98,7 @@ class Equational:
         return is_done()
 
     def limit_met(self, deadline: float) -> str:
+        """Why the search stopped without a proof."""
         if self.completion.is_full:
             return f"the search met its bound of {MAX_WAITING:,} waiting equations"
         if time.monotonic() > deadline or not self.is_saturated:
@@ -135,24 +142,24 @@ class Notebook:
         """The number of a new lemma between two frozen terms that the prover `joins`."""
         completion = self._prover.completion
         down, up = completion.trace(left), completion.trace(right)
-        terms, moves = [left, *(term for term, _ in down)], [move for _, move in down]
+        terms = [left, *(term for term, _ in down)]
+        moves = [move for _, move in down]
         back = [right, *(term for term, _ in up)][::-1]
         if terms[-1] != back[0]:
             link = completion.link(terms[-1], back[0], {})
             assert link
-            terms, moves = [*terms, back[0]], [*moves, link]
+            terms.append(back[0])
+            moves.append(link)
         moves += [(equation, not forward, path) for _, (equation, forward, path) in up[::-1]]
         terms += back[1:]
-        if (
-            len(moves) == 1
-            and (used := _direct(moves[0])[0]).steps
-            and used not in self._numbers
-            and [used.terms[0], used.terms[-1]] == terms
-        ):
-            return self._write(used)
+        if len(moves) == 1:
+            used, _, _ = _direct(moves[0])
+            if used.steps and used not in self._numbers and [used.terms[0], used.terms[-1]] == terms:
+                return self._write(used)
         return self._write(Equation(terms, moves, {}))
 
     def _write(self, goal: Equation) -> int:
+        """Writes `goal` as a lemma, after the lemmas that it needs, and returns its rule number."""
         waiting = [goal]
         while waiting:
             equation = waiting[-1]
@@ -165,14 +172,11 @@ class Notebook:
                     for variable in variables_of(equation.terms)
                 }
                 chain = self._prover.thaw(instance(term, fresh) for term in equation.terms)
-                steps = (
-                    Step(
-                        self._numbers[used] if used.premise is None else used.premise,
-                        forward,
-                        tuple(at - 1 for at in path),
-                    )
-                    for used, forward, path in moves
-                )
+                steps = []
+                for used, forward, path in moves:
+                    rule = self._numbers[used] if used.premise is None else used.premise
+                    ports = tuple(position - 1 for position in path)
+                    steps.append(Step(rule, forward, ports))
                 self._numbers[equation] = len(self._prover.premises) + len(self.lemmas)
                 self.lemmas.append(Lemma(self._signature.diagram(chain), tuple(steps)))
         return self._numbers[goal]
@@ -183,7 +187,7 @@ class Notebook:
 
 
 def _direct(move: Move) -> Move:
-    """A lemma of one step adds nothing, so its step is used instead."""
+    """The move with each lemma of one step, which adds nothing, replaced by that step."""
     equation, forward, path = move
     while len(equation.steps) == 1:
         equation, inner_forward, inner_path = equation.steps[0]

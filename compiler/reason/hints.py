@@ -17,7 +17,7 @@ class Hint:
 
 
 def possible_hints(task: Task) -> Iterator[Hint]:
-    """To cover several wires at once would make any label meaningless, so that is never suggested."""
+    """Each assumption worth trying. None covers several wires at once, which would make any label meaningless."""
     boxes = [box for box in task.mentions.values() if box.kind is not Kind.FORALL]
     for box in boxes:
         half = len(box.dom) // 2
@@ -33,7 +33,7 @@ def possible_hints(task: Task) -> Iterator[Hint]:
 
 
 def _with_parents(boxes: list[Box]) -> list[Box]:
-    """With the named boxes behind each `where` source."""
+    """The boxes, and the named boxes behind each `where` source."""
     known = dict.fromkeys(boxes)
     for box in boxes:
         if isinstance(box.spec, Selection):

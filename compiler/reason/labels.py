@@ -22,7 +22,7 @@ def label_count(wire: Type) -> int:
 
 
 def draws_labels(box: Box) -> bool:
-    """Whether it is a source whose classes and bits are always labels."""
+    """Whether a box is a source whose classes and bits are always labels."""
     return source_record(box).draws_labels
 
 
@@ -43,7 +43,7 @@ def any_value(signature: Signature, wire: Type, name: str = "") -> Term:
 
 
 def is_label(signature: Signature, term: Term) -> bool:
-    """Whether its form alone shows that it is a label."""
+    """Whether a term's form alone shows that it is a label."""
     box, wire = signature.box_of(term), signature.type_of(term)
     if box is None or not wire.discrete:
         return False
@@ -72,7 +72,7 @@ def is_probability(signature: Signature, term: Term) -> bool:
 
 
 def _operands(signature: Signature, term: Term) -> Sequence[Term]:
-    """Those of a renaming, or of `1 - p` or `p * q` on bits, which keep labels and probabilities. Else none."""
+    """The operands of a renaming, or of `1 - p` or `p * q` on bits, which keep labels and probabilities. Else none."""
     name, kind, arguments = signature.builtin_of(term), signature.type_of(term).kind, term[1:]
     if name == "subtract" and kind == BIT_KIND and signature.value_of(arguments[0]) == 1:
         arguments = arguments[1:]

@@ -101,6 +101,7 @@ def _both_ways(task: Task, law: Law) -> tuple[Diagram, Diagram]:
 
 
 def _trend(expr: sympy.Expr, losses: Collection[sympy.Expr]) -> _Trend:
+    """How `expr` moves with each law's loss."""
     if expr in losses:
         return _Trend(may_rise=frozenset([expr]), rises={expr: frozenset([expr])})
     if expr.free_symbols.isdisjoint(losses):
@@ -110,7 +111,7 @@ def _trend(expr: sympy.Expr, losses: Collection[sympy.Expr]) -> _Trend:
         case sympy.Add() | sympy.exp() | sympy.tanh():
             return _together(trends)
         case sympy.Mul():
-            others = (sympy.Mul(*expr.args[:at], *expr.args[at + 1 :]) for at in range(len(trends)))
+            others = (sympy.Mul(*expr.args[:index], *expr.args[index + 1 :]) for index in range(len(trends)))
             return _together([trend.times(factor) for trend, factor in zip(trends, others, strict=True)])
         case sympy.Pow(base=base, exp=exponent) if base.is_positive:
             return _together([trends[0].times(exponent), trends[1].times(sympy.log(base))])
@@ -135,7 +136,10 @@ def _together(trends: Sequence[_Trend]) -> _Trend:
 
 
 def _greatest(expr: sympy.Expr, trends: Sequence[_Trend], losses: Collection[sympy.Expr]) -> _Trend:
-    """A `max` is least where all its laws are met. It needs those of each argument that no floor then hides."""
+    """The trend of a `max`.
+
+    It is least where all its laws are met, and needs the laws of each argument that no floor then hides.
+    """
     weak = _together(trends).weakened()
     if weak.may_fall or not all(loss.is_nonnegative for loss in weak.may_rise):
         return weak

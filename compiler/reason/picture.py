@@ -27,9 +27,8 @@ def proof_rows(name: str, checked: Checked) -> Iterator[Row]:
         heading = f"{short(title)}, lemma {number}" if number < len(checked.proof.lemmas) else short(title)
         chain = lemma.chain
         if not lemma.steps:
-            yield Row(
-                heading, figure := _figure(chain, chain.outputs[0], set()), Sign(above=("the same diagram",)), figure
-            )
+            figure = _figure(chain, chain.outputs[0], set())
+            yield Row(heading, figure, Sign(above=("the same diagram",)), figure)
         for step, before, after in zip(lemma.steps, chain.outputs, chain.outputs[1:], strict=False):
             old, new = (
                 {node.outputs for node in chain.ancestors([_follow(chain, wire, step.path)])}
@@ -60,33 +59,28 @@ def _with_random_boxes(diagram: Diagram, outputs: Wires) -> tuple[Diagram, dict[
     for node in sorted(nodes, key=lambda node: node.outputs):
         is_random = bool(node.box.dom) and node.box.dom[-1].kind.is_sample
         box = replace(node.box, dom=node.box.dom[:-1], random=True) if is_random else node.box
-        moved |= dict(
-            zip(node.outputs, builder.add(box, [moved[wire] for wire in node.inputs[: len(box.dom)]]), strict=True)
-        )
+        new_outputs = builder.add(box, [moved[wire] for wire in node.inputs[: len(box.dom)]])
+        moved.update(zip(node.outputs, new_outputs, strict=True))
     return builder.finish(moved[wire] for wire in outputs), moved
 
 
 def _figure(chain: Diagram, wire: int, marked: set[Wires]) -> Figure:
     diagram, moved = _with_random_boxes(chain, (wire,))
-    names = {moved[at]: f"x{at + 1}" for at in range(len(chain.dom)) if at in moved}
+    names = {moved[port]: f"x{port + 1}" for port in range(len(chain.dom)) if port in moved}
     primes = {}
-    for node in (
-        node for node in chain.nodes if node.outputs[0] in moved and node.inputs and node.inputs[-1] < len(chain.dom)
-    ):
+    for node in chain.nodes:
+        if node.outputs[0] not in moved or not node.inputs:
+            continue
         sample = node.inputs[-1]
-        if chain.dom[sample].kind.is_sample:
+        if sample < len(chain.dom) and chain.dom[sample].kind.is_sample:
             primes[moved[node.outputs[0]]] = "'" * chain.dom[:sample].count(chain.dom[sample])
     changed = {moved[outputs[0]] for outputs in marked if outputs[0] in moved}
     figure = figure_of(diagram, names, primes)
-    glyphs = (
-        replace(
-            glyph,
-            marked=glyph.node is not None
-            and diagram.nodes[glyph.node].outputs[0] in changed
-            and diagram.nodes[glyph.node].box.role is not Kind.SOURCE,
-        )
-        for glyph in figure.glyphs
-    )
+    glyphs = []
+    for glyph in figure.glyphs:
+        drawn = None if glyph.node is None else diagram.nodes[glyph.node]
+        is_marked = drawn is not None and drawn.outputs[0] in changed and drawn.box.role is not Kind.SOURCE
+        glyphs.append(replace(glyph, marked=is_marked))
     return replace(figure, glyphs=tuple(glyphs))
 
 

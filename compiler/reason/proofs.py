@@ -72,17 +72,17 @@ class Conditioned:
 
 @dataclass(frozen=True)
 class Cancelled:
-    """With the part that both mixtures have in common taken away."""
+    """An earlier fact, without the part that both its mixtures have in common."""
 
 
 @dataclass(frozen=True)
 class Swapped:
-    pass
+    """An earlier fact, with its sides exchanged."""
 
 
 @dataclass(frozen=True)
 class Restated:
-    pass
+    """An earlier fact, unchanged."""
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,8 @@ class Refuter:
     """The search for a countermodel. `limit_met` says how far it got."""
 
     def __init__(self, theory: Theory, goals: Sequence[Statement]) -> None:
-        self._goals, self.limit_met = goals, ""
+        self._goals = goals
+        self.limit_met = ""
         self._waiting: list[Sizes] = []
         try:
             if goals:
@@ -38,20 +39,21 @@ class Refuter:
                 (count for wire, count in sizes.items() if not wire.discrete and not wire.kind.is_sample), default=1
             )
             for goal in goals:
-                if size > largest or (left := deadline - time.monotonic()) <= 0:
+                seconds_left = deadline - time.monotonic()
+                if size > largest or seconds_left <= 0:
                     return None
                 self.limit_met = f"the search for a countermodel ran out of time at size {size}"
                 try:
-                    answer = find_model(self._universe, sizes, goal, left)
+                    answer = find_model(self._universe, sizes, goal, seconds_left)
                 except TooLarge:
                     continue
                 if answer is False and time.monotonic() >= deadline - 0.01:
                     return None
-                if (
-                    not isinstance(answer, bool)
-                    and (model := Countermodel(self._universe, sizes, goal, *answer)).is_valid()
-                ):
-                    return model
+                if not isinstance(answer, bool):
+                    model = Countermodel(self._universe, sizes, goal, *answer)
+                    if model.is_valid():
+                        return model
             self.limit_met = f"no countermodel was found up to size {size}" if size > 1 else "no countermodel was found"
-            self._waiting = [following] if (following := next(self._sizes, None)) is not None else []
+            next_sizes = next(self._sizes, None)
+            self._waiting = [] if next_sizes is None else [next_sizes]
         return None

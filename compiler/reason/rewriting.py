@@ -8,6 +8,7 @@ Bindings = dict[int, Term]
 
 
 def match(pattern: Term, term: Term, bindings: Bindings) -> bool:
+    """Whether `term` is an instance of `pattern`. It extends `bindings`."""
     if type(pattern) is int:
         return bool(bindings.setdefault(pattern, term) == term)
     if type(term) is int or pattern[0] != term[0]:
@@ -19,6 +20,7 @@ def match(pattern: Term, term: Term, bindings: Bindings) -> bool:
 
 
 def instance(term: Term, bindings: Bindings) -> Term:
+    """The term with its variables substituted."""
     if type(term) is int:
         return bindings.get(term, term)
     if len(term) == 3:
@@ -66,7 +68,7 @@ def unify(one: Term, other: Term, bindings: Bindings) -> bool:
 
 
 def weigh(term: Term, counts: dict[int, int], sign: int) -> int:
-    """Its size. Each variable in it adds `sign` to its count."""
+    """A term's size. Each variable in it adds `sign` to its count."""
     if type(term) is int:
         counts[term] = counts.get(term, 0) + sign
         return 1

@@ -11,7 +11,7 @@ Mixture = tuple[tuple[Fraction, Terms], ...]
 
 @dataclass(frozen=True)
 class Equal:
-    """For every value of its variables. Those of a sample type stand for different, independent samples."""
+    """An equation, for every value of its variables. Those of a sample type are different, independent samples."""
 
     name: str
     left: Term
@@ -20,6 +20,8 @@ class Equal:
 
 @dataclass(frozen=True)
 class Alike:
+    """An equality in distribution."""
+
     name: str
     left: Mixture
     right: Mixture

@@ -58,7 +58,7 @@ class Signature:
         return box.name if box and box.kind is Kind.BUILTIN else ""
 
     def value_of(self, term: Term) -> object:
-        """That of a constant. Any other term has None."""
+        """The value of a constant. Any other term has None."""
         box = self.box_of(term)
         return dict(box.params)["value"] if box and box.key == (Kind.BUILTIN, "constant") else None
 
@@ -81,7 +81,8 @@ class Signature:
         def wire(term: Term) -> int:
             if term not in wires:
                 box, output = self.symbols[term[0]]
-                if (call := (box, tuple(map(wire, term[1:])))) not in calls:
+                call = box, tuple(map(wire, term[1:]))
+                if call not in calls:
                     calls[call] = builder.add(*call)
                 wires[term] = calls[call][output]
             return wires[term]
@@ -93,7 +94,7 @@ class Signature:
 
 
 def subterms(term: Term, path: Path = ()) -> Iterator[tuple[Path, Term]]:
-    """Outermost first."""
+    """Each subterm with its path, outermost first."""
     yield path, term
     if not isinstance(term, int):
         for position in range(1, len(term)):
@@ -109,13 +110,14 @@ def variables_of(terms: Iterable[Term]) -> list[int]:
 
 
 def replaced(term: Term, table: Mapping[Term, Term]) -> Term:
-    """With each outermost subterm that is in `table` replaced."""
+    """The term with each outermost subterm that is in `table` replaced."""
     if term in table:
         return table[term]
     return term if isinstance(term, int) else (term[0], *[replaced(argument, table) for argument in term[1:]])
 
 
 def put_at(term: Term, path: Path, new: Term) -> Term:
+    """The term with `new` in place of the subterm at `path`."""
     if not path:
         return new
     return (*term[: path[0]], put_at(term[path[0]], path[1:], new), *term[path[0] + 1 :])

@@ -28,7 +28,7 @@ def verdict_name(verdict: Verdict) -> str:
 
 
 def assumptions_of(verdict: Proved) -> list[str]:
-    """What it takes for granted of data that the prover never reads."""
+    """What a proof takes for granted of data that the prover never reads."""
     return [f"`{name}` has no missing cells" for name in verdict.tables]
 
 
@@ -99,12 +99,16 @@ def reason_text(checked: Checked, derived: Derived) -> str:
 
 
 def _premises_behind(checked: Checked, rules: list[int]) -> list[str]:
-    count, seen = len(checked.premises.rules), set(rules)
+    """The names of the premises that these rules rest on, directly or through lemmas."""
+    premise_count = len(checked.premises.rules)
+    seen = set(rules)
     for rule in rules:  # The list grows with the rules of each lemma.
-        fresh = {step.rule for step in checked.proof.lemmas[rule - count].steps} - seen if rule >= count else set()
-        rules += sorted(fresh)
-        seen |= fresh
-    return list(dict.fromkeys(rule_name(checked, rule) for rule in sorted(seen) if rule < count))
+        if rule >= premise_count:
+            lemma = checked.proof.lemmas[rule - premise_count]
+            unseen = {step.rule for step in lemma.steps} - seen
+            rules += sorted(unseen)
+            seen |= unseen
+    return list(dict.fromkeys(rule_name(checked, rule) for rule in sorted(seen) if rule < premise_count))
 
 
 def _distributions(checked: Checked) -> Iterator[str]:
@@ -115,8 +119,12 @@ def _distributions(checked: Checked) -> Iterator[str]:
 
 
 class _Naming:
+    """Names the values of a countermodel."""
+
     def __init__(self, model: Countermodel) -> None:
-        self._model, self._universe, self._signature = model, model.universe, model.universe.signature
+        self._model = model
+        self._universe = model.universe
+        self._signature = model.universe.signature
         self._stems = {wire: letter(wire, model.sizes) for wire in model.sizes}
 
     def value(self, value: Value, wire: Type) -> str:
@@ -127,18 +135,18 @@ class _Naming:
             return _SOFT
         if wire in self._universe.numeric or wire.discrete:
             return wire.labels[int(value)] if wire.labels else str(value)
-        return (
-            constant_label(self._signature.symbols[constants[int(value)][0]][0])
-            if value < len(constants)
-            else f"{self._stems[wire]}{value}"
-        )
+        if value < len(constants):
+            symbol = constants[int(value)][0]
+            box, _ = self._signature.symbols[symbol]
+            return constant_label(box)
+        return f"{self._stems[wire]}{value}"
 
     def row(self, values: Row, types: Sequence[Type]) -> str:
         names = list(map(self.value, values, types))
         return names[0] if len(names) == 1 else f"({', '.join(names)})"
 
     def term(self, term: Term) -> str:
-        """With the values at which the goal fails in the place of its variables and draws."""
+        """A term's text, with the values at which the goal fails in the place of its variables and draws."""
         box = self._signature.box_of(term)
         if box is None or box.role is Kind.SOURCE or not term[1:]:
             return self.value(self._model.value(term, self._model.witness), self._signature.type_of(term))
@@ -146,7 +154,8 @@ class _Naming:
 
 
 def _countermodel(model: Countermodel) -> Iterator[str]:
-    signature, goal, naming = model.universe.signature, model.goal, _Naming(model)
+    signature, goal = model.universe.signature, model.goal
+    naming = _Naming(model)
     yield f"Every premise holds in this model, but `{goal.name}` fails."
     for wire, size in model.sizes.items():
         if not wire.kind.is_sample and not wire.discrete:
@@ -169,29 +178,25 @@ def _countermodel(model: Countermodel) -> Iterator[str]:
         elif not box.cod[0].kind.is_sample:
             yield _function(box.name, box.dom, results, naming)
     if isinstance(goal, Equal):
-        left, right = (
-            naming.value(model.value(side, model.witness), signature.type_of(side)) for side in (goal.left, goal.right)
-        )
-        sides = (
-            text if text == value else f"{text} = {value}"
-            for text, value in ((naming.term(goal.left), left), (naming.term(goal.right), right))
-        )
-        yield "The left side is {}, but the right side is {}.".format(*sides)
+        sides = []
+        for side in (goal.left, goal.right):
+            value = naming.value(model.value(side, model.witness), signature.type_of(side))
+            text = naming.term(side)
+            sides.append(text if text == value else f"{text} = {value}")
+        yield f"The left side is {sides[0]}, but the right side is {sides[1]}."
     else:
-        masses, types = (
-            [model.distribution(side) for side in (goal.left, goal.right)],
-            signature.types_of(goal.left[0][1]),
-        )
+        left, right = model.distribution(goal.left), model.distribution(goal.right)
+        _, first_case = goal.left[0]
+        types = signature.types_of(first_case)
         cells = [
-            (naming.row(row, types), *(str(side.get(row, 0)) for side in masses))
-            for row in sorted({*masses[0], *masses[1]})
+            (naming.row(row, types), str(left.get(row, 0)), str(right.get(row, 0))) for row in sorted({*left, *right})
         ]
-        yield "The two sides give these values with different probabilities:\n" + table(
-            [("value", "left", "right"), *cells]
-        )
+        comparison = table([("value", "left", "right"), *cells])
+        yield f"The two sides give these values with different probabilities:\n{comparison}"
 
 
 def _function(name: str, dom: Sequence[Type], results: Mapping[Row, str], naming: _Naming) -> str:
+    """A box's values in a countermodel: a grid if it has two inputs, or else a list."""
     if len(dom) != 2:
         entries = (f"{naming.row(row, dom)} -> {text}" if dom else text for row, text in results.items())
         return f"{name}: " + ",  ".join(entries)

@@ -41,11 +41,11 @@ class Theory:
     def close(self) -> None:
         """Adds what is known of the `where` sources that the premises or the goals have mentioned so far."""
         while waiting := [name for name in self.translator.selections if name not in self._selections]:
-            self._selections.add(waiting[0])
+            name = waiting[0]
+            self._selections.add(name)
+            box, selection = self.translator.selections[name]
             try:
-                facts, sample, origins, conditions = self.translator.selection_facts(
-                    *self.translator.selections[waiting[0]]
-                )
+                facts, sample, origins, conditions = self.translator.selection_facts(box, selection)
             except Unsupported as reason:
                 self.omitted.append(str(reason))
             else:
@@ -73,7 +73,7 @@ class Theory:
         return [self.translator.constant(value, wire) for value in values[:MAX_CONDITIONS]]
 
     def tables(self) -> list[str]:
-        """The `table` sources that it reads. A row with a missing cell escapes their laws."""
+        """The `table` sources that the theory reads. A row with a missing cell escapes their laws."""
         names = (
             box.name.removeprefix("all of ")
             for box, _ in self.signature.symbols
@@ -96,26 +96,37 @@ class Theory:
         return None
 
     def _forms(self, equal: Equal) -> list[Equal]:
-        """A source may draw more than labels, so a law on every label doesn't replace the law on that source."""
+        """An equation generalised over draws, and also over labels.
+
+        A source may draw more than labels, so a law on every label doesn't replace the law on that source.
+        """
         on_draws = self._generalised(equal, over_labels=False)
         on_labels = self._generalised(on_draws, over_labels=True)
         return list(dict.fromkeys([on_draws, on_labels]))
 
     def _generalised(self, equation: Equal, over_labels: bool) -> Equal:
-        """A law on a source that covers its type holds for every value. Of a class or a bit, that is every label."""
-        signature, table, reasons = self.signature, dict[Term, Term](), dict[str, None]()
+        """The equation with a variable for each draw from a source that covers its type.
+
+        Such a law holds for every value. Of a class or a bit, that is every label.
+        """
+        signature = self.signature
+        table: dict[Term, Term] = {}
+        reasons: dict[str, None] = {}
         parts = list(dict.fromkeys(parts_of((equation.left, equation.right))))
         for sample in variables_of(parts):
             reads = [part for part in parts if not isinstance(part, int) and sample in part[1:]]
             if not over_labels and any(wire.discrete for wire in signature.types_of(reads)):
                 continue
             covered = self.covering(reads[0]) if reads and signature.is_sample(sample) else None
-            if covered and all(
-                signature.box_of(read) == signature.box_of(reads[0]) and signature.symbols[read[0]][1] in covered[1]
+            if not covered:
+                continue
+            reason, outputs = covered
+            if all(
+                signature.box_of(read) == signature.box_of(reads[0]) and signature.symbols[read[0]][1] in outputs
                 for read in reads
             ):
                 table |= {read: any_value(signature, signature.type_of(read)) for read in reads}
-                reasons[covered[0]] = None
+                reasons[reason] = None
         return Equal(
             " and ".join(filter(None, (equation.name, *reasons))),
             replaced(equation.left, table),
@@ -129,18 +140,19 @@ class Theory:
             yield Equal("positivity", on_equals, self.translator.constant(0, self.signature.type_of(energy)))
 
     def _axioms(self, box: Box) -> Iterator[Equal]:
+        """The commutativity and unit laws of an arithmetic box."""
         if box.kind is not Kind.BUILTIN or not box.cod[0].concrete or box.name not in ("add", "subtract", "multiply"):
             return
         signature, constant = self.signature, self.translator.constant
         x, y = map(signature.variable, box.dom)
         if box.dom[0] == box.dom[1] and box.name != "subtract":
             yield Equal("commutativity", signature.call(box, (x, y))[0], signature.call(box, (y, x))[0])
-        unit = constant(int(box.name == "multiply"), REAL)
-        for arguments in ((x, unit), (unit, y))[: 1 if box.name == "subtract" else 2]:
-            if (
-                signature.types_of(arguments) == box.dom
-                and signature.type_of(kept := x if arguments[0] == x else y) == box.cod[0]
-            ):
+        unit = constant(1 if box.name == "multiply" else 0, REAL)
+        with_unit = [((x, unit), x)]
+        if box.name != "subtract":
+            with_unit.append(((unit, y), y))
+        for arguments, kept in with_unit:
+            if signature.types_of(arguments) == box.dom and signature.type_of(kept) == box.cod[0]:
                 yield Equal("arithmetic", signature.call(box, arguments)[0], kept)
 
     @property
@@ -171,7 +183,7 @@ def theory_of(task: Task, demands: Demands, excluding: Collection[BoxKey] = ()) 
 
 
 def _add_property(theory: Theory, assumption: Property) -> None:
-    """Only a hint has the predicate "hard": that a box's classes and bits are labels."""
+    """Adds a `covers` or a "hard" assumption. Only a hint says "hard": that a box's classes and bits are labels."""
     signature, name, subject = theory.signature, assumption.name, assumption.subject
     try:
         if assumption.predicate == "covers":

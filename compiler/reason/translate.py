@@ -48,8 +48,9 @@ class Translator:
 
     @staticmethod
     def of(task: Task) -> tuple["Translator", list[str]]:
-        """One that knows the task's `positive` assumptions, and why any was left out."""
-        translator, omitted = Translator(Signature()), []
+        """A translator that knows the task's `positive` assumptions, and the reason for each that was left out."""
+        translator = Translator(Signature())
+        omitted = []
         for assumption in task.assumptions:
             if isinstance(assumption, Property) and assumption.predicate == "positive":
                 try:
@@ -66,7 +67,8 @@ class Translator:
 
     def terms(self, diagram: Diagram, inputs: Terms = ()) -> Terms:
         """The term of each of a diagram's outputs. Each random call gets a fresh variable."""
-        flat, signature = expand(diagram), self.signature
+        signature = self.signature
+        flat = expand(diagram)
         wires: dict[int, Term] = dict(enumerate(inputs))
         for node in sorted(flat.ancestors(flat.outputs), key=lambda node: node.outputs):
             box, arguments = node.box, [wires[wire] for wire in node.inputs]
@@ -94,17 +96,18 @@ class Translator:
         return tuple(wires[wire] for wire in flat.outputs)
 
     def _measure(self, outputs: Terms, arguments: Sequence[Term]) -> None:
-        """A diagram that copies can be exponentially smaller than its term."""
+        """Records the outputs' size and depth, and refuses large ones: copies can make a term grow exponentially."""
         extents = [self._extents.get(id(argument), (1, 1))[:2] for argument in arguments]
-        size, depth = 1 + sum(size for size, _ in extents), 1 + max((depth for _, depth in extents), default=0)
+        size = 1 + sum(size for size, _ in extents)
+        depth = 1 + max((depth for _, depth in extents), default=0)
         if size > LARGEST_TERM or depth > DEEPEST_TERM:
             raise Unsupported(f"written out, it has more than {LARGEST_TERM} boxes, or {DEEPEST_TERM} in a row")
-        self._extents.update(
-            {id(term): (size, depth, term) for term in outputs if all(term is not given for given in arguments)}
-        )
+        for term in outputs:
+            if all(term is not argument for argument in arguments):
+                self._extents[id(term)] = size, depth, term
 
     def constant(self, value: object, wire: Type) -> Term:
-        """However a value is written, it is one symbol."""
+        """The term for a constant. However a value is written, it is one symbol."""
         if wire.concrete and isinstance(value, int | float | str | tuple):
             values = wire.kind.constant(value, wire)
             if wire.kind.is_categorical and sorted(values) == [0] * (wire.size - 1) + [1]:
@@ -121,7 +124,7 @@ class Translator:
         return terms[: len(left)], terms[len(left) :]
 
     def read(self, task: Task, equation: Equation) -> Reading:
-        """What it takes to meet it, whatever its place in the objective."""
+        """The statements that meet a law or an assumption, whatever its place in the objective."""
         if equation.sign == "minimize":
             raise Unsupported("a `minimize` law is not an equation")
         if task.row_weight(equation):
@@ -156,14 +159,15 @@ class Translator:
         if divergence is None:
             as_probabilities = [term for term in compared if signature.type_of(term).discrete]
         else:
-            marks = tuple(map(signature.variable, divergence.dom))
-            loss, half = self.terms(divergence, marks)[0], len(marks) // 2
-            pairs = set(zip(marks[:half], marks[half:], strict=True))
+            placeholders = tuple(map(signature.variable, divergence.dom))
+            loss = self.terms(divergence, placeholders)[0]
+            half = len(placeholders) // 2
+            pairs = set(zip(placeholders[:half], placeholders[half:], strict=True))
             pairs |= {pair[::-1] for pair in pairs}
             zeros = self.zeros(loss)
             if zeros is None or not pairs.issuperset(zero.pair for zero in zeros):
                 raise Unsupported("its divergence is not known to be zero just on equal values")
-            if {mark for zero in zeros if zero.is_faithful for mark in zero.pair} != set(marks):
+            if {term for zero in zeros if zero.is_faithful for term in zero.pair} != set(placeholders):
                 return "its divergence can be zero on unequal values"
             words = [record_of(signature.box_of(part)) for part in parts_of([loss])]
             takes_logs = any(isinstance(word, Divergence) and word.needs_probabilities for word in words)
@@ -173,7 +177,10 @@ class Translator:
         return "its divergence needs probabilities, which arithmetic may not give"
 
     def _split(self, left: Term, right: Term) -> list[Terms]:
-        """Lemmas 2.9 and 2.10: a positive combination of energies is zero just where each compares equal values."""
+        """The pairs of terms that `left = right` equates.
+
+        Lemmas 2.9 and 2.10: a positive combination of energies is zero just where each compares equal values.
+        """
         signature = self.signature
         for term, other in ((left, right), (right, left)):
             zeros = self.zeros(term) if signature.value_of(other) == 0 and signature.type_of(term).scalar else None
@@ -183,7 +190,10 @@ class Translator:
         return [(left, right)]
 
     def zeros(self, term: Term) -> list[_Comparison] | None:
-        """What `term` compares, if it is such a combination. A faithful comparison is zero only on equal values."""
+        """The comparisons in a positive combination of energies, or None for any other term.
+
+        A faithful comparison is zero only on equal values.
+        """
         for inputs, energy in self.energies:
             bindings: dict[int, Term] = {}
             if (
@@ -194,10 +204,12 @@ class Translator:
                 half = len(inputs) // 2
                 pairs = zip(inputs[:half], inputs[half:], strict=True)
                 return [_Comparison((bindings[one], bindings[other])) for one, other in pairs]
-        name, arguments = self.signature.builtin_of(term), () if isinstance(term, int) else term[1:]
+        name = self.signature.builtin_of(term)
+        arguments = () if isinstance(term, int) else term[1:]
         word = record_of(self.signature.box_of(term))
         if isinstance(word, Divergence):
-            half, is_discrete = len(arguments) // 2, all(self.signature.type_of(wire).discrete for wire in arguments)
+            half = len(arguments) // 2
+            is_discrete = all(self.signature.type_of(wire).discrete for wire in arguments)
             needs_label = word.zero_on == "equal labels"
             if not word.zero_on or (needs_label and not is_discrete):
                 return None
@@ -210,7 +222,8 @@ class Translator:
             return None if first is None or second is None else first + second
         orders: Mapping[str, Sequence[Terms]] = {"multiply": (arguments, arguments[::-1]), "divide": (arguments[::-1],)}
         for factor, rest in orders.get(name, ()):
-            if isinstance(value := self.signature.value_of(factor), float | int) and value > 0:
+            value = self.signature.value_of(factor)
+            if isinstance(value, float | int) and value > 0:
                 return self.zeros(rest)
         return None
 
@@ -233,7 +246,8 @@ class Translator:
             yield weight, terms
             return
         box, arguments = signature.symbols[mix[0]][0], mix[1:]
-        weights, width = [Fraction(str(share)) for share in dict(box.params)["weights"]], len(box.cod)
+        weights = [Fraction(str(share)) for share in dict(box.params)["weights"]]
+        width = len(box.cod)
         for part, share in enumerate(weights):
             chosen = dict(zip(signature.call(box, arguments), arguments[part * width :], strict=False))
             if share:
@@ -241,8 +255,11 @@ class Translator:
 
     def selection_facts(self, box: Box, selection: Selection) -> tuple[list[Equal], int, dict[Term, Term], Terms]:
         """What holds of a `where` source's sample, that sample, the samples behind it, and its conditions."""
-        signature, sample = self.signature, self.signature.variable(sample_type(box.name))
-        terms, width, count = self.terms(selection.candidates), len(box.cod), selection.conditions
+        signature = self.signature
+        sample = self.signature.variable(sample_type(box.name))
+        terms = self.terms(selection.candidates)
+        # The terms are the outputs, then the conditions' left sides, then their right sides.
+        width, count = len(box.cod), selection.conditions
         if any(signature.builtin_of(part) == "mix" for part in parts_of(terms)):
             raise Unsupported(f"`{box.name}` filters a mixture")
         # A condition on a class or a bit compares the likeliest labels.
@@ -264,7 +281,7 @@ class Translator:
 
 
 def _only_mmd(divergence: Diagram) -> bool:
-    """Whether it is one `mmd` of the two sides, perhaps joined first."""
+    """Whether a divergence is one `mmd` of the two sides, perhaps joined first."""
     flat = expand(divergence)
     *joins, last = flat.nodes or (None,)
     if last is None or last.box.key != (Kind.BUILTIN, "mmd") or flat.outputs != last.outputs:
@@ -289,5 +306,5 @@ def _matches(pattern: Term, term: Term, bindings: dict[int, Term]) -> bool:
 
 
 def _unprovable_wire(box: Box) -> str:
-    """What to call the first of its wires that the prover can't reason about. Empty if there is none."""
+    """What to call the first of a box's wires that the prover can't reason about. Empty if there is none."""
     return next(filter(None, (wire.kind.unprovable(wire) for wire in box.dom + box.cod)), "")

@@ -24,7 +24,9 @@ def terms_of(statement: Statement) -> Terms:
 
 
 class Universe:
-    """An abstract type has any finite size. A class or a bit has its labels, and perhaps one soft value after them,
+    """The finite sets of values that stand for a problem's types.
+
+    An abstract type has any finite size. A class or a bit has its labels, and perhaps one soft value after them,
     whose likeliest label is the first.
 
     A real or image type that meets arithmetic is `numeric`: a value is a number, standing for a vector filled with it.
@@ -51,15 +53,16 @@ class Universe:
                 self._admit_constant(part)
         self.types = [wire for wire in dict.fromkeys(signature.types_of(self.parts)) if wire not in self.numeric]
         self.covers = [terms for _, terms in theory.covers]
+        # The sample types of sources that draw every value equally often.
         self.even: set[Type] = set()
         for box in boxes:
             self._admit_provider(box)
-        self.types = list(
-            dict.fromkeys([*self.types, *(wire for terms in self.covers for wire in signature.types_of(terms))])
-        )
+        covered_types = [wire for terms in self.covers for wire in signature.types_of(terms)]
+        self.types = list(dict.fromkeys(self.types + covered_types))
         self._check_infinite()
 
     def _admit(self, box: Box) -> None:
+        """Refuses a built-in box that has no finite model, and marks the types of arithmetic as numeric."""
         if box.kind is not Kind.BUILTIN or box.name == "constant" or (box.name == "argmax" and box.cod[0].discrete):
             return
         if box.name not in NUMERIC or len(box.dom) > 2 or not all(wire.kind.is_numeric for wire in box.dom + box.cod):
@@ -74,7 +77,10 @@ class Universe:
         self.constants.setdefault(wire, []).append(term)
 
     def _admit_provider(self, box: Box) -> None:
-        """A built-in source is known to draw every label, and `uniform` and `normal` every value."""
+        """Records what a box's provider is known to draw, or refuses one that has no finite model.
+
+        A built-in source draws every label, and `uniform` and `normal` every value.
+        """
         is_particular = box.kind is Kind.PROCESS and box.provider and not PROCESSES[box.provider].arbitrary
         if is_particular or (isinstance(box.spec, Selection) and not box.spec.conditions):
             raise Unsupported(f"`{box.name}` has no finite model here")
@@ -90,11 +96,12 @@ class Universe:
         self.symbols += [term[0] for term in self.covers[-1] if term[0] not in self.symbols]
 
     def _check_infinite(self) -> None:
-        """What ranges over a whole infinite type must not notice the rounding."""
+        """Refuses a premise that ranges over a whole infinite type and could notice the rounding."""
         signature, theory = self.signature, self.theory
 
         def is_infinite(term: Term) -> bool:
-            return (wire := signature.type_of(term)).concrete and not wire.discrete
+            wire = signature.type_of(term)
+            return wire.concrete and not wire.discrete
 
         if any(wire.discrete and wire.size > _MAX_LABELS for wire in self.types):
             raise Unsupported(f"a class has more than {_MAX_LABELS} labels")
@@ -134,7 +141,9 @@ class Universe:
     def sizes(self) -> Iterator[Sizes]:
         """Each choice of sizes, small ones first: with labels alone, and then with soft values too."""
         outputs = (self.signature.symbols[symbol] for symbol in self.symbols)
-        output_types = (box.cod[at] for box, at in outputs if box.kind is not Kind.BUILTIN and not draws_labels(box))
+        output_types = (
+            box.cod[output] for box, output in outputs if box.kind is not Kind.BUILTIN and not draws_labels(box)
+        )
         softened = {wire: label_count(wire) + 1 for wire in output_types if wire.discrete and label_count(wire) > 1}
         for sizes in self._hard_sizes():
             yield sizes
@@ -142,24 +151,23 @@ class Universe:
                 yield {**sizes, **softened}
 
     def _hard_sizes(self) -> Iterator[Sizes]:
-        """All sample types share one, unless they must cover a type."""
+        """Each choice of sizes without soft values. All sample types share one size, unless they must cover a type."""
         free = [wire for wire in self.types if not wire.discrete and not wire.kind.is_sample]
         samples = [wire for wire in self.types if wire.kind.is_sample]
-        axes = len(free) + bool(samples)
+        axes = len(free) + 1 if samples else len(free)
         for largest in range(1, _LARGEST_SIZE + 1):
             # With many types, trying every mixture of sizes would take too long.
             choices = product(range(1, largest + 1), repeat=axes) if axes <= 5 else [(largest,) * axes]
             for chosen in sorted((choice for choice in choices if max(choice, default=1) == largest), key=sum):
-                sizes = {wire: label_count(wire) for wire in self.types if wire.discrete} | dict(
-                    zip(free, chosen, strict=False)
-                )
+                sizes = {wire: label_count(wire) for wire in self.types if wire.discrete}
+                sizes.update(zip(free, chosen, strict=False))
                 sizes |= {wire: 1 if wire in self.even else chosen[-1] for wire in samples}
                 for terms in self.covers:
-                    drawn = [self.signature.variables[v] for v in variables_of(terms) if self.signature.is_sample(v)]
+                    samples_drawn = filter(self.signature.is_sample, variables_of(terms))
+                    drawn = self.signature.types_of(samples_drawn)
                     if len(drawn) == 1:
-                        sizes[drawn[0]] = max(
-                            sizes[drawn[0]], math.prod(sizes[wire] for wire in self.signature.types_of(terms))
-                        )
+                        row_count = math.prod(sizes[wire] for wire in self.signature.types_of(terms))
+                        sizes[drawn[0]] = max(sizes[drawn[0]], row_count)
                 is_even = all(
                     sizes[wire] == math.prod(sizes[output] for output in box.cod)
                     for box, _ in map(self.signature.symbols.__getitem__, self.symbols)

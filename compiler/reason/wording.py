@@ -36,7 +36,9 @@ class Worded:
         self._counts: Counter[str] = Counter()
         self._types = list(dict.fromkeys(diagram.types))
         self._taken = {node.box.name for node in diagram.nodes}
-        notation, free, self.draws = Notation(), [], list[str]()
+        self.draws: list[str] = []
+        notation = Notation()
+        free = []
         words: list[Term] = []
         samples: Counter[Type] = Counter()
         for wire in diagram.dom:
@@ -59,8 +61,8 @@ class Worded:
                 words.append(notation.binary(record_of(box).sign, *given))
             else:
                 names = (
-                    str(box.cod[0]) if box.key == (Kind.BUILTIN, "convert") else output_name(box, at)
-                    for at in range(len(box.cod))
+                    str(box.cod[0]) if box.key == (Kind.BUILTIN, "convert") else output_name(box, output)
+                    for output in range(len(box.cod))
                 )
                 words += [
                     notation.call(name + prime, given) if given else notation.word(name + prime) for name in names
@@ -87,14 +89,16 @@ def as_def(name: str, witness: Diagram) -> str:
 
     def fresh(wire: int) -> str:
         stem = letter(witness.types[wire])
-        taken.add(
-            fresh_name := next(
-                candidate for number in range(len(taken) + 1) if (candidate := stem + str(number or "")) not in taken
-            )
-        )
+        fresh_name = stem
+        number = 0
+        while fresh_name in taken:
+            number += 1
+            fresh_name = f"{stem}{number}"
+        taken.add(fresh_name)
         return fresh_name if wire in read or wire < len(witness.dom) else "_"
 
-    words, lets = list(map(fresh, range(len(witness.dom)))), []
+    words = [fresh(wire) for wire in range(len(witness.dom))]
+    lets = []
     head = f"def {name}({', '.join(f'{word} : {wire}' for word, wire in zip(words, witness.dom, strict=True))})"
     for node in witness.nodes:
         box, given = node.box, [words[wire] for wire in node.inputs]
