@@ -1,4 +1,7 @@
-"""Adds one box to a sketch, with the rules that relate its wires' types."""
+"""Adds calls to a `Sketch`, a diagram under construction, with the rules that infer their wires' types.
+
+A rule returns whether it is finished, and is retried until it is. With `guess`, it may fall back on a default.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -11,6 +14,7 @@ from lossloom.compiler.graph.diagram import Box, Params, Wires
 from lossloom.compiler.types import REAL, Type, gaussian, joined, show
 from lossloom.compiler.words import BOXES, builtin
 
+# The number of inputs for each kind of signature. `words/records.py` gives their types.
 ARITIES: Mapping[str, Arity] = {
     "same": Arity(1),
     "score": Arity(1),
@@ -55,18 +59,18 @@ def call_template(sketch: Sketch, name: str, template: Template, inputs: Wires, 
     check_arity(sketch, name, template.arity, inputs, span)
     sketch.mentions |= template.mentions
 
-    def instance(dom: PartialTypes, cod: PartialTypes | None, guess: bool) -> Instance:
+    def instantiate(dom: PartialTypes, cod: PartialTypes | None, guess: bool) -> Instance:
         with noting(span, f"`{name}` is called here"):
             return template.instance(dom, cod, guess)
 
     def rule(guess: bool) -> bool:
-        inferred = instance(sketch.types_of(inputs), sketch.types_of(outputs), guess)
+        inferred = instantiate(sketch.types_of(inputs), sketch.types_of(outputs), guess)
         for wire, wanted in zip(inputs + outputs, inferred.dom + inferred.cod, strict=True):
             sketch.expect(wire, wanted, f"`{name}` expects", span)
         return sketch.known(inputs + outputs) is not None
 
-    cod = instance(sketch.types_of(inputs), None, False).cod
-    outputs = sketch.add(lambda dom, cod: instance(dom, cod, True).box, inputs, cod, span)
+    cod = instantiate(sketch.types_of(inputs), None, guess=False).cod
+    outputs = sketch.add(lambda dom, cod: instantiate(dom, cod, guess=True).box, inputs, cod, span)
     sketch.require(rule)
     return outputs
 
@@ -82,7 +86,7 @@ def call_builtin(
         gives = REAL
     (output,) = sketch.add(lambda dom, cod: builtin(name, dom, cod, params, span), inputs, (gives,), span)
     if signature in ("same", "modulate", "derive"):
-        like_output = inputs[1] if signature == "derive" else inputs[0]
+        like_output = inputs[1] if signature == "derive" else inputs[0]  # The input whose type the output has.
         sketch.unify(like_output, output, "", span)
         if signature == "modulate":
             for other in inputs[1:]:
@@ -109,12 +113,14 @@ def _real_or_same_type(sketch: Sketch, name: str, wire: int, other: int, span: S
     if other in sketch.numbers and not sketch.type_of(other):
         sketch.expect(other, REAL, "", span)
     other_type = sketch.type_of(other)
-    if other_type != REAL and (other_type or guess) and not (name == "temper" and other_type and other_type.scalar):
+    is_temperature = name == "temper" and other_type and other_type.scalar
+    if other_type != REAL and not is_temperature and (other_type or guess):
         sketch.unify(wire, other, f"the inputs of `{name}`", span)
     return bool(other_type) or guess
 
 
 def _field(sketch: Sketch, name: str, wire: int, output: int, span: Span) -> bool:
+    """The rule that `output` has the type of the field `name` of the record on `wire`."""
     if (record := sketch.type_of(wire)) is None:
         return False
     if name not in record.fields:
@@ -126,6 +132,7 @@ def _field(sketch: Sketch, name: str, wire: int, output: int, span: Span) -> boo
 
 
 def _sample(sketch: Sketch, inputs: Wires, output: int, span: Span, guess: bool) -> bool:
+    """The rule `gaussian[T] -> T`."""
     given, wanted = sketch.type_of(inputs[0]), sketch.type_of(output)
     if given is None:
         if guess and wanted:
@@ -141,12 +148,14 @@ def _sample(sketch: Sketch, inputs: Wires, output: int, span: Span, guess: bool)
 
 
 def _concat(sketch: Sketch, inputs: Wires, output: int, span: Span, guess: bool) -> bool:
+    """The rule that the output has the inputs' joined type, unless its use gives it another."""
     if guess and not sketch.type_of(output) and (parts := sketch.known(inputs)):
         sketch.expect(output, joined(parts), "", span)
     return sketch.type_of(output) is not None
 
 
 def _arithmetic(sketch: Sketch, inputs: Wires, output: int, span: Span, guess: bool) -> bool:
+    """The rule `(T, T) -> T`, where either operand may be a `real` instead."""
     for wire in inputs:
         if wire in sketch.numbers and not sketch.type_of(wire):
             sketch.expect(wire, REAL, "", span)

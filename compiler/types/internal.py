@@ -1,4 +1,4 @@
-"""The kinds that have no word and no shape, and so never reach the runtime."""
+"""Kinds of type that only the compiler uses. They have no built-in name and no shape."""
 
 from collections.abc import Mapping
 

@@ -1,4 +1,4 @@
-"""The `python("file.py:name")` of a source, a learner or a process."""
+"""Parses and checks `python("file.py:name")`, which takes a source, a learner or a process from the user's code."""
 
 import re
 from dataclasses import dataclass

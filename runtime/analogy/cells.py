@@ -1,4 +1,4 @@
-"""Reads and draws a picture of one object on a centred grid, as what it looks like and where it is."""
+"""The `cells` architecture, which treats a picture of one object as a patch of pixels and its cell on a grid."""
 
 import math
 from collections.abc import Sequence
@@ -26,19 +26,20 @@ class Grid(nn.Module):
 
 
 class CellReader(Grid):
-    """Gives the cells laid on top of one another, then each cell's share of the ink."""
+    """An input layer that gives the sum of all cells' patches, then each cell's share of the total intensity."""
 
     def forward(self, pictures: Tensor) -> Tensor:
         inner = pictures[:, :, self.top : self.top + self.rows * self.side]
         inner = inner[..., self.left : self.left + self.columns * self.side]
-        by_row = inner.unflatten(2, (self.rows, self.side))
-        what = by_row.sum(2).unflatten(3, (self.columns, self.side)).sum(3)
-        ink = by_row.sum((1, 3)).unflatten(2, (self.columns, self.side)).sum(3).flatten(1)
-        return torch.cat([what.flatten(1), ink / ink.sum(1, keepdim=True).clamp(min=1e-3)], 1)
+        by_row = inner.unflatten(2, (self.rows, self.side))  # [batch, channels, rows, side, width]
+        patch = by_row.sum(2).unflatten(3, (self.columns, self.side)).sum(3)
+        intensity = by_row.sum((1, 3)).unflatten(2, (self.columns, self.side)).sum(3).flatten(1)
+        shares = intensity / intensity.sum(1, keepdim=True).clamp(min=1e-3)
+        return torch.cat([patch.flatten(1), shares], 1)
 
 
 class CellPainter(Grid):
-    """Draws one patch, and chooses its cell by a softmax."""
+    """An output head that draws one patch, and chooses its cell by a softmax."""
 
     def __init__(self, width: int, port: Port, side: int) -> None:
         super().__init__(port, side)
@@ -49,7 +50,7 @@ class CellPainter(Grid):
     def forward(self, code: Tensor) -> Tensor:
         patch = self.what(code)
         if self.is_image:
-            # Unlike a sigmoid, this reaches 0 and 1 exactly. The gradient passes as if it weren't there.
+            # A clamp with a straight-through gradient. Unlike a sigmoid, it reaches 0 and 1 exactly.
             patch = patch + (patch.clamp(0, 1) - patch).detach()
         where = (self.sharpness * self.where(code)).softmax(1).view(-1, 1, self.rows, 1, self.columns, 1)
         cells = where * patch.view(-1, self.channels, 1, self.side, 1, self.side)
@@ -57,7 +58,7 @@ class CellPainter(Grid):
 
 
 def cells(inputs: Sequence[Port], outputs: Sequence[Port], side: int, hidden: Sequence[int]) -> nn.Module:
-    """The `cells` architecture."""
+    """An MLP with a `CellReader` for each input picture and a `CellPainter` for each output picture."""
     readers = [CellReader(port, side) if port.is_picture else nn.Flatten() for port in inputs]
     width = 0
     for reader, port in zip(readers, inputs, strict=True):
@@ -68,5 +69,5 @@ def cells(inputs: Sequence[Port], outputs: Sequence[Port], side: int, hidden: Se
     ]
     for layer in nn.ModuleList(heads).modules():
         if isinstance(layer, nn.Linear):
-            nn.init.orthogonal_(layer.weight)  # So that a linear code starts with nothing lost.
+            nn.init.orthogonal_(layer.weight)  # Full rank, so a linear encoder starts by losing nothing.
     return Funnel(readers, hidden_layers(widths, Style()), heads)

@@ -1,4 +1,4 @@
-"""Refuses a job whose ranks are not making the same training, as when each host has its own copy of the files."""
+"""Checks that all ranks have the same options, code and data, since each host may have its own copy of the files."""
 
 import hashlib
 import json
@@ -18,15 +18,15 @@ from lossloom.runtime.runs import ranks
 from lossloom.runtime.runs.changes import fingerprints
 from lossloom.runtime.train.model import Model
 
-# Of a larger data set from Python, evenly spaced rows with this many elements in all are compared.
+# About how many elements of a Python data set are compared. A larger one is sampled at evenly spaced rows.
 _MAX_COMPARED = 2**24
 
-# What a rank has of each thing, by how a message names that thing.
+# The values that ranks compare, keyed by their names in the error message: {"the .diag file": "checksum 1a2b3c4d"}.
 Facts = dict[str, str]
 
 
 def require_agreement(model: Model, facts: Facts, only_shared: bool = False) -> None:
-    """Every rank gives its facts, and every rank raises if any differ. `only_shared` skips those that one lacks."""
+    """Gathers all ranks' facts, and raises on every rank if any differ. `only_shared` skips those that one lacks."""
     first, *others = (json.loads(content) for content in ranks.from_each(model, json.dumps(facts).encode()))
     differences = [
         f"{what}: rank 0 has {first.get(what, 'none')}, and rank {rank} has {other.get(what, 'none')}"
@@ -56,7 +56,7 @@ def program_facts(model: Model, options: Mapping[str, object], settings: Mapping
 
 
 def _is_path(name: str, value: str) -> bool:
-    """Whether a setting names a file. A run to load need not be there, since only rank 0 reads it."""
+    """Whether a setting names a file. A `.load` path need not exist on this host, since only rank 0 reads it."""
     text = value.strip('"')
     paths = (text, text.rpartition(":")[0])
     return name.endswith(".load") or any(os.path.exists(os.path.expanduser(path)) for path in paths)  # noqa: PTH110, PTH111
@@ -83,8 +83,10 @@ def data_facts(model: Model, stages: Sequence[Stage]) -> Facts:
 
 
 def _rows_fact(table: Table, box: Box) -> str:
+    """The number of rows, and a checksum of the wires that read the same twice."""
     elements = len(table) * sum(wire.size for wire in box.cod)
-    sample = table.subset(torch.arange(0, len(table), 1 + elements // _MAX_COMPARED, device="cpu"))
+    stride = 1 + elements // _MAX_COMPARED
+    sample = table.subset(torch.arange(0, len(table), stride, device="cpu"))
     first, second = table_digests(sample), table_digests(sample)
     # An unseeded augmentation differs even between two readings on one rank.
     repeatable = (first == second).all(0)

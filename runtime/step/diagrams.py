@@ -23,6 +23,7 @@ def draws_of(planner: Planner, diagram: Diagram) -> list[Op]:
 def run_diagram(
     planner: Planner, diagram: Diagram, arguments: Sequence[Tensor], draws: Batch, key: RngKey, rows: int
 ) -> tuple[Tensor, ...]:
+    """The diagram's outputs, without gradients. `draws` holds its sources' batches, and `key` seeds its noise."""
     inputs = StepInputs({ARGUMENTS: tuple(arguments), **draws}, key, rows=rows)
     compiled = planner.for_diagram(diagram, inputs)
     with torch.no_grad(), planner.kernels(compiled, rows):

@@ -1,4 +1,7 @@
-"""A text wire holds tokens. Where a gradient must pass it holds them one-hot, with a row of zeros for padding."""
+"""Text as tensors, and the calling of modules that generate it.
+
+A text wire holds token ids, padded with -1. Where a gradient must pass, they are one-hot, and padding is all zeros.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -12,6 +15,7 @@ from lossloom.runtime.text.tokenizers import Tokenizer
 
 
 def tokens_of(wire: Tensor, length: int) -> Tensor:
+    """The wire's token ids, padded to `length`."""
     return F.pad(tokens(wire), (0, length - wire.shape[1]), value=-1)
 
 
@@ -51,7 +55,7 @@ class Generator(nn.Module):
         raise NotImplementedError
 
     def advance(self, state: Any, previous: Tensor) -> tuple[Tensor, Any]:
-        """Logits for the token after each of `previous`, and the new state. The first of all is -1."""
+        """Logits for the token after each of `previous`, and the new state. At a text's start, `previous` is -1."""
         raise NotImplementedError
 
 
@@ -64,7 +68,7 @@ class DecodingGenerator(Generator):
 
 
 class Writer:
-    """Calls a module that outputs text.
+    """A wrapper that calls a module and turns its text outputs into text wires.
 
     `lengths` maps each text output's position to its length. If output `forced` is teacher-forced, its target is the
     last input.
@@ -99,13 +103,16 @@ class Writer:
             chosen = self._decoded(module, inputs)
         if not torch.is_grad_enabled():
             return tokens_of(chosen, self._lengths[0])
+        # Decoding has no gradient, so the chosen tokens are scored again with teacher forcing.
         return straight_through(self._logits(module, inputs, chosen), chosen)
 
     def _logits(self, module: Generator, inputs: tuple[Tensor, ...], target: Tensor) -> Tensor:
+        """The teacher-forced logits for each token of `target`."""
         logits, _ = module.advance(module.start(*inputs), F.pad(target[:, :-1], (1, 0), value=-1))
         return logits[..., : self._tokenizer.size]
 
     def _decoded(self, module: Generator, inputs: tuple[Tensor, ...]) -> Tensor:
+        """The token ids from greedy decoding."""
         if isinstance(module, DecodingGenerator):
             return module.decoded(inputs, self._lengths[0])
         state, end = module.start(*inputs), self._tokenizer.end

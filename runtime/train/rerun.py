@@ -43,25 +43,27 @@ class Rerun:
 
 
 def earlier_nodes(node: Node) -> list[Node]:
+    """The autograd nodes that made this node's inputs."""
     return [earlier for earlier, _ in node.next_functions if earlier is not None]
 
 
 def leaves_among(nodes: Iterable[Node]) -> set[Tensor]:
-    """The parameters whose gradients these nodes add up."""
+    """The leaf tensors of the `AccumulateGrad` nodes among these."""
     return {node.variable for node in nodes if hasattr(node, "variable")}
 
 
 @contextmanager
 def rerunning(objective: Objective, setting: Setting, inputs: StepInputs) -> Iterator[Rerun]:
-    """Reruns the step on these inputs. Calls are not stacked, so that one's NaN can't reach another."""
+    """Reruns the step on these inputs. Calls are not stacked, so a NaN in one call can't reach another."""
     inputs = replace(inputs, check_labels=True)
     unstacked = replace(setting, passes=setting.passes - {"stack"}, only=None, measures_all=True)
     compiled = objective.planner.for_task(objective.task, unstacked, inputs)
-    buffers = {name: buffer.clone() for name, buffer in objective.named_buffers() if not nn.parameter.is_lazy(buffer)}
+    saved = {name: buffer.clone() for name, buffer in objective.named_buffers() if not nn.parameter.is_lazy(buffer)}
+    rng_key = (*inputs.key, inputs.step, inputs.shard.rank)
     try:
-        with seeded((*inputs.key, inputs.step, inputs.shard.rank), compiled.place.device), torch.enable_grad():
+        with seeded(rng_key, compiled.place.device), torch.enable_grad():
             yield Rerun(compiled, compiled.forward_keeping_all(inputs))
     finally:
         for name, buffer in objective.named_buffers():
-            if name in buffers and buffers[name].shape == buffer.shape:
-                buffer.data.copy_(buffers[name])
+            if name in saved and saved[name].shape == buffer.shape:
+                buffer.data.copy_(saved[name])

@@ -1,4 +1,4 @@
-"""What the kinds share on the way between a table's cells and a wire."""
+"""Helpers that the runtime types share to convert between a table's cells and tensors."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
@@ -9,12 +9,12 @@ from torch import Tensor
 
 from lossloom.runtime.types.schema import Column
 
-# From the indices of some rows to their batch.
+# A function that takes row indices and gives those rows as a batch.
 Take = Callable[[Tensor], Tensor]
 
 
 class ColumnReader(Protocol):
-    """Reads the columns of one table. `owner` is what a note calls it."""
+    """Reads the columns of one table. `owner` is the table's name in messages."""
 
     owner: str
 
@@ -22,16 +22,16 @@ class ColumnReader(Protocol):
         """Each row's number, or its date in days, with NaN for a missing cell."""
 
     def label_numbers(self, column: Column, is_declared: bool) -> np.ndarray:
-        """Each row's place among the column's labels, or -1 if missing. `is_declared` if the type lists them."""
+        """Each row's index among the column's labels, or -1 if missing. `is_declared` if the type lists them."""
 
     def sentences(self, column: Column) -> list[str]:
         """Each row's text."""
 
 
 class EncodedColumn(NamedTuple):
-    """A column's `width` numbers in each row of a wire.
+    """One table column as numbers. It fills `width` elements of each row of a wire.
 
-    If it `is_one_hot`, the `values` are only the places of the ones, or -1: one-hot rows could dwarf the table.
+    If it `is_one_hot`, the `values` are only the indices of the ones, or -1: one-hot rows could dwarf the table.
     """
 
     values: np.ndarray
@@ -42,7 +42,8 @@ class EncodedColumn(NamedTuple):
 def side_by_side(columns: Sequence[EncodedColumn], shape: tuple[int, ...]) -> Take:
     """Joins a wire's columns, so that a batch takes a few array operations however many they are."""
     rows, size = len(columns[0].values), sum(column.width for column in columns)
-    numbers, number_places = [np.zeros((rows, 0), np.float32)], list[int]()
+    numbers = [np.zeros((rows, 0), np.float32)]
+    number_places: list[int] = []
     ones = [np.zeros((rows, 0), np.int32)]
     start = 0
     for column in columns:
@@ -52,10 +53,16 @@ def side_by_side(columns: Sequence[EncodedColumn], shape: tuple[int, ...]) -> Ta
             numbers.append(column.values.astype(np.float32, copy=False))
             number_places += range(start, start + column.width)
         start += column.width
-    return _taker(np.concatenate(numbers, 1), np.array(number_places, int), np.concatenate(ones, 1), size, shape)
+    return _scattering_take(
+        np.concatenate(numbers, 1), np.array(number_places, int), np.concatenate(ones, 1), size, shape
+    )
 
 
-def _taker(numbers: np.ndarray, places: np.ndarray, ones: np.ndarray, size: int, shape: tuple[int, ...]) -> Take:
+def _scattering_take(
+    numbers: np.ndarray, places: np.ndarray, ones: np.ndarray, size: int, shape: tuple[int, ...]
+) -> Take:
+    """A `Take` that writes each row's `numbers` at the indices `places`, and 1 at its indices in `ones`."""
+
     def take(indices: Tensor) -> Tensor:
         chosen = indices.numpy()
         batch = np.zeros((len(chosen), size + 1), np.float32)  # The spare column takes the ones of missing labels.
@@ -71,7 +78,7 @@ def with_missing(cells: list[Any], is_missing: np.ndarray) -> list[Any]:
 
 
 def number_cells(standardised: np.ndarray, column: Column) -> list[Any]:
-    """In the column's own units, and rounded to the digits that mean something."""
+    """Table cells for standardised values: in the column's own units, and rounded to their significant digits."""
     numbers = np.nan_to_num(column.in_units(standardised))
     cells: list[Any]
     if column.is_whole:
@@ -79,7 +86,7 @@ def number_cells(standardised: np.ndarray, column: Column) -> list[Any]:
     elif (column.mean, column.scale, column.log_width) == (0, 1, 0):
         cells = [float(f"{number:.7g}") for number in numbers.tolist()]
     else:
-        # Digits past the sixth of the column's spread are only rounding. On a log scale, it grows with the value.
+        # Digits past the sixth of the column's spread are only rounding. A log scale's spread grows with the value.
         slopes = np.hypot(column.log_width, numbers - column.log_centre) if column.log_width else np.ones_like(numbers)
         digits = 5 - np.floor(np.log10(column.scale) + np.log10(slopes)).astype(int)
         cells = list(map(round, numbers.tolist(), digits.tolist()))

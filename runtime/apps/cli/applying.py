@@ -37,10 +37,11 @@ def apply_box(
     device: str | None,
     trust: bool,
 ) -> None:
+    """Loads the run, reads the inputs, and writes the outputs of `box`."""
     opened = load_run(run, stage, device or "auto", settings, file, trust)
     diagram = opened.diagram(box)
     input_units, output_units = units_of(opened, diagram)
-    inputs = _for_each_wire(box, diagram, inputs, input_units)
+    inputs = _input_per_wire(box, diagram, inputs, input_units)
     if out:
         require_replaceable(
             out, [run, *map(Path, inputs), *program_inputs(opened.program), *program_inputs(opened.definitions)]
@@ -49,19 +50,21 @@ def apply_box(
         for number, units in enumerate(wires, 1):
             if units.caveat:
                 click.echo(f"note: {side} {number} of `{box}` {units.caveat}", err=True)
+
     flat = expand(diagram)
-    most_rows = max(2, _BLOCK_ELEMENTS // max((wire.size for wire in flat.types), default=1))
-    batch = min([most_rows, *(runtime_type(wire).apply_batch_size for wire in flat.types)])
-    block_rows = min(most_rows, _BLOCK_ROWS) // batch * batch
-    blocks = _side_by_side(inputs, read_inputs(inputs, input_units, block_rows), rows, block_rows)
+    max_rows = max(2, _BLOCK_ELEMENTS // max((wire.size for wire in flat.types), default=1))
+    batch_size = min([max_rows, *(runtime_type(wire).apply_batch_size for wire in flat.types)])
+    block_rows = min(max_rows, _BLOCK_ROWS) // batch_size * batch_size
+    blocks = _zip_inputs(inputs, read_inputs(inputs, input_units, block_rows), rows, block_rows)
     if any(BOXES[node.box.name].mixes_samples for node in flat.nodes if node.box.kind is Kind.BUILTIN):
-        whole = _joined(list(blocks))  # It looks across rows, and so needs them all at once.
-        blocks, batch = iter([whole]), whole.rows + 1
+        whole = _joined(list(blocks))  # The box looks across rows, and so needs them all at once.
+        blocks = iter([whole])
+        batch_size = whole.rows + 1  # One short batch, for which `_results` skips tracing.
     with seeded((seed,)):
-        write_outputs(_results(opened, box, blocks, batch), output_units, out, zoom)
+        write_outputs(_results(opened, box, blocks, batch_size), output_units, out, zoom)
 
 
-def _for_each_wire(box: str, diagram: Diagram, inputs: Sequence[str], input_units: Sequence[Units]) -> Sequence[str]:
+def _input_per_wire(box: str, diagram: Diagram, inputs: Sequence[str], input_units: Sequence[Units]) -> Sequence[str]:
     """One input for each wire of the box. If there are too few, the first table is repeated to feed the rest."""
     tables = [
         place for place, (text, units) in enumerate(zip(inputs, input_units, strict=False)) if is_table(text, units)
@@ -76,7 +79,7 @@ def _for_each_wire(box: str, diagram: Diagram, inputs: Sequence[str], input_unit
     return inputs
 
 
-def _side_by_side(
+def _zip_inputs(
     inputs: Sequence[str], streams: Sequence[Iterator[Block]], rows: int | None, block_rows: int
 ) -> Iterator[Block]:
     """Zips the inputs' streams into blocks with all the wires. An input of one row is repeated to match the others."""
@@ -84,26 +87,26 @@ def _side_by_side(
     if len(firsts) < len(streams):
         raise user_error("bad-input", f"there are no rows in {' or '.join(dict.fromkeys(inputs))}")
     # The inputs that set the number of rows, by index. `--rows` is one with no index and no wires.
-    leading: dict[int | None, Iterator[Block]] = {
+    full_streams: dict[int | None, Iterator[Block]] = {
         index: chain([first], streams[index]) for index, first in enumerate(firsts) if first.rows > 1
     }
     if rows:
-        leading[None] = (Block(min(block_rows, rows - start)) for start in range(0, rows, block_rows))
-    if not leading:
+        full_streams[None] = (Block(min(block_rows, rows - start)) for start in range(0, rows, block_rows))
+    if not full_streams:  # Every input has one row.
         files = next((first.files for first in firsts if first.files), ())
         yield Block(1, [wire for first in firsts for wire in first.wires], files)
-    done = 0
-    for blocks in zip_longest(*leading.values(), fillvalue=Block(0)):
+    rows_done = 0
+    for blocks in zip_longest(*full_streams.values(), fillvalue=Block(0)):
         if len({block.rows for block in blocks}) > 1:
-            rest = (sum(block.rows for block in stream) for stream in leading.values())
-            totals = sorted({done + block.rows + more for block, more in zip(blocks, rest, strict=True)})
+            rest = (sum(block.rows for block in stream) for stream in full_streams.values())
+            totals = sorted({rows_done + block.rows + more for block, more in zip(blocks, rest, strict=True)})
             raise user_error("bad-input", f"the inputs have different numbers of rows: {totals}")
         size = blocks[0].rows
-        current = dict(zip(leading, blocks, strict=True))
+        current = dict(zip(full_streams, blocks, strict=True))
         wires = (wire for index, first in enumerate(firsts) for wire in current.get(index, first).wires)
         files = next((block.files for block in blocks if block.files), ())
         yield Block(size, [wire.expand(size, *wire.shape[1:]) for wire in wires], files)
-        done += size
+        rows_done += size
 
 
 def _joined(blocks: Sequence[Block]) -> Block:
@@ -111,14 +114,14 @@ def _joined(blocks: Sequence[Block]) -> Block:
     return Block(sum(block.rows for block in blocks), wires, [file for block in blocks for file in block.files])
 
 
-def _results(run: Run, box: str, blocks: Iterator[Block], batch: int) -> Iterator[Block]:
+def _results(run: Run, box: str, blocks: Iterator[Block], batch_size: int) -> Iterator[Block]:
     """Runs the box on each block, a batch at a time."""
     for number, block in enumerate(blocks):
-        if number == 0 and block.rows < batch:
+        if number == 0 and block.rows < batch_size:
             run.model.planner.passes = frozenset()  # Tracing the modules would take longer than it saves.
         parts = []
-        for start in range(0, block.rows, batch):
-            end = min(block.rows, start + batch)
+        for start in range(0, block.rows, batch_size):
+            end = min(block.rows, start + batch_size)
             results = run.wires(box, *(wire[start:end] for wire in block.wires), rows=end - start)
             parts.append(Block(end - start, [wire.cpu() for wire in results], block.files[start:end]))
         yield _joined(parts)

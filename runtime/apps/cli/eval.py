@@ -1,4 +1,4 @@
-"""`lossloom eval`."""
+"""`lossloom eval`, which measures a trained run's laws."""
 
 import re
 import sys
@@ -45,20 +45,20 @@ def evaluate(
     def evaluate_on(device_name: str | None) -> None:
         with redirect_stdout(sys.stderr):  # The user's own code may print.
             opened = load_run(run, stage, device_name or "auto", settings, trust=trust)
-            figures = opened.evaluate(_by_source(data))
+            metrics = opened.evaluate(_parse_data(data))
         if not data and not settings:
-            note_drift(RunFolder.open(run), opened.stage.name, figures)
+            note_drift(RunFolder.open(run), opened.stage.name, metrics)
         if as_json:
-            click.echo(to_json({"stage": opened.stage.name, "laws": figures}, indent=2))
+            click.echo(to_json({"stage": opened.stage.name, "laws": metrics}, indent=2))
         else:
             rows = f"on {', '.join(data)}" if data else "held out"
-            show_figures(f"{rows}, after stage {opened.stage.name}", figures)
+            show_figures(f"{rows}, after stage {opened.stage.name}", metrics)
 
     on_working_device(device, evaluate_on)
 
 
-def _by_source(data: tuple[str, ...]) -> str | dict[str, str] | None:
-    """One path, or a path for each source that is named."""
+def _parse_data(data: tuple[str, ...]) -> str | dict[str, str] | None:
+    """The `--data` options as one path, or as a path for each named source."""
     named = [re.fullmatch(r"(\w+)=(.+)", text) if not Path(text).exists() else None for text in data]
     if data and all(named):
         return {match[1]: match[2] for match in named if match}

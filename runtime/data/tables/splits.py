@@ -32,37 +32,44 @@ Names = Sequence[Sequence[str]]
 
 
 def table_splits(box: Box, spec: Spec, context: Context) -> Splits:
-    path, candidates = table_files(spec.options["file"], is_format_1=context.rule == 1 and not context.whole)
+    """The training and held-out rows of a `table` source. With `context.whole`, both are all the rows."""
+    is_format_1 = context.rule == 1 and not context.whole
+    path, held_out_paths = table_files(spec.options["file"], is_format_1=is_format_1)
     schema = context.schemas.get(box.name, [])
-    entries = spec.options["columns"] or [wire.name for wire in box.cod]
-    names = [[column.name for column in columns] for columns in schema] or list(map(_column_names, box.cod, entries))
+    if schema:
+        names = [[column.name for column in columns] for columns in schema]
+    else:
+        entries = spec.options["columns"] or [wire.name for wire in box.cod]
+        names = list(map(_column_names, box.cod, entries))
     reading = reading_of(spec, schema)
     if context.whole:
         reading = replace(reading, trims=True, is_fixed=True)
     sheet = open_table(path, reading, [name for columns in names for name in columns])
     if not schema:
         names = [list(map(sheet.name, columns)) for columns in names]
-    held_out = None if context.whole else held_out_table(candidates, sheet, names)
+    held_out = None if context.whole else held_out_table(held_out_paths, sheet, names)
     if not schema:
         is_training = training_rows(len(sheet), held_out is not None or context.whole)
         schema = context.schemas[box.name] = _learned_schema(sheet, box, spec, names, is_training)
 
-    # In other data, a label that isn't declared is an unseen category, unless it is the last wire's: the likely target.
+    # In training data, an undeclared label is an error. In other data it counts as missing, except on the last wire,
+    # which is the likely target.
     is_labelled = len(box.cod) > 1 and box.cod[-1].discrete
     targets = [len(box.cod) - 1] if is_labelled else []
-    rows = _encoded(sheet, box, schema, targets if context.whole else range(len(box.cod)))
+    rows = _encoded(sheet, box, schema, strict=targets if context.whole else range(len(box.cod)))
     keys = cache(lambda: _row_keys(sheet, schema))
     if held_out is None:
         return split_table(rows, context.whole, keys)
     held_out_keys = cache(lambda: _row_keys(held_out, schema))
     return Splits(
         rows,
-        _encoded(held_out, box, schema, targets),
+        _encoded(held_out, box, schema, strict=targets),
         row_keys=lambda split: keys() if split is Split.TRAIN else held_out_keys(),
     )
 
 
 def _column_names(wire: Type, entry: str | Sequence[object]) -> list[str]:
+    """The names of a wire's columns: those that its entry in `columns` lists, else its fields, else the entry."""
     if isinstance(entry, tuple) and len(entry) == len(wire.fields or entry):
         return list(map(str, entry))
     return list(wire.fields) or [str(entry)]
@@ -96,12 +103,12 @@ def _has_values(sheet: Sheet, names: Sequence[str]) -> bool:
 
 
 def _learned_schema(sheet: Sheet, box: Box, spec: Spec, names: Names, is_training: np.ndarray) -> list[list[Column]]:
-    parts = [runtime_type(wire).column_types(len(columns)) for wire, columns in zip(box.cod, names, strict=True)]
-    pairs = list(zip(chain(*names), chain(*parts), strict=True))
-    numbers = {name for name, part in pairs if part.is_standardised}
+    column_types = [runtime_type(wire).column_types(len(columns)) for wire, columns in zip(box.cod, names, strict=True)]
+    typed_names = list(zip(chain(*names), chain(*column_types), strict=True))
+    numbers = {name for name, part in typed_names if part.is_standardised}
     dates = _listed_columns(sheet, spec, "dates", numbers)
     logs = _listed_columns(sheet, spec, "log", numbers)
-    for name, part in pairs:
+    for name, part in typed_names:
         if part.is_standardised and part.size > 1 and name not in dates:
             raise user_error("misfit", f"`{part}` is read from the one column `{name}`, which is not among the `dates`")
         if part.label_count and part.size > 1 and not part.is_one_label:
@@ -112,9 +119,9 @@ def _learned_schema(sheet: Sheet, box: Box, spec: Spec, names: Names, is_trainin
         is_number = part.is_standardised
         return learned(sheet, name, part, is_training, is_number and name in dates, is_number and name in logs)
 
-    # pyarrow and NumPy let go of the interpreter's lock, which pays for long columns.
+    # pyarrow and NumPy release the GIL, so threads pay off for long columns.
     with ThreadPoolExecutor(None if len(sheet) > 50_000 else 1) as pool:
-        return [list(pool.map(learn, columns, types)) for columns, types in zip(names, parts, strict=True)]
+        return [list(pool.map(learn, columns, types)) for columns, types in zip(names, column_types, strict=True)]
 
 
 def _listed_columns(sheet: Sheet, spec: Spec, option: str, numbers: Collection[str]) -> set[str]:
@@ -134,6 +141,7 @@ def _encoded(sheet: Sheet, box: Box, schema: Schema, strict: Collection[int]) ->
 
 
 def _row_keys(sheet: Sheet, schema: Schema) -> RowKeys:
+    """Digests of each row's position and cells, used to find the rows that two sources share."""
     columns = {column.name: column for wire_columns in schema for column in wire_columns}
     keys = dict(place_keys(sheet.path / sheet.reading.sheet, len(sheet)))
     for name, column in columns.items():
@@ -156,6 +164,7 @@ def _cell_digests(sheet: Sheet, column: Column) -> np.ndarray:
         readings = DECIMAL_MARK.readings(sheet, column.name)
         values, is_text = readings.under(notation.decimal), readings.is_stray
     with np.errstate(over="ignore", invalid="ignore"):
+        # `digest_rows` rounds to float32, so the rounding error is hashed too.
         digests = digest_rows(np.stack([values, values - values.astype(np.float32)], 1))
     if is_text.any():
         cells, codes = distinct_cells(sheet, column.name)

@@ -58,31 +58,35 @@ def ready(request: Request, device: str, stack: ExitStack) -> Training:
     if model.ranks > 1:
         options = {"--seed": request.seed, "--steps": request.steps, "--stages": names, "--dry-run": request.dry_run}
         agreement.require_agreement(model, agreement.program_facts(model, options, request.settings))
+
+    # Rank 0 opens the `earlier` run, if one is resumed, and sends its seed and split rule to the others.
     earlier, manifest = None, None
-    if out and not model.rank:
+    if out and model.rank == 0:
         if request.resume and (out / "run.json").exists():
             earlier = RunFolder.open(out)
         elif not request.dry_run:
             require_free(out)
     if request.seed is None:
         model.seed = ranks.value_from_first(model, earlier.manifest.seed if earlier else 0)
-    if not model.rank:
+    if model.rank == 0:
         manifest = Manifest.of(model, settings_of(request.settings), names, fingerprints(model.program))
     if earlier and manifest:
         require_same_training(earlier, changes(earlier, model.program, manifest))
         model.schemas.update(earlier.manifest.schemas)
         model.datasets.record = earlier.splits()
     model.datasets.record.rule = ranks.value_from_first(model, model.datasets.record.rule)
+
     with _comparing_imports(earlier, model):
         _prepare_loading(model, stages)
         _prepare_data(model, stages, earlier)
-        runs = [StageRun(model, stage, request.steps) for stage in stages]
+        stage_runs = [StageRun(model, stage, request.steps) for stage in stages]
     if manifest:
-        manifest.lengths = {run.stage.name: run.steps for run in runs}
+        manifest.lengths = {run.stage.name: run.steps for run in stage_runs}
         if earlier:
             _require_same_lengths(earlier, manifest.lengths)
+
     if request.dry_run:
-        for run in runs:
+        for run in stage_runs:
             checks.load_weights_for(model, run.stage)
             describe_stage(run, run.try_batch())
         checks.require_storable(model)
@@ -96,10 +100,11 @@ def ready(request: Request, device: str, stack: ExitStack) -> Training:
 
 def _stages_for_rank(model: Model, stages: Sequence[Stage]) -> list[Stage]:
     """The stages as this rank runs them. Only rank 0 keeps `load`, and the others get their weights from it."""
-    return [replace(stage, load=None) if model.rank else stage for stage in stages]
+    return [stage if model.rank == 0 else replace(stage, load=None) for stage in stages]
 
 
 def require_same_training(earlier: RunFolder, differences: Iterable[str], remedy: str = "undo that") -> None:
+    """Refuses to resume the `earlier` run if there are any differences."""
     if lines := list(differences):
         message = "\n  ".join([f"{earlier.path} can't be resumed, since this is not the same training:", *lines])
         hint = f'{remedy}, or train into a new folder with `load = "{earlier.path}"` on a stage'
@@ -121,10 +126,11 @@ def _comparing_imports(earlier: RunFolder | None, model: Model) -> Iterator[None
 
 
 def _require_same_lengths(earlier: RunFolder, lengths: Mapping[str, int]) -> None:
+    """Refuses to resume if a stage's number of steps has changed, and suggests the earlier `--steps`."""
     finished = [stage.steps for stage in earlier.manifest.stages if stage.finished]
     longest = max(earlier.manifest.lengths.values() or finished, default=0)
-    is_shortened = 0 < longest < max(lengths.values())
-    remedy = f"give `--steps {longest}` as before" if is_shortened else "give the same `--steps` as before, if any"
+    was_shortened = 0 < longest < max(lengths.values())
+    remedy = f"give `--steps {longest}` as before" if was_shortened else "give the same `--steps` as before, if any"
     require_same_training(earlier, length_changes(earlier, lengths), remedy)
 
 
@@ -137,9 +143,9 @@ def _prepare_loading(model: Model, stages: Sequence[Stage]) -> None:
 
 
 def _prepare_data(model: Model, stages: Sequence[Stage], earlier: RunFolder | None) -> None:
-    """Opens and splits the data: as the `earlier` run did, if it is resumed, and on every rank as on the first."""
+    """Opens and splits the data. A resumed run keeps its `earlier` split, and the other ranks copy rank 0's."""
     datasets = model.datasets
-    if not model.rank:
+    if model.rank == 0:
         for stage in stages:
             if stage.load:
                 datasets.loaded |= RunFolder.open(stage.load).splits().sources
@@ -148,7 +154,7 @@ def _prepare_data(model: Model, stages: Sequence[Stage], earlier: RunFolder | No
         return
     record = ranks.from_first(model, datasets.record.to_bytes())
     schemas = ranks.from_first(model, json.dumps(model.schemas, default=asdict).encode())
-    if model.rank:
+    if model.rank != 0:
         datasets.record = SplitRecord.from_bytes(record)
         model.schemas.update(read_schemas(json.loads(schemas)))
         datasets.prepare(stages)
