@@ -1,6 +1,7 @@
 """64-bit digests of rows, by which they are known again in data that has been reordered or edited."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Iterable
 
 import numpy as np
@@ -30,6 +31,18 @@ def digest_wires(wires: Iterable[Tensor]) -> np.ndarray:
 def identifies_rows(digests: np.ndarray) -> bool:
     """Whether the digests are so seldom equal that two equal ones are the same row, and not alike by chance."""
     return len(np.unique(digests)) >= 0.9 * len(digests)
+
+
+def first_copies(digests: np.ndarray, wanted: Counter[int]) -> np.ndarray:
+    """The indices of the first copies of each wanted digest, up to as many as its count."""
+    remaining = wanted.copy()
+    places = []
+    for place in np.flatnonzero(np.isin(digests, np.fromiter(wanted, np.uint64))).tolist():
+        digest = int(digests[place])
+        if remaining[digest] > 0:
+            remaining[digest] -= 1
+            places.append(place)
+    return np.array(places, np.int64)
 
 
 def combined(columns: Iterable[np.ndarray]) -> np.ndarray:

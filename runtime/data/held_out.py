@@ -10,7 +10,7 @@ import torch
 from safetensors.numpy import load, save
 
 from lossloom.compiler.graph.diagram import Box
-from lossloom.runtime.data.digests import combined, digest_wires, identifies_rows
+from lossloom.runtime.data.digests import combined, digest_wires, first_copies, identifies_rows
 from lossloom.runtime.data.splits import SPLIT_RULE, RowKeys, Splits, read_in_chunks, table_digests
 from lossloom.runtime.data.streams import Split, Table, chained
 from lossloom.runtime.rng import generator
@@ -98,13 +98,7 @@ class HeldOutRows:
         if not all(self.repeatable) or not len(table):
             return np.zeros(0, np.int64)
         digests, wanted = combined(table_digests(table).T), combined(self.digests.T)
-        remaining, places = Counter(wanted.tolist()), []
-        for place in np.flatnonzero(np.isin(digests, wanted)).tolist():
-            digest = int(digests[place])
-            if remaining[digest] > 0:
-                remaining[digest] -= 1
-                places.append(place)
-        return np.array(places, np.int64)
+        return first_copies(digests, Counter(wanted.tolist()))
 
 
 def _checksums(box: Box, splits: Splits) -> list[list[float]]:

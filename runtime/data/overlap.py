@@ -11,7 +11,7 @@ import torch
 
 from lossloom.compiler.diagnostics import listed, user_error
 from lossloom.compiler.graph.diagram import Box
-from lossloom.runtime.data.digests import combined, identifies_rows
+from lossloom.runtime.data.digests import combined, first_copies, identifies_rows
 from lossloom.runtime.data.splits import PLACE, RowKeys, Splits
 from lossloom.runtime.data.streams import Split, Table
 
@@ -80,11 +80,7 @@ def _held_out_of_reordered(own: Sequence[np.ndarray], other: Sequence[np.ndarray
     is_held_out = np.zeros(len(train), bool)
     if np.array_equal(np.sort(np.concatenate(own)), np.sort(np.concatenate(other))):
         surplus = Counter(other_held_out.tolist()) - Counter(held_out.tolist())
-        for place in np.flatnonzero(np.isin(train, other_held_out)).tolist():
-            digest = int(train[place])
-            if surplus[digest] > 0:
-                surplus[digest] -= 1
-                is_held_out[place] = True
+        is_held_out[first_copies(train, surplus)] = True
     return is_held_out
 
 

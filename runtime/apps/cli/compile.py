@@ -9,10 +9,7 @@ import click
 from lossloom.compiler.elaborate.overrides import settings_of
 from lossloom.compiler.elaborate.program import load_program
 from lossloom.runtime.apps.cli.launching import start_torch
-from lossloom.runtime.apps.cli.options import (
-    SET,
-    TASK,
-)
+from lossloom.runtime.apps.cli.options import SET, TASK
 from lossloom.runtime.apps.cli.writing import program_inputs, stamped, write_text
 
 

@@ -6,12 +6,7 @@ import click
 
 from lossloom.compiler.elaborate.overrides import settings_of
 from lossloom.runtime.apps.cli.launching import start_torch
-from lossloom.runtime.apps.cli.options import (
-    DEVICE,
-    RUN,
-    SET,
-    TRUST,
-)
+from lossloom.runtime.apps.cli.options import DEVICE, RUN, SET, TRUST
 from lossloom.runtime.apps.cli.writing import program_inputs, write_text
 
 

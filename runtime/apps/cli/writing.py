@@ -34,19 +34,23 @@ def program_inputs(program: Program) -> list[Path]:
             elif isinstance(value, PythonName) and isinstance(value.home, Path):
                 paths += [value.home, *_files_named_in(value.home)]
             elif isinstance(value, Text) and spec.name == "python":
-                # The user's code may open a string as a path, from either folder.
-                paths += [path for path in (Path(value), value.folder / value) if os.path.isfile(path)]  # noqa: PTH113
+                paths += _files_called(value, value.folder)
     return paths
 
 
 def _files_named_in(script: Path) -> list[Path]:
-    """The files that a string in the user's Python names, from its own folder or from the current one."""
+    """The files that a string in the user's Python names."""
     try:
         tree = ast.parse(script.read_bytes())
     except (OSError, SyntaxError, ValueError):  # Whoever runs it reports that.
         return []
     texts = {node.value for node in ast.walk(tree) if isinstance(node, ast.Constant) and isinstance(node.value, str)}
-    return [path for text in texts for path in (Path(text), script.parent / text) if os.path.isfile(path)]  # noqa: PTH113
+    return [path for text in texts for path in _files_called(text, script.parent)]
+
+
+def _files_called(text: str, folder: Path) -> list[Path]:
+    """The files that the user's code would open by this string, from the current folder or from `folder`."""
+    return [path for path in (Path(text), folder / text) if os.path.isfile(path)]  # noqa: PTH113
 
 
 def require_replaceable(out: Path, inputs: Iterable[Path]) -> None:

@@ -39,7 +39,8 @@ def prepare_loading(model: Model, stages: Sequence[Stage]) -> None:
             with noting(stage.span, "this stage loads it"):
                 other = RunFolder.open(stage.load)
                 ours, theirs = model.program.boxes, other.program().boxes
-                loaded = set(other.saved_stage(None).modules).intersection(theirs).difference(stage.reset)
+                saved = other.saved_stage(None)
+                loaded = set(saved.modules).intersection(theirs).difference(stage.reset)
                 for name, box in modules_of(stage.task.mentions).items():
                     if box.kind is Kind.LEARNER and name in loaded:
                         require_same_places(box, theirs[name], stage.load)
@@ -47,7 +48,7 @@ def prepare_loading(model: Model, stages: Sequence[Stage]) -> None:
                     for box in ours.values():
                         if name in theirs and _takes_the_place_of(box, theirs[name], name in ours):
                             model.schemas.setdefault(box.name, schema)
-                for box in _declared_alike(model.program, theirs, other.saved_stage(None)):
+                for box in _declared_alike(model.program, theirs, saved):
                     model.make(Diagram.of(box).mentions)
 
 
